@@ -1,0 +1,91 @@
+"""The four outcomes of an event, and every reason that the kit gives for one."""
+
+from typing import Literal, Self
+
+from pydantic import Field
+
+from kernel.model import Id, Model
+
+AdmissionKind = Literal["dispatch", "observe_only", "handled", "drop"]
+
+REASONS = {
+    # dispatch
+    "direct_message": "a direct message from an allowed sender",
+    "mentioned": "the bot was mentioned",
+    "reply_to_bot": "a reply to the bot",
+    "quoted_bot": "it quotes the bot",
+    "bot_thread_participant": "the bot takes part in this thread",
+    "native": "the platform marks it as meant for the bot",
+    "command": "a control command from a listed sender",
+    "mention_not_required": "no mention is needed here",
+    "assembled": "the caller supplied the context",
+    # observe_only
+    "observer": "this agent only watches",
+    # handled
+    "message": "a message that cannot start a turn",
+    "interaction": "a button, menu or form",
+    "reaction": "a reaction",
+    "lifecycle": "news about the room, not a message",
+    "unknown": "a kind of event that the adapter does not know",
+    "edit": "an edit of an earlier message",
+    "notice": "an automated notice, which must never be answered",
+    "encrypted": "encrypted, which the kit cannot read",
+    "merged": "merged into one turn with an earlier message",
+    # drop
+    "not_an_event": "not an event",
+    "malformed": "malformed",
+    "too_large": "past a limit",
+    "duplicate": "already seen",
+    "backlog": "sent before the bot joined",
+    "self": "the bot's own message",
+    "bot": "sent by a bot",
+    "bot_loop": "too many messages from this bot",
+    "dm_disabled": "direct messages are off",
+    "dm_not_allowed": "the sender may not send direct messages",
+    "pairing_required": "the sender is not paired yet",
+    "group_disabled": "the bot is off in this conversation",
+    "sender_not_allowed": "the sender is not on the allowlist",
+    "command_not_allowed": "the sender may not use control commands",
+    "missing_mention": "no mention",
+    "queue_full": "too many turns are waiting in this session",
+    "error": "something failed before a decision",
+}
+
+
+class Admission(Model):
+    """What becomes of an event, and why."""
+
+    kind: AdmissionKind = Field(description="Answer, run silently, consume, or skip.")
+    reason: Id = Field(description="A key of REASONS, or an adapter's own word.")
+    detail: str | None = Field(None, description="More for a person to read; never message text.")
+    record_history: bool = Field(False, description="Keep the message as context for later.")
+
+    @classmethod
+    def dispatch(cls, reason: str) -> Self:
+        """Run the agent and show its reply. The gates still apply."""
+        return cls(kind="dispatch", reason=reason)
+
+    @classmethod
+    def observe_only(cls, reason: str = "observer") -> Self:
+        """Run the agent and show nothing. The gates still apply."""
+        return cls(kind="observe_only", reason=reason)
+
+    @classmethod
+    def handled(cls, reason: str) -> Self:
+        """The event was consumed without a turn."""
+        return cls(kind="handled", reason=reason)
+
+    @classmethod
+    def drop(cls, reason: str, *, detail: str | None = None, record_history: bool = False) -> Self:
+        """Skip the event."""
+        return cls(kind="drop", reason=reason, detail=detail, record_history=record_history)
+
+    @property
+    def runs_agent(self) -> bool:
+        return self.kind in ("dispatch", "observe_only")
+
+    @property
+    def why(self) -> str:
+        """The reason in words."""
+        words = REASONS.get(self.reason) or self.reason.replace("_", " ")
+        return f"{words} ({self.detail})" if self.detail else words

@@ -1,0 +1,131 @@
+"""Cuts a long reply into pieces that a platform accepts.
+
+Markup is kept beside the text as ranges, never inside it. So a cut cannot break a tag, and a code
+block or bold run that crosses one is simply present in both pieces.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+
+class Span(NamedTuple):
+    """A style over `text[start:end]`. `value` is a link's address or a code block's language."""
+
+    start: int
+    end: int
+    style: Literal["bold", "italic", "strike", "code", "pre", "link", "quote"]
+    value: str = ""
+
+
+class Styled(NamedTuple):
+    """Plain text and its spans, which nest properly and are listed outermost first."""
+
+    text: str
+    spans: tuple[Span, ...] = ()
+
+
+def characters(piece: Styled) -> int:
+    return len(piece.text)
+
+
+def utf16_units(piece: Styled) -> int:
+    return len(piece.text.encode("utf-16-le", "replace")) // 2
+
+
+def utf8_bytes(piece: Styled) -> int:
+    return len(piece.text.encode("utf-8", "replace"))
+
+
+def chunk(
+    whole: Styled | str, limit: int, size: Callable[[Styled], int] = characters
+) -> Iterator[Styled]:
+    """Pieces for which `size(piece) <= limit`. Only white space at the cuts is left out.
+
+    `size` measures a piece as the platform will, after markup, at one unit or more per character.
+    """
+    text, spans = Styled(whole) if isinstance(whole, str) else whole
+    start, stop, upcoming = 0, len(text.rstrip()), 0
+    near: list[Span] = []  # Only the spans that the next piece can touch: this keeps it linear.
+    while start < stop:
+        if blank := _BLANK_LINES.match(text, start):
+            start = blank.end()
+        end = min(start + max(limit, 1), stop)
+        near = [span for span in near if span.end > start]
+        while upcoming < len(spans) and spans[upcoming].start < end:
+            near.append(spans[upcoming])
+            upcoming += 1
+        while True:
+            if end < stop:
+                end = _best_cut(text, start, end, near)
+            piece = _slice(text, start, end, near)
+            if (measured := size(piece) if piece.text else 0) <= limit:
+                break
+            if end - start > 1:
+                end = start + max((end - start) * limit // measured, 1)
+            elif piece.spans:  # The markup alone is too long. The text matters more.
+                near = [span for span in near if span.start > start]
+                end = min(start + limit, stop)
+            else:
+                raise ValueError(f"a limit of {limit} has no room for a single character")
+        if piece.text:
+            yield piece
+        start = end
+
+
+_BLANK_LINES = re.compile(r"(?:[ \t\r]{0,200}\n)+")
+_URL = re.compile(r"https?://[!-~]+")
+# Each matches up to the last break of its kind: paragraph, line, sentence, word.
+_BREAKS = [re.compile(f"(?s).*{at}") for at in (r"\n\n", r"\n", r"(?:[.!?] |[。！？])", r"[ \t]")]
+
+
+def _best_cut(text: str, start: int, end: int, spans: list[Span]) -> int:
+    """The most natural place to cut, at `end` or not too far before it."""
+    links = [(span.start, span.end) for span in spans if span.style == "link"]
+    links += [url.span() for url in _URL.finditer(text, start, end + len("https://x"))]
+
+    def before_link(cut: int) -> int:
+        return min((left for left, right in links if start < left < cut < right), default=cut)
+
+    half = (start + end) // 2
+    breaks = (found.end() for pattern in _BREAKS if (found := pattern.match(text, half, end)))
+    cut = next(breaks, None)
+    if cut is None:  # One long word: keep it whole if it can start the next piece.
+        found = _BREAKS[-1].match(text, start, end) or _BREAKS[1].match(text, start, end)
+        cut = found.end() if found and text[found.end() : end].isascii() else end
+    cut = before_link(cut)
+    if any(left <= start and cut < right <= end for left, right in links):
+        cut = max(right for left, right in links if left <= start and right <= end)
+    return next((at for at in range(cut, start, -1) if _starts_symbol(text, at, start)), cut)
+
+
+def _starts_symbol(text: str, at: int, start: int) -> bool:
+    """False inside what a reader sees as one character: an emoji, a flag, an accented letter."""
+    char = text[at]
+    if _is_flag_half(char):
+        left = at
+        while left > start and _is_flag_half(text[left - 1]):
+            left -= 1
+        return (at - left) % 2 == 0
+    return not (
+        "\u200d" in (char, text[at - 1])  # The joiner in a family or a profession.
+        or unicodedata.category(char).startswith("M")  # Accents, keycaps, emoji style.
+        or "\U0001f3fb" <= char <= "\U0001f3ff"  # Skin tones.
+        or "\U000e0020" <= char <= "\U000e007f"  # The letters of a regional flag.
+    )
+
+
+def _is_flag_half(char: str) -> bool:
+    return "\U0001f1e6" <= char <= "\U0001f1ff"
+
+
+def _slice(text: str, start: int, end: int, spans: list[Span]) -> Styled:
+    piece = text[start:end].rstrip()
+    end = start + len(piece)
+    clipped = [
+        Span(max(span.start, start) - start, min(span.end, end) - start, span.style, span.value)
+        for span in spans
+        if span.start < end and span.end > start
+    ]
+    return Styled(piece, tuple(clipped))

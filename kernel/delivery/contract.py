@@ -1,0 +1,163 @@
+"""What passes between the dispatcher and a platform."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from hashlib import sha256
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from kernel.calls import MaybeAsync
+from kernel.clock import Clock
+from kernel.context import Context
+from kernel.facts import ReplyPlan
+from kernel.keys import join_key
+from kernel.media import Media
+from kernel.model import Model
+
+NO_REPLY = "NO_REPLY"
+Outcome = Literal["sent", "skipped", "suppressed", "not_sent", "partial", "unknown"]
+
+
+class Payload(Model):
+    """One logical reply. A platform may need several messages for it."""
+
+    text: str = Field("", description="Markdown.")
+    media: tuple[Media, ...] = Field((), description="Files to send with it.")
+    kind: Literal["tool", "block", "final"] = Field(
+        "final", description="A note on the agent's work, a part of the answer, or its end."
+    )
+
+
+class Delivered(Model):
+    """What `deliver` did with one payload."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    content: str | None = Field(None, description="The text that the platform accepted.")
+    message_ids: tuple[str, ...] = Field((), description="The messages that it became.")
+    receipt: Any = Field(None, description="The platform's own proof, to find them again.")
+    thread_id: str | None = Field(None, description="The thread that they are in.")
+    reply_to_id: str | None = Field(None, description="The message that they answer.")
+    visible_reply_sent: bool = Field(True, description="Somebody can see something.")
+    finalization: Awaitable[Any] | None = Field(
+        None, repr=False, description="Work that finishes later, and may return a newer Delivered."
+    )
+
+
+@dataclass(slots=True, repr=False)
+class DeliveryInfo:
+    """What comes with a payload, to hooks and to the adapter."""
+
+    context: Context
+    clock: Clock
+    turn_id: str  # The event's id, or a random one for a turn that answers no event.
+    kind: str = "final"
+    index: int = 0  # The payload's place in the turn.
+    preview_id: str | None = None  # A draft that this payload must replace, not follow.
+
+    @property
+    def reply(self) -> ReplyPlan:
+        """Where to send. It comes from the event alone, and nothing can change it."""
+        return self.context.reply
+
+    @property
+    def key(self) -> str:
+        """The same for every attempt at this payload, for platforms that can ignore a repeat."""
+        context = self.context
+        turn = join_key(context.channel, context.account, self.turn_id)
+        return sha256(f"{turn} {context.route.agent_id} {self.index}".encode()).hexdigest()[:32]
+
+    def __repr__(self) -> str:
+        return f"DeliveryInfo(kind={self.kind!r}, index={self.index}, reply={self.reply!r})"
+
+
+@dataclass(slots=True, repr=False)
+class Settlement:
+    """How one payload ended."""
+
+    payload: Payload
+    outcome: Outcome
+    reason: str | None = None  # Why it was skipped or suppressed.
+    delivered: Delivered | None = None
+    error: BaseException | None = None
+
+    @property
+    def may_be_visible(self) -> bool:
+        return self.outcome in ("sent", "partial", "unknown")
+
+    @property
+    def success(self) -> bool:
+        return self.outcome == "sent"
+
+    @property
+    def content(self) -> str:
+        """What people saw, as far as is known."""
+        if self.delivered and self.delivered.content is not None:
+            return self.delivered.content
+        return self.payload.text if self.success else ""
+
+    @property
+    def message_ids(self) -> tuple[str, ...]:
+        return self.delivered.message_ids if self.delivered else ()
+
+    @property
+    def label(self) -> str:
+        words = {"partial": "partly sent", "unknown": "may or may not have arrived"}
+        label = words.get(self.outcome, self.outcome) + (f" ({self.reason})" if self.reason else "")
+        return label.replace("_", " ")
+
+    def __repr__(self) -> str:
+        return f"<Settlement {self.payload.kind} {self.label}>"
+
+
+@dataclass(slots=True)
+class Delivery:
+    """How replies reach a platform. An adapter, or any object with these attributes, will do."""
+
+    deliver: Callable[[Payload, DeliveryInfo], MaybeAsync[Delivered | None]]
+    on_delivered: Callable[[Settlement, DeliveryInfo], MaybeAsync[None]] | None = None
+    on_error: Callable[[BaseException, DeliveryInfo], MaybeAsync[None]] | None = None
+    observe_message_sent: bool = False
+    # Posts a draft, or edits `info.preview_id`, and returns its id. None: not shown this time.
+    preview: Callable[[str, DeliveryInfo], MaybeAsync[str | None]] | None = None
+    preview_interval: float = 1.0
+    typing: Callable[[bool, DeliveryInfo], MaybeAsync[None]] | None = None
+    typing_interval: float = 4.0
+
+
+class NoDelivery:
+    """A delivery that shows nothing."""
+
+    def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        return Delivered(visible_reply_sent=False)
+
+
+class Cancel(Enum):
+    CANCEL = "cancel"
+
+
+CANCEL = Cancel.CANCEL
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """The two sending hooks return a replacement, None to leave things be, or CANCEL."""
+
+    reply_payload_sending: Sequence[
+        Callable[[Payload, DeliveryInfo], MaybeAsync[Payload | Cancel | None]]
+    ] = ()
+    message_sending: Sequence[Callable[[str, DeliveryInfo], MaybeAsync[str | Cancel | None]]] = ()
+    message_sent: Sequence[Callable[[Settlement, DeliveryInfo], MaybeAsync[None]]] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("reply_payload_sending", "message_sending", "message_sent"):
+            if callable(hook := getattr(self, name)):  # One hook needs no list around it.
+                object.__setattr__(self, name, (hook,))
+
+    @property
+    def may_rewrite(self) -> bool:
+        return bool(self.reply_payload_sending or self.message_sending)

@@ -1,0 +1,132 @@
+"""The buffered block dispatcher: runs an agent and sends what it says, one payload at a time."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from kernel.calls import finish, wrong_return
+from kernel.clock import Clock
+from kernel.context import Context
+from kernel.delivery.blocks import Blocks
+from kernel.delivery.contract import DeliveryInfo, Hooks, Payload, Settlement
+from kernel.delivery.preview import Draft, Typing
+from kernel.delivery.settlement import Send
+
+if TYPE_CHECKING:
+    from kernel.result import Result
+
+# Returns text, a Payload or None, or yields them. Plain or async.
+Agent = Callable[[Context], Any]
+
+
+class Dispatcher:
+    """One turn's output. The first failed send ends it: a reply with a hole in it would mislead."""
+
+    def __init__(
+        self, result: Result, context: Context, delivery: Any, hooks: Hooks, clock: Clock
+    ) -> None:
+        self.result, self.context, self.delivery = result, context, delivery
+        self.hooks, self.clock = hooks, clock
+        self.turn_id = context.message_id or uuid4().hex
+        self.silenced: str | None = None
+        if result.admission.kind == "observe_only":
+            self.silenced = "observe_only"
+        elif context.reply.mode == "none":
+            self.silenced = "reply_mode_none"
+        self.draft: Draft | None = None
+        self.finalizing: list[asyncio.Task[None]] = []
+
+    async def run(self, agent: Agent) -> None:
+        try:
+            reply = agent(self.context)
+            if not isinstance(reply, str | Payload | None):
+                reply = await self._wait_for(reply)
+            if reply is not None:
+                await self._send(reply if isinstance(reply, Payload) else Payload(text=reply))
+        finally:
+            if self.draft and (shown := self.draft.hand_over()):  # Cut off in mid-sentence.
+                payload = Payload(text=shown.content or "", kind="block")
+                self.result.deliveries.append(Settlement(payload, "partial", delivered=shown))
+            if self.finalizing:
+                await finish(asyncio.gather(*self.finalizing))
+        for settlement in self.result.deliveries:
+            _raise_if_failed(settlement)
+
+    async def _wait_for(self, reply: Any) -> str | Payload | None:
+        """See an async or streaming agent through to its last payload, typing meanwhile."""
+        typing = None
+        if not self.silenced and getattr(self.delivery, "typing", None):
+            typing = Typing(self.delivery, self._info("final"), self.result.warn)
+        try:
+            if isinstance(reply, Awaitable):
+                reply = await reply
+            if isinstance(reply, str | Payload | None):
+                return reply
+            if isinstance(reply, AsyncIterable | Iterator | list | tuple):
+                return await self._stream(reply)
+            raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
+        finally:
+            if typing:
+                await typing.stop()
+
+    async def _stream(self, stream: Any) -> str | None:
+        # A hook may rewrite or cancel the text, so with one registered nothing is shown early.
+        if getattr(self.delivery, "preview", None) and not (
+            self.silenced or self.hooks.may_rewrite
+        ):
+            self.draft = Draft(self.delivery, self.result.warn)
+        blocks = Blocks()
+        async with aclosing(_items(stream)) as items:
+            async for item in items:
+                if isinstance(item, str):
+                    for block in blocks.add(item):
+                        await self._send(Payload(text=block, kind="block"))
+                    if self.draft:
+                        await self.draft.update(blocks, self._info("block"))
+                elif isinstance(item, Payload):
+                    if text := blocks.flush():
+                        await self._send(Payload(text=text, kind="block"))
+                    await self._send(item)
+                elif item is not None:
+                    raise wrong_return("agent", item, "text or a Payload from each yield")
+        return blocks.flush() or None
+
+    async def _send(self, payload: Payload) -> None:
+        info = self._info(payload.kind)
+        shown = self.draft.hand_over() if self.draft else None
+        if shown and shown.message_ids:
+            info.preview_id = shown.message_ids[0]
+        send = Send(payload, info, self.delivery, self.hooks, self.result.warn, shown)
+        self.result.deliveries.append(send.settlement)
+        if finalizing := await send.start(self.silenced):
+            self.finalizing.append(finalizing)
+        _raise_if_failed(send.settlement)
+
+    def _info(self, kind: str) -> DeliveryInfo:
+        index = len(self.result.deliveries)
+        return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
+
+
+def _raise_if_failed(settlement: Settlement) -> None:
+    if settlement.error and settlement.outcome != "suppressed":
+        raise settlement.error
+
+
+async def _items(stream: Any) -> AsyncGenerator[Any, None]:
+    """A plain or async stream as an async one. Closing it runs the agent's own clean-up."""
+    try:
+        if isinstance(stream, AsyncIterable):
+            async for item in stream:
+                yield item
+        else:
+            for item in stream:
+                yield item
+    finally:
+        if hasattr(stream, "aclose"):
+            await stream.aclose()
+        elif hasattr(stream, "close"):
+            stream.close()

@@ -1,0 +1,88 @@
+"""For adapters: send a reply's parts in order, through rate limits, without ever doubling one."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+from kernel.clock import Clock
+from kernel.delivery.contract import Delivered, DeliveryInfo
+from kernel.errors import NotDispatchedError, PartialDeliveryError, RateLimitedError
+
+T = TypeVar("T")
+
+MAX_ATTEMPTS = 5
+MAX_WAIT_SECONDS = 15 * 60
+
+
+class Part(NamedTuple):
+    """One native message of a reply."""
+
+    content: str
+    send: Callable[[], Awaitable[str | None]]  # Makes the call and returns the message's id.
+    idempotent: bool = False  # The platform ignores a repeat, so one is safe after a timeout.
+
+
+class Pacer:
+    """One cool-down per conversation, shared by its sends and edits."""
+
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def wait_left(self, target: str, clock: Clock) -> float:
+        """Seconds until the platform takes calls for this conversation again."""
+        return max(self._until[target] - clock.now(), 0) if target in self._until else 0
+
+    def cool_down(self, target: str, seconds: float, clock: Clock) -> None:
+        now = clock.now()
+        self._until = {key: until for key, until in self._until.items() if until > now}
+        self._until[target] = max(now + seconds, self._until.get(target, now))
+
+    async def attempt(
+        self, send: Callable[[], Awaitable[T]], info: DeliveryInfo, *, idempotent: bool = False
+    ) -> T:
+        """Make one call. It is repeated only if it surely failed, or if repeating is harmless."""
+        target, clock = info.reply.target, info.clock
+        doubt: Exception | None = None  # An attempt that may have arrived.
+        failure: Exception
+        for attempt in range(MAX_ATTEMPTS):
+            if doubt and not self.wait_left(target, clock):
+                await clock.sleep(2 ** (attempt - 1))
+            while 0 < (wait := self.wait_left(target, clock)) <= MAX_WAIT_SECONDS:
+                await clock.sleep(wait)
+            if wait:
+                raise doubt or RateLimitedError(wait)
+            try:
+                return await send()
+            except RateLimitedError as error:
+                self.cool_down(target, error.retry_after, clock)
+                failure = error
+            except NotDispatchedError as error:
+                failure = error
+                break
+            except Exception as error:
+                if not idempotent:
+                    raise
+                failure = doubt = error
+        raise doubt or failure
+
+    async def send(self, parts: Sequence[Part], info: DeliveryInfo) -> Delivered:
+        """Send every part. A failure after the first says which are visible."""
+        ids: list[str | None] = []
+
+        def so_far() -> Delivered:
+            return Delivered(
+                content="\n".join([part.content for part in parts[: len(ids)] if part.content]),
+                message_ids=tuple(filter(None, ids)),
+                receipt={"to": info.reply.target, "parts": len(parts), "sent": len(ids)},
+                thread_id=info.reply.message_thread_id,
+                reply_to_id=info.reply.reply_to_id,
+                visible_reply_sent=bool(ids),
+            )
+
+        for part in parts:
+            try:
+                ids.append(await self.attempt(part.send, info, idempotent=part.idempotent))
+            except Exception as error:
+                if ids:
+                    raise PartialDeliveryError(error, so_far()) from error
+                raise
+        return so_far()

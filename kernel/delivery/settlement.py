@@ -1,0 +1,149 @@
+"""One payload's way out: hooks, the send, its finalization, and one honest outcome."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Any
+
+from kernel.calls import call, wrong_return
+from kernel.delivery.contract import (
+    CANCEL,
+    NO_REPLY,
+    Delivered,
+    DeliveryInfo,
+    Hooks,
+    Payload,
+    Settlement,
+)
+from kernel.delivery.preview import Warn
+from kernel.errors import NotDispatchedError, PartialDeliveryError
+
+
+class Send:
+    """Fills in a settlement as it goes, so that even a cancelled run tells the truth."""
+
+    __slots__ = ("delivery", "draft", "hooks", "info", "settlement", "warn")
+
+    def __init__(
+        self,
+        payload: Payload,
+        info: DeliveryInfo,
+        delivery: Any,
+        hooks: Hooks,
+        warn: Warn,
+        draft: Delivered | None = None,
+    ) -> None:
+        self.info, self.delivery, self.hooks, self.warn = info, delivery, hooks, warn
+        self.draft = draft  # What people can see of this payload already.
+        self.settlement = Settlement(payload, "not_sent")
+
+    async def start(self, silenced: str | None) -> asyncio.Task[None] | None:
+        """Send. If a finalization is still under way, returns the task that will settle it."""
+        settlement = self.settlement
+        if self._skip_if_blank():
+            return None
+        if silenced:
+            settlement.outcome, settlement.reason = "suppressed", silenced
+            return None
+        if self.hooks.may_rewrite:
+            if not await self._rewrite():
+                await self._report()
+                return None
+            if self._skip_if_blank():
+                return None
+
+        settlement.outcome = "unknown"
+        await self._attempt(call(self.delivery.deliver, settlement.payload, self.info))
+        first = settlement.delivered
+        if first and first.finalization and not settlement.error:
+            self.draft = first if first.visible_reply_sent and first.message_ids else self.draft
+            settlement.outcome = "unknown"
+            return asyncio.create_task(self._finalize(first.finalization))
+        await self._report()
+        return None
+
+    def _skip_if_blank(self) -> bool:
+        settlement, payload = self.settlement, self.settlement.payload
+        text = payload.text.strip()
+        if text and text != NO_REPLY:
+            return False
+        if payload.media:
+            settlement.payload = payload.replace(text="")
+            return False
+        settlement.outcome, settlement.reason = "skipped", "no_reply" if text else "empty"
+        return True
+
+    async def _rewrite(self) -> bool:
+        """Run both chains of hooks. False if one cancelled or failed."""
+        settlement, info = self.settlement, self.info
+        chain: list[tuple[Any, type]] = [(h, Payload) for h in self.hooks.reply_payload_sending]
+        chain += [(hook, str) for hook in self.hooks.message_sending]
+        try:
+            for hook, kind in chain:
+                payload = settlement.payload
+                new = await call(hook, payload.text if kind is str else payload, info)
+                if new is CANCEL:
+                    settlement.outcome, settlement.reason = "suppressed", "hook_cancelled"
+                    return False
+                if isinstance(new, kind):
+                    settlement.payload = (
+                        new if isinstance(new, Payload) else payload.replace(text=new)
+                    )
+                elif new is not None:
+                    name = getattr(hook, "__name__", "hook")
+                    raise wrong_return(name, new, f"a {kind.__name__}, None or CANCEL")
+        except Exception as error:
+            # Sending anyway would leak what a broken redaction hook was there to hide.
+            settlement.outcome, settlement.reason = "suppressed", "hook_failed"
+            settlement.error = error
+            self.warn("a sending hook", error)
+            return False
+        return True
+
+    async def _finalize(self, finalization: Awaitable[Any]) -> None:
+        await self._attempt(finalization)
+        await self._report()
+
+    async def _attempt(self, work: Awaitable[Any]) -> None:
+        """The settlement table."""
+        settlement = self.settlement
+        try:
+            answer = await work
+            if not isinstance(answer, Delivered | None):
+                raise wrong_return("deliver", answer, "Delivered(message_ids=[...]) or nothing")
+        except PartialDeliveryError as error:
+            settlement.outcome, settlement.error = "partial", error
+            settlement.delivered = error.delivered
+        except Exception as error:
+            settlement.error = error
+            if self.draft:
+                settlement.outcome, settlement.delivered = "partial", self.draft
+            elif isinstance(error, NotDispatchedError):
+                settlement.outcome = "not_sent"
+        else:
+            if first := settlement.delivered:  # A finalization states only what changed.
+                news = (
+                    {name: getattr(answer, name) for name in answer.model_fields_set}
+                    if answer
+                    else {}
+                )
+                answer = first.replace(**news | {"finalization": None})
+            settlement.delivered = answer = answer or Delivered()
+            if answer.visible_reply_sent or self.draft:
+                settlement.outcome = "sent"
+            elif not answer.finalization:
+                settlement.outcome, settlement.reason = "suppressed", "not_visible"
+
+    async def _report(self) -> None:
+        """Tell the listeners. They come after the fact, so their failures change nothing."""
+        settlement, delivery = self.settlement, self.delivery
+        listeners: list[tuple[str, Any, object]] = []
+        if settlement.may_be_visible and getattr(delivery, "observe_message_sent", False):
+            listeners += [("message_sent", hook, settlement) for hook in self.hooks.message_sent]
+        name = "on_error" if settlement.error else "on_delivered"
+        if listener := getattr(delivery, name, None):
+            listeners.append((name, listener, settlement.error or settlement))
+        for name, listener, news in listeners:
+            try:
+                await call(listener, news, self.info)
+            except Exception as error:
+                self.warn(name, error)

@@ -1,0 +1,89 @@
+"""What can go wrong, and how to say so without repeating a secret."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+if TYPE_CHECKING:
+    from kernel.delivery.contract import Delivered
+    from kernel.result import Result
+
+
+class InboundError(Exception):
+    """A run failed. `finalize` has run; `.result` shows how far it got, `__cause__` why."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.summary)
+        self.result = result
+
+
+class ContractError(TypeError):
+    """An adapter, agent or hook has the wrong shape. The message says what to write instead."""
+
+
+class ConfigError(ValueError):
+    """A settings file cannot be used. The message names the file and the key."""
+
+
+class NotDispatchedError(Exception):
+    """Raise from `deliver` when the platform certainly shows nothing, so a retry is safe."""
+
+
+class RateLimitedError(NotDispatchedError):
+    """The platform refused a call and said how many seconds to wait."""
+
+    def __init__(self, retry_after: float) -> None:
+        super().__init__(f"rate limited for {retry_after:g} s")
+        self.retry_after = retry_after
+
+
+class PartialDeliveryError(Exception):
+    """Raise from `deliver` when a part is already visible; `delivered` says which."""
+
+    def __init__(self, cause: BaseException, delivered: Delivered) -> None:
+        super().__init__(f"only part of the reply was sent ({describe(cause)})")
+        self.__cause__ = cause
+        self.delivered = delivered
+
+
+_SECRET = re.compile(
+    r"""(?ix)
+      \b(?:xox[a-z]|xapp|sk|syt|gh[pousr])[-_][\w.-]{6,}         # well-known token prefixes
+    | (?<!\d)\d{5,}(?::|%3A)[\w-]{20,}                           # number:secret bot tokens
+    | (?<=bearer\s)\S+ | (?<=://)[^\s/@]+(?=@)                   # credentials in headers and URLs
+    | (?:(?<=token[=:])|(?<=secret[=:])|(?<=password[=:])|(?<=key=))\s?[^\s&]+
+    | \b(?=[a-z]{0,31}\d)[a-z\d]{32,}                            # anything long and random
+    """
+)
+
+
+def redact(text: str) -> str:
+    """Mask whatever looks like a credential."""
+    return _SECRET.sub("***", text)
+
+
+def describe(error: BaseException) -> str:
+    """One safe line about an error. Validation errors name their fields, never their input."""
+    if not isinstance(error, ValidationError):
+        return redact(f"{type(error).__name__}: {error}").removesuffix(": ")
+    return redact(f"{error.title}: {list_problems(error)}")
+
+
+def list_problems(error: ValidationError) -> str:
+    """The first few problems, each as `dotted.key: what is wrong`."""
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors()[:5]
+    ).replace("Value error, ", "")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A hint to append to an error about `name`, or nothing when no known name is close."""
+    from difflib import get_close_matches  # Only mistakes pay for this import.
+
+    close = get_close_matches(name.lower(), known, n=1)
+    return f" (did you mean {close[0]!r}?)" if close else ""

@@ -1,0 +1,61 @@
+"""Two defences against answering too often: dedupe, and the bot loop guard."""
+
+from collections import OrderedDict
+
+from kernel.policy import Policy
+from kernel.store import Store, Table
+
+DEDUPE_SECONDS = 24 * 60 * 60  # Some platforms redeliver for more than seven hours.
+SEEN = Table("seen", float, capacity=100_000)
+
+
+class Dedupe:
+    """Claims live in the process and only finished events in the store, so a crash frees them."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._claimed: set[str] = set()
+
+    async def claim(self, key: str, now: float) -> bool:
+        """True for exactly one of any number of deliveries."""
+        if key in self._claimed:
+            return False
+        self._claimed.add(key)  # Before the first await, which is what makes it atomic.
+        fresh = False
+        try:
+            seen = await self.store.get(SEEN, key)
+            fresh = seen is None or now - seen >= DEDUPE_SECONDS
+        finally:
+            if not fresh:
+                self.release(key)
+        return fresh
+
+    async def keep(self, key: str, now: float) -> None:
+        """The event is done with. Should the store fail, the claim stays and still protects."""
+        await self.store.put(SEEN, key, now)
+        self.release(key)
+
+    def release(self, key: str) -> None:
+        """Let a redelivery try again."""
+        self._claimed.discard(key)
+
+
+class LoopGuard:
+    """Counts each other bot's recent events, and makes one that sends too many take a rest."""
+
+    CAPACITY = 10_000
+
+    def __init__(self) -> None:
+        self._bots: OrderedDict[str, tuple[list[float], float]] = OrderedDict()
+
+    def is_resting(self, key: str, now: float, policy: Policy) -> bool:
+        """Count one event, and say whether it is one too many."""
+        times, rest_until = self._bots.pop(key, ([], now))
+        if now >= rest_until or times:
+            times = [time for time in times if now - time < policy.bot_loop_window] + [now]
+            if len(times) > policy.bot_loop_events:
+                times, rest_until = [], now + policy.bot_loop_rest
+        self._bots[key] = times, rest_until
+        if len(self._bots) > self.CAPACITY:
+            self._bots.popitem(last=False)
+        return not times

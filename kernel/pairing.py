@@ -1,0 +1,97 @@
+"""Pairing: a stranger who writes gets a code, and the operator approves that code."""
+
+import asyncio
+import random
+
+from pydantic import Field
+
+from kernel.clock import Clock
+from kernel.facts import Facts
+from kernel.keys import join_key
+from kernel.model import Model
+from kernel.store import Store, Table
+
+ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"  # No 0, O, 1 or I: people read these aloud.
+CODE_LENGTH = 8
+VALID_SECONDS = 60 * 60
+MAX_PENDING = 3
+
+
+class PairingRequest(Model):
+    """A stranger who waits for approval."""
+
+    code: str = Field(description="What the operator approves.")
+    channel: str = Field(description="The platform's name.")
+    account: str = Field(description="The bot account that they wrote to.")
+    sender_id: str = Field(description="Their id.")
+    sender_name: str | None = Field(None, description="The name that they chose.")
+    expires_at: float = Field(description="Seconds since the epoch.")
+
+    @property
+    def key(self) -> str:
+        return join_key(self.channel, self.account, self.sender_id)
+
+    @property
+    def notice(self) -> str:
+        """What the stranger is told."""
+        return (
+            f"I don't know you yet. Your pairing code is {self.code}. "
+            "Ask my owner to approve it within an hour."
+        )
+
+
+REQUESTS = Table("pairing_requests", PairingRequest)
+APPROVED = Table("pairing_approved", float)
+
+
+class Pairing:
+    """Pending requests and approved senders."""
+
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self.store, self.clock = store, clock
+        self.random: random.Random = random.SystemRandom()
+        self._lock = asyncio.Lock()
+
+    async def pending(self) -> list[PairingRequest]:
+        """The requests that can still be approved, oldest first."""
+        requests = []
+        for _, request in await self.store.items(REQUESTS):
+            if request.expires_at > self.clock.now():
+                requests.append(request)
+            else:
+                await self.withdraw(request)
+        return requests
+
+    async def request(self, facts: Facts) -> PairingRequest | None:
+        """A new request. None if the sender has one already, or too many others are waiting."""
+        async with self._lock:
+            here = (facts.channel, facts.account)
+            waiting = [r.sender_id for r in await self.pending() if (r.channel, r.account) == here]
+            if facts.sender.id in waiting or len(waiting) >= MAX_PENDING:
+                return None
+            request = PairingRequest(
+                code="".join(self.random.choices(ALPHABET, k=CODE_LENGTH)),
+                channel=facts.channel,
+                account=facts.account,
+                sender_id=facts.sender.id,
+                sender_name=facts.sender.name,
+                expires_at=self.clock.now() + VALID_SECONDS,
+            )
+            await self.store.put(REQUESTS, request.key, request)
+            return request
+
+    async def approve(self, code: str) -> PairingRequest:
+        """Let the holder of a code send direct messages from now on."""
+        for request in await self.pending():
+            if request.code == code.strip().upper():
+                await self.store.put(APPROVED, request.key, self.clock.now())
+                await self.withdraw(request)
+                return request
+        raise LookupError("no pending request has that code; a code is valid for an hour")
+
+    async def withdraw(self, request: PairingRequest) -> None:
+        await self.store.delete(REQUESTS, request.key)
+
+    async def is_approved(self, facts: Facts) -> bool:
+        key = join_key(facts.channel, facts.account, facts.sender.id)
+        return await self.store.get(APPROVED, key) is not None

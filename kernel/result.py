@@ -1,0 +1,105 @@
+"""Everything that happened to one event."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernel.adapter import Preflight
+from kernel.admission import Admission
+from kernel.context import Context
+from kernel.delivery.contract import Settlement
+from kernel.errors import describe
+from kernel.facts import Event, EventClass, Facts
+from kernel.policy import Policy, Prior
+from kernel.routing import Routing
+from kernel.sessions import Session
+from kernel.trace import Trace
+
+UNDECIDED = Admission.drop("error")
+
+_VERBS = {
+    "dispatch": "Dispatched",
+    "observe_only": "Observed",
+    "handled": "Handled",
+    "drop": "Dropped",
+}
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Result:
+    """Each stage adds what it made; whatever a run did not reach stays None."""
+
+    channel: str
+    account: str
+    raw: Any
+    policy: Policy
+    routing: Routing
+    admission: Admission = UNDECIDED
+    stage: str = "finalize"  # Where the outcome was decided.
+    gate: str | None = None  # The gate that objected.
+    trace: Trace = field(default_factory=Trace)
+
+    event: Event | None = None
+    event_class: EventClass | None = None
+    preflight: Preflight | None = None
+    resolved: Facts | None = None  # As the adapter gave them: no policy or routing in them yet.
+    prior: Prior | None = None
+    facts: Facts | None = None  # With route and access.
+    context: Context | None = None
+    session: Session | None = None
+    deliveries: list[Settlement] = field(default_factory=list)
+    dispatch_result: Any = None  # What a prepared dispatch returned.
+
+    kept_in_history: bool = False
+    retryable: bool = False  # The claim was released, so a redelivery would run.
+    merged_into: Result | None = None
+    observers: Sequence[Result] = ()
+    error: BaseException | None = None  # The first failure.
+    warnings: tuple[str, ...] = ()  # Later failures, and those that could not stop the run.
+
+    @property
+    def is_decided(self) -> bool:
+        """False while no stage has given a verdict, and if the run failed before one did."""
+        return self.admission is not UNDECIDED
+
+    @property
+    def session_key(self) -> str | None:
+        facts = self.context or self.facts
+        return facts.route.session_key if facts and facts.route else None
+
+    @property
+    def replies(self) -> list[str]:
+        """The text of each payload that people saw."""
+        return [each.content for each in self.deliveries if each.outcome in ("sent", "partial")]
+
+    @property
+    def summary(self) -> str:
+        """The answer to "what happened, and why?" in a sentence or two."""
+        admission, sentences = self.admission, []
+        if self.is_decided:
+            where = "" if admission.runs_agent else f" at {self.stage}"
+            sentences.append(f"{_VERBS[admission.kind]}{where}: {admission.why}.")
+        if self.kept_in_history:
+            sentences.append("Kept as context.")
+        if self.error:
+            failed = next((e.stage for e in self.trace if e.error), "finalize")
+            sentences.append(f"Failed at {failed}: {describe(self.error).rstrip('.')}.")
+        if self.deliveries:
+            counts = Counter(each.label for each in self.deliveries)
+            outcomes = (label if n == 1 else f"{label} ×{n}" for label, n in counts.items())
+            sentences.append(f"Reply {', '.join(outcomes)}.")
+        if self.retryable:
+            sentences.append("A redelivery is safe.")
+        return " ".join(sentences)
+
+    def warn(self, what: str, error: BaseException) -> None:
+        """Keep a failure in view that must not change the outcome."""
+        warning = f"{what} failed: {describe(error)}"
+        if warning not in self.warnings:
+            self.warnings += (warning,)
+
+    def __repr__(self) -> str:
+        return f"<Result {self.summary}>"

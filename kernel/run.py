@@ -1,0 +1,248 @@
+"""One event on its way through the stages: its result so far, and the places that it holds.
+
+Order is kept by two queues. Events from one conversation pass the gates in the order in which they
+arrived, however long their hooks took. Those admitted then queue for their session.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import count
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Self
+
+from kernel import limits
+from kernel.adapter import Preflight, identify
+from kernel.admission import Admission
+from kernel.calls import MaybeAsync, T, call, wrong_return
+from kernel.context import Context
+from kernel.errors import ContractError
+from kernel.facts import Event, Excerpt, Facts
+from kernel.keys import join_key, place_key
+from kernel.policy import Prior
+from kernel.queues import Ticket
+from kernel.result import Result
+from kernel.sessions import JOINED_THREADS, RecordOptions
+from kernel.trace import StageEvent, Status
+
+if TYPE_CHECKING:
+    from kernel.bursts import Burst
+    from kernel.inbound import Inbound
+
+_NO_PREFLIGHT = Preflight()
+_numbers = count()
+
+
+class Run:
+    """The stages' working state. Users see only `result`."""
+
+    # Each is set by a stage before a later one reads it.
+    event: Event
+    facts: Facts
+    lane: object
+
+    early = _NO_PREFLIGHT
+    intent: Admission | None = None  # An adapter's `dispatch` or `observe_only`.
+    burst: Burst | None = None
+    borrowed: Sequence[Excerpt] = ()
+    arrival: Ticket | None = None
+    turn: Ticket | None = None
+    thread: Ticket | None = None
+    prepared: Callable[[], MaybeAsync[Any]] | None = None
+    on_pre_dispatch_failure: Callable[[BaseException], MaybeAsync[None]] | None = None
+    observers: asyncio.Future[list[Result]] | None = None
+    interrupt: BaseException | None = None  # A cancellation, to pass on after finalize.
+
+    def __init__(
+        self, inbound: Inbound, adapter: Any, channel: str, account: str, raw: object = None
+    ) -> None:
+        self.inbound, self.adapter, self.record = inbound, adapter, inbound.record
+        self.result = Result(channel, account, raw, inbound.policy, inbound.routing)
+        self.number, self.now = next(_numbers), inbound.clock.now()
+        self.message_id: str | None = None
+        self.claims: list[str] = []
+
+    @classmethod
+    def of_event(cls, inbound: Inbound, adapter: Any, raw: object) -> Self:
+        return cls(inbound, adapter, *identify(adapter), raw)
+
+    @classmethod
+    def of_context(
+        cls, inbound: Inbound, context: Context, delivery: Any, record: RecordOptions | None
+    ) -> Self:
+        if not isinstance(context, Context):
+            raise ContractError("this takes a Context; make one with build_context(facts)")
+        run = cls(inbound, delivery, context.channel, context.account)
+        run.facts = run.result.facts = run.result.context = context
+        run.intent = run.result.admission = context.admission or Admission.dispatch("assembled")
+        run.message_id, run.record = context.message_id, record or inbound.record
+        return run
+
+    @property
+    def context(self) -> Context:
+        assert self.result.context
+        return self.result.context
+
+    @property
+    def is_silent(self) -> bool:
+        return self.intent is not None and self.intent.kind == "observe_only"
+
+    @property
+    def history_key(self) -> str:
+        facts, own = self.facts, self.early.history.key
+        if own:
+            return join_key(facts.channel, facts.account, own)
+        where = facts.conversation
+        return place_key(facts.channel, facts.account, where, where.thread_id)
+
+    # Facts
+
+    def heed(self, admission: Admission | None) -> Admission | None:
+        """An adapter's verdict if it ends the run. One that lets it go on is kept for later."""
+        if admission is None or not admission.runs_agent:
+            return admission
+        if not self.is_silent:  # Once silent, always silent.
+            self.intent = admission
+        return None
+
+    async def ask_for_facts(self) -> Facts | Admission:
+        facts = await call(self.adapter.resolve, self.event)
+        if isinstance(facts, Facts):
+            return self.adopt(facts)
+        if isinstance(facts, Admission) and not (facts.runs_agent or facts.record_history):
+            return facts
+        more = ", admission=..." if isinstance(facts, Admission) else ""
+        shape = f"Facts(sender=..., conversation=..., reply=..., message=...{more})"
+        raise wrong_return("resolve", facts, shape)
+
+    def adopt(self, facts: Facts) -> Facts:
+        """Add what the event and the preflight already told us."""
+        event, early, message = self.event, self.early, facts.message
+        known: dict[str, Any] = {
+            "channel": self.result.channel,
+            "account": self.result.account,
+            "message_id": event.id,
+            "timestamp": event.timestamp or facts.timestamp,
+        }
+        texts = {"body_for_agent": event.text_for_agent, "command_body": event.text_for_commands}
+        texts = {k: v for k, v in texts.items() if v is not None and getattr(message, k) is None}
+        if texts:
+            known["message"] = message.model_copy(update=texts)
+        if early is not _NO_PREFLIGHT:
+            for name in ("access", "supplemental", "media"):
+                value = getattr(early, name)
+                if value and not callable(value) and name not in facts.model_fields_set:
+                    known[name] = value
+        self.facts = self.result.resolved = facts.model_copy(update=known)
+        return self.facts
+
+    async def complete_facts(self) -> None:
+        """Look up what is remembered, then let routing and the policy say the rest."""
+        facts, inbound, result = self.facts, self.inbound, self.result
+        approved = joined = resting = False
+        if facts.conversation.kind == "direct":
+            approved = result.policy.dm == "pairing" and await inbound.pairing.is_approved(facts)
+        elif thread := thread_key(facts, facts.conversation.thread_id):
+            # A follow-up can arrive before the first answer is out.
+            joined = inbound.queues.length(("thread", thread)) > 0
+            joined = joined or await inbound.store.get(JOINED_THREADS, thread) is not None
+        if facts.sender.is_bot and result.policy.allow_bots and not facts.sender.is_self:
+            pair = join_key(facts.channel, facts.account, facts.sender.id)
+            resting = inbound.loop_guard.is_resting(pair, self.now, result.policy)
+        result.prior = Prior(approved, joined, resting)
+        route = facts.route or result.routing.route(facts)
+        access = result.policy.access(facts, result.prior)
+        self.facts = result.facts = facts.model_copy(update={"route": route, "access": access})
+
+    # Order
+
+    async def in_arrival_order(self, work: Awaitable[T]) -> T:
+        """Await an async `ingest`, and go on only after those that started before it."""
+        ticket = self.inbound.queues.join(("ingest", self.result.channel, self.result.account))
+        try:
+            value = await work
+            await ticket.wait()
+            return value
+        finally:
+            ticket.leave()
+
+    def arrive(self, event: Event) -> None:
+        self.event = self.result.event = event
+        self.message_id = event.id
+        self.lane = ("arrival", self.result.channel, self.result.account, event.conversation_id)
+        self.arrival = self.inbound.queues.join(self.lane)
+
+    async def wait_for_earlier_events(self) -> None:
+        if self.arrival:
+            await self.arrival.wait()
+
+    def queue_for_session(self) -> Admission | None:
+        queues, facts, session = self.inbound.queues, self.facts, self.result.session_key
+        if queues.length(session) > limits.MAX_WAITING_TURNS:  # The first is running, not waiting.
+            return limits.QUEUE_FULL
+        self.turn = queues.join(session)
+        if not self.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
+            self.thread = queues.join(("thread", thread))
+        if self.arrival:
+            self.arrival.leave()
+        return None
+
+    async def wait_for_session(self) -> None:
+        if self.turn:
+            await self.turn.wait()
+
+    # Reporting
+
+    def fail(self, stage: str, error: BaseException) -> None:
+        """Keep the first error as the cause. Later ones must not hide it."""
+        if not isinstance(error, Exception):
+            self.interrupt = error
+        if self.result.error:
+            self.result.warn(stage, error)
+            return
+        self.result.error = error
+        if stage != "finalize":
+            self.result.stage = stage
+
+    async def notify(self, name: str, listener: Callable[[T], MaybeAsync[None]], news: T) -> None:
+        """Call a listener, whose failure is not the run's."""
+        try:
+            await call(listener, news)
+        except Exception as error:
+            self.result.warn(name, error)
+        except BaseException as error:
+            self.fail("finalize", error)
+
+    def note(
+        self, stage: str, started: float, verdict: Admission | None, error: BaseException | None
+    ) -> StageEvent:
+        """Add a stage's event to the trace."""
+        result = self.result
+        status: Status = "stopped" if verdict else "done"
+        if error:
+            status = "failed" if isinstance(error, Exception) else "cancelled"
+        admission = result.admission if result.is_decided or stage == "finalize" else None
+        event = StageEvent(
+            stage,
+            status,
+            perf_counter() - started,
+            result.channel,
+            result.account,
+            self.message_id,
+            result.session_key,
+            admission.kind if admission else None,
+            admission.reason if admission else None,
+            result.context.message.preview if result.context else None,
+            type(error).__name__ if error else None,
+        )
+        result.trace.append(event)
+        return event
+
+
+def thread_key(facts: Facts, thread_id: str | None) -> str | None:
+    """Names a group thread that the bot can take part in. A topic is a room, not an exchange."""
+    where = facts.conversation
+    if not thread_id or where.is_topic or where.kind == "direct":
+        return None
+    return place_key(facts.channel, facts.account, where, thread_id)

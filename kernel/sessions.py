@@ -1,0 +1,82 @@
+"""The record stage: what the kernel remembers about each session."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from kernel.calls import MaybeAsync
+from kernel.context import Context
+from kernel.facts import Conversation, ReplyPlan
+from kernel.model import Model
+from kernel.routing import Routing
+from kernel.store import Store, Table
+
+
+class LastRoute(Model):
+    """Where to reach a session unprompted. Replies never use it: they follow their own event."""
+
+    channel: str = Field(description="The platform's name.")
+    account: str = Field(description="The bot account.")
+    reply: ReplyPlan = Field(description="The latest reply plan.")
+
+
+class Session(Model):
+    """One agent's ongoing exchange with a room, thread or person."""
+
+    key: str = Field(description="The session key.")
+    agent_id: str = Field(description="The agent that it belongs to.")
+    conversation: Conversation = Field(description="Where its latest message came from.")
+    parent_key: str | None = Field(None, description="The session that it branched from.")
+    turns: int = Field(description="How many turns have started.")
+    updated_at: float = Field(description="When the latest did, in seconds since the epoch.")
+    owner: str | None = Field(None, description="In a shared DM session, who moves the route.")
+    last_route: LastRoute | None = Field(None, description="Where to reach it unprompted.")
+
+
+@dataclass(frozen=True, slots=True)
+class RecordOptions:
+    """How the record stage behaves. `on_error` is told of a failure, which still ends the run."""
+
+    create_if_missing: bool = True
+    update_last_route: bool = True
+    on_error: Callable[[Exception], MaybeAsync[None]] | None = None
+
+
+SESSIONS = Table("sessions", Session, capacity=100_000)
+JOINED_THREADS = Table("joined_threads", float, capacity=100_000)
+
+
+async def record_session(
+    store: Store, context: Context, routing: Routing, options: RecordOptions, now: float
+) -> Session | None:
+    """Note that a turn starts. None if there is no such session and none may be created."""
+    route = context.route
+    key = route.persisted_session_key or route.session_key
+    old = await store.get(SESSIONS, key)
+    if old is None and not (options.create_if_missing and route.create_if_missing):
+        return None
+
+    owner = person = None
+    if route.main_session_key:
+        # Without the pin, any stranger's DM would redirect what is meant for the owner.
+        person = routing.person(f"{context.channel}:{context.sender.id}")
+        named = routing.owner if routing.dm_scope == "shared" else None
+        owner = routing.person(named or (old and old.owner) or person)
+    last_route = old.last_route if old else None
+    if options.update_last_route and person == owner:
+        account = route.account_id or context.account
+        last_route = LastRoute(channel=context.channel, account=account, reply=context.reply)
+
+    session = Session(
+        key=key,
+        agent_id=route.agent_id,
+        conversation=context.conversation,
+        parent_key=route.parent_session_key,
+        turns=old.turns + 1 if old else 1,
+        updated_at=now,
+        owner=owner,
+        last_route=last_route,
+    )
+    await store.put(SESSIONS, key, session)
+    return session

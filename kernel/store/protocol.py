@@ -1,0 +1,40 @@
+"""What a store must do. It holds values and knows no rules; one `Inbound` uses it at a time."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from kernel.facts import Excerpt
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Table(Generic[T]):
+    """A named map from strings to immutable values of one type."""
+
+    name: str
+    type: type[T]
+    capacity: int | None = None  # Rows kept in memory; the least recently written go first.
+
+
+class Store(Protocol):
+    """A write that has been called takes effect even if its caller is then cancelled."""
+
+    async def get(self, table: Table[T], key: str) -> T | None: ...
+
+    async def put(self, table: Table[T], key: str, value: T) -> None: ...
+
+    async def delete(self, table: Table[T], key: str) -> None: ...
+
+    async def items(self, table: Table[T]) -> list[tuple[str, T]]:
+        """Every row, least recently written first."""
+
+    async def append_history(self, key: str, entry: Excerpt, limit: int) -> None:
+        """Add an entry, replacing any with the same id, and keep the newest `limit`."""
+
+    async def read_history(self, key: str) -> list[Excerpt]:
+        """The pending entries, oldest first."""
+
+    async def clear_history(self, key: str, ids: Collection[str | None]) -> None:
+        """Remove the entries that have these ids, and no others."""

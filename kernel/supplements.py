@@ -1,0 +1,81 @@
+"""The assemble stage's fetching: history, media and thread, loaded only for a turn that runs."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from kernel.calls import call
+from kernel.facts import Excerpt, Facts, Supplemental
+from kernel.limits import MAX_ATTACHMENTS
+from kernel.media import Media
+from kernel.sessions import SESSIONS
+
+if TYPE_CHECKING:
+    from kernel.run import Run
+
+
+async def gather(run: Run) -> Facts:
+    """The run's facts with all of their context, each piece marked as allowed or not."""
+    facts, judge = run.facts, partial(_judge, run)
+    more: dict[str, Any] = {"admission": run.result.admission, "media": await load_media(run)}
+
+    run.borrowed = await run.inbound.history.borrow(run.history_key)
+    # The policy may have changed since they were kept. An adapter's rules cannot be asked again.
+    own_rules = run.result.resolved and (run.result.resolved.access.group is not None)
+    history = [judge(entry) for entry in facts.message.inbound_history]
+    history += [judge(entry, again=not own_rules) for entry in run.borrowed]
+    if history:
+        more["message"] = facts.message.model_copy(update={"inbound_history": tuple(history)})
+
+    thread = await _load_thread(run)
+    if thread or facts.supplemental:
+        extra = facts.supplemental or Supplemental()
+        shown = {facts.message_id, *(entry.id for entry in history)} - {None}
+        more["supplemental"] = Supplemental(
+            quote=extra.quote and judge(extra.quote),
+            forwarded=extra.forwarded and judge(extra.forwarded),
+            thread=tuple(judge(each) for each in thread or extra.thread if each.id not in shown),
+        )
+    return facts.model_copy(update=more)
+
+
+async def load_media(run: Run) -> tuple[Media, ...]:
+    """The attachments of a run and of those merged into it. A failed download loses no message."""
+    media: list[Media] = []
+    for part, facts in (run.burst.parts if run.burst else {run: run.facts}).items():
+        loaded = None
+        if callable(part.early.media):
+            try:
+                loaded = await call(part.early.media)
+            except Exception as error:
+                run.result.warn("loading media", error)
+        media += loaded or facts.media
+    return tuple(media[:MAX_ATTACHMENTS])
+
+
+async def _load_thread(run: Run) -> tuple[Excerpt, ...]:
+    result = run.result
+    if run.early.thread is None or result.session_key is None:
+        return ()
+    joined = result.prior and result.prior.thread_joined
+    if joined and await run.inbound.store.get(SESSIONS, result.session_key) is not None:
+        return ()
+    try:
+        return tuple(await call(run.early.thread))
+    except Exception as error:
+        result.warn("loading the thread", error)
+        return ()
+
+
+def _judge(run: Run, excerpt: Excerpt, again: bool = False) -> Excerpt:
+    if excerpt.sender_allowed is not None and not again:
+        return excerpt
+    facts, sender, policy = run.facts, excerpt.sender, run.result.policy
+    if sender is None:
+        allowed = policy.is_open(facts.channel, facts.conversation)
+    else:
+        allowed = sender.id == facts.sender.id or policy.allows(
+            facts.channel, sender, facts.conversation
+        )
+    return excerpt if allowed == excerpt.sender_allowed else excerpt.replace(sender_allowed=allowed)
