@@ -1,0 +1,1 @@
+"""Adapters, simulators and the notebook lab, built on `kernel`."""

@@ -1,0 +1,174 @@
+"""A simulator, an adapter and the kernel, wired together. The lab and the checks both run on it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from channels_demo.agents import echo
+from channels_demo.platforms import adapter_class, build_adapter, simulator_class
+from channels_demo.toolkit.clock import SimClock
+from channels_demo.toolkit.scene import Call, Post
+from channels_demo.toolkit.simulator import CALL_LOG, Simulator
+from kernel import Agent, Inbound, InboundError, Policy, Result
+
+OPEN = Policy(dm="open", groups="open")
+MAX_ECHO_ROUNDS = 5  # An adapter that answers its own echo would never stop.
+
+
+@dataclass(eq=False)
+class Step:
+    """One thing that somebody did, and all that followed from it."""
+
+    action: str  # The name of the Rig method.
+    arguments: dict[str, Any]
+    events: list[Any]
+    post: Post | None = None  # The message that it made, or was about.
+    results: list[Result] = field(default_factory=list)  # One per event, then one per echo.
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def result(self) -> Result:
+        """The result that speaks for the step: not a twin's, an album's rest or a room's set-up."""
+        own = self.results[: len(self.events)]
+        return min(
+            own,
+            key=lambda r: (
+                r.admission.kind == "handled" and r.admission.reason == "lifecycle",
+                r.admission.reason in ("duplicate", "merged"),
+            ),
+        )
+
+
+class Rig:
+    """`platform` is a packaged one's name, or a simulator class; `adapter` is a class to try on it.
+
+    Everyone is allowed unless a `policy` says otherwise. Other options go to `Inbound`. With
+    `raises=False`, a failed run is returned like any other, with its `error`.
+    """
+
+    def __init__(
+        self,
+        platform: str | type[Simulator] = "slack",
+        *,
+        adapter: Callable[..., Any] | None = None,
+        agent: Agent | Mapping[str, Agent] = echo,
+        policy: Policy = OPEN,
+        raises: bool = True,
+        **options: Any,
+    ) -> None:
+        self.clock, self.raises = SimClock(), raises
+        make = simulator_class(platform) if isinstance(platform, str) else platform
+        self.sim = make(clock=self.clock)
+        self.make_adapter = adapter or adapter_class(self.sim.platform)
+        self.adapter = build_adapter(self.make_adapter, self.sim)
+        self.inbound = Inbound(agent, policy=policy, clock=self.clock, **options)
+        self.inbound.pairing.random = Random(0)  # So that a notebook prints the same on every run.
+        self.steps: list[Step] = []
+        self._step_of: dict[Result, Step] = {}
+
+    @property
+    def policy(self) -> Policy:
+        return self.inbound.policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self.inbound.policy = policy
+
+    def ids(self, *names: str) -> list[str]:
+        """The platform's ids for people or rooms, to put in a policy."""
+        sim = self.sim
+        return [sim.rooms[name].id if name in sim.rooms else sim.person(name).id for name in names]
+
+    async def say(
+        self,
+        who: str,
+        text: str = "",
+        *,
+        room: str | None = None,
+        thread: str | Result | Post | None = None,
+        reply_to: Result | Post | None = None,
+        attach: str | Sequence[str] = (),
+        forward_from: str | None = None,
+    ) -> Result:
+        """Somebody posts a message. See `Simulator.say`; a result stands for its message."""
+        self.clock.advance(1)
+        arguments: dict[str, Any] = {
+            "who": who,
+            "text": text,
+            "room": room,
+            "thread": self.post(thread) if isinstance(thread, Result) else thread,
+            "reply_to": reply_to and self.post(reply_to),
+            "attach": attach,
+            "forward_from": forward_from,
+        }
+        post = self.sim.say(**arguments)
+        return await self._take(Step("say", arguments, post.events, post))
+
+    async def edit(self, message: Result | Post, text: str) -> Result:
+        post = self.post(message)
+        arguments = {"message": post, "text": text}
+        return await self._take(Step("edit", arguments, self.sim.edit(post, text), post))
+
+    async def react(self, who: str, message: Result | Post, emoji: str = "👍") -> Result:
+        post = self.post(message)
+        arguments = {"who": who, "message": post, "emoji": emoji}
+        return await self._take(Step("react", arguments, self.sim.react(who, post, emoji), post))
+
+    async def join(self, who: str, room: str = "general") -> Result:
+        return await self._take(Step("join", {"who": who, "room": room}, self.sim.join(who, room)))
+
+    async def redeliver(self, message: Result | Post) -> Result:
+        """The platform sends a message's events again, as it does when an ack is late."""
+        self.sim.require("redelivery")
+        post = self.post(message)
+        return await self._take(Step("redeliver", {"message": post}, post.events, post))
+
+    async def feed(self, *events: Any) -> Result:
+        """Run native events of your own, side by side."""
+        return await self._take(Step("feed", {"events": events}, list(events)))
+
+    def step(self, result: Result) -> Step:
+        if result not in self._step_of:
+            raise LookupError("that result came from another lab")
+        return self._step_of[result]
+
+    def post(self, message: Result | Post) -> Post:
+        """The message that a result is about."""
+        if post := self.step(message).post if isinstance(message, Result) else message:
+            return post
+        raise LookupError("that result is not about a simulated message")
+
+    def answers(self, result: Result) -> list[Post]:
+        """The messages that the bot posted because of a result's step."""
+        return [post for call in self.step(result).calls for post in call.posts]
+
+    async def _take(self, step: Step) -> Result:
+        if not step.events:
+            raise LookupError(f"{self.sim.platform} does not tell a bot about that")
+        self.steps.append(step)
+        token = CALL_LOG.set(step.calls)  # Steps can overlap, and each keeps its own calls.
+        try:
+            events = step.events
+            for _ in range(MAX_ECHO_ROUNDS):
+                # Side by side, as a transport would: an album needs that, and twins must bear it.
+                results = await asyncio.gather(*map(self._run, events))
+                step.results += results
+                self._step_of |= dict.fromkeys(results, step)
+                if not (events := self.sim.take_echoes()):
+                    break
+        finally:
+            CALL_LOG.reset(token)
+        failed = next((result for result in step.results if result.error), None)
+        if failed and self.raises:
+            raise InboundError(failed) from failed.error
+        return step.result
+
+    async def _run(self, raw: Any) -> Result:
+        try:
+            return await self.inbound.run(self.adapter, raw)
+        except InboundError as error:
+            return error.result

@@ -1,0 +1,208 @@
+"""An agent's Markdown, parsed once into plain text and spans that every platform can render."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from kernel import Span, Styled
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+MAX_NESTING = 100
+MAX_URL = 1000  # A longer address could not share a message with its label, so it becomes text.
+MAX_COLUMN = 40  # One long cell must not pad every other row.
+
+_MAY_BE_MARKDOWN = re.compile(
+    r"[*`\\]|~~|\]\(|(?<![^\W_])_|&#?\w+;|<[^\s<>]*[:@]|^(?:[ \t#>+=|:-]|\d+[.)])", re.MULTILINE
+)
+_SAFE_LINK = re.compile(r"(?:https?://|mailto:)[^/]", re.IGNORECASE)
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
+_STYLES = {
+    "strong": "bold",
+    "em": "italic",
+    "s": "strike",
+    "heading": "bold",
+    "blockquote": "quote",
+}
+
+
+def parse_markdown(source: str) -> Styled:
+    """Lists get bullets, headings bold, and tables a monospaced block. HTML stays text."""
+    if not _MAY_BE_MARKDOWN.search(source):
+        return Styled(source)
+    tokens = _parser().parse(source)
+    if any(token.level >= MAX_NESTING - 1 for token in tokens):  # The parser drops what is deeper.
+        return Styled(source)
+    styled = _Writer(source).write_blocks(iter(tokens)).result()
+    return styled if styled.text.strip() else Styled(source)  # A lone "#" is still an answer.
+
+
+def weave(piece: Styled, wrap: Callable[[Span, str], str], escape: Callable[[str], str]) -> str:
+    """Markup for a piece: `escape` gets each run of text, `wrap` each span and its inner markup."""
+    text, spans = piece
+    upcoming = 0
+
+    def between(start: int, end: int) -> str:
+        nonlocal upcoming
+        out = []
+        while upcoming < len(spans) and spans[upcoming].start < end:
+            span = spans[upcoming]
+            upcoming += 1
+            out += [escape(text[start : span.start]), wrap(span, between(span.start, span.end))]
+            start = span.end
+        return "".join(out) + escape(text[start:end])
+
+    return between(0, len(text)) if spans else escape(text)
+
+
+@cache
+def _parser() -> MarkdownIt:
+    from markdown_it import MarkdownIt  # Plain replies never pay for it.
+
+    # With references on, a list of sources such as "[1]: https://..." would vanish.
+    return MarkdownIt("js-default", {"maxNesting": MAX_NESTING}).disable("reference")
+
+
+class _Writer:
+    """Walks the parser's flat tokens. Each method consumes up to its own closing token."""
+
+    def __init__(self, source: str, *, plain: bool = False) -> None:
+        self.source, self.plain = source, plain
+        self.lines: list[str] = []
+        self.parts: list[str] = []
+        self.length = self.depth = 0
+        self.spans: list[Span] = []
+        self.open: list[str] = []
+        self.gap = ""  # What separates the next block from the last.
+
+    def result(self) -> Styled:
+        return Styled("".join(self.parts), tuple(s for s in self.spans if s.start < s.end))
+
+    def write(self, text: str) -> None:
+        text, self.gap = self.gap + text, ""
+        self.parts.append(text)
+        self.length += len(text)
+
+    @contextmanager
+    def styled(self, style: Any, value: str = "") -> Iterator[None]:
+        self.write("")
+        if style in self.open:  # No platform nests a style in itself.
+            yield
+            return
+        index, start = len(self.spans), self.length
+        self.spans.append(Span(start, start, style))
+        self.open.append(style)
+        yield
+        self.open.pop()
+        self.spans[index] = Span(start, self.length, style, value)
+
+    def write_blocks(self, tokens: Iterator[Token]) -> _Writer:
+        for token in tokens:
+            kind = token.type.removesuffix("_open")
+            if token.nesting < 0:
+                break
+            if kind == "inline":
+                self.write_inline(iter(token.children or ()))
+            elif kind in _STYLES:
+                with self.styled(_STYLES[kind]):
+                    self.write_blocks(tokens)
+            elif kind in ("fence", "code_block"):
+                language = re.match(r"[\w+#.-]{0,30}", token.info.strip())
+                self.write_code(token.content.removesuffix("\n"), language[0] if language else "")
+            elif kind == "table":
+                self.write_code(self.table(token, tokens))
+            elif kind.endswith("_list"):
+                self.write_list(token, tokens)
+            elif kind == "hr":
+                self.write("――――――")
+            else:
+                self.write_blocks(tokens)
+            self.gap = "\n" if self.depth else "\n\n"
+        return self
+
+    def write_code(self, code: str, language: str = "") -> None:
+        with self.styled("pre", language):
+            self.write(code)
+
+    def write_list(self, opening: Token, tokens: Iterator[Token]) -> None:
+        self.depth += 1
+        for item in tokens:
+            if item.nesting < 0:
+                break
+            # Keep the agent's own numbers, unless it wrote the same one on every item.
+            number = int(opening.attrs.get("start", 1))
+            marker = f"{max(int(item.info), number)}{item.markup}" if item.info else "•"
+            opening.attrs["start"] = number + 1
+            self.write("   " * (self.depth - 1) + marker + " ")
+            self.write_blocks(tokens)
+            self.gap = "\n"
+        self.depth -= 1
+
+    def write_inline(self, tokens: Iterator[Token]) -> None:
+        for token in tokens:
+            kind = token.type.removesuffix("_open")
+            if token.nesting < 0:
+                break
+            if kind in _STYLES:
+                with self.styled(_STYLES[kind]):
+                    self.write_inline(tokens)
+            elif kind == "code_inline":
+                with self.styled("code"):
+                    self.write(token.content)
+            elif kind == "link":
+                self.write_link(str(token.attrs["href"]), tokens)
+            elif kind == "image":
+                self.write_link(str(token.attrs["src"]), iter(token.children or ()))
+            else:
+                self.write("\n" if kind.endswith("break") else token.content)
+
+    def write_link(self, url: str, label: Iterator[Token]) -> None:
+        live = _SAFE_LINK.match(url) and len(url) <= MAX_URL and not self.plain
+        if live and "link" not in self.open:
+            with self.styled("link", url):
+                start = self.length
+                self.write_inline(label)
+                self.write("" if self.length > start else url)
+        else:
+            start = len(self.parts)
+            self.write_inline(label)
+            self.write("" if "".join(self.parts[start:]) == url or not url else f" ({url})")
+
+    def table(self, opening: Token, tokens: Iterator[Token]) -> str:
+        rows: list[list[str]] = []
+        for token in tokens:
+            if token.type == "table_close":
+                break
+            if token.type == "tr_open":
+                rows.append([])
+            elif token.type == "inline":
+                cell = _Writer("", plain=True)
+                cell.write_inline(iter(token.children or ()))
+                rows[-1].append(cell.result().text)
+        self.lines = self.lines or re.split(r"\r\n?|\n", self.source)
+        written = self.lines[slice(*opening.map or (0, 0))]
+        if any(len(_CELL_BORDER.split(row.strip(" \t>|"))) > len(rows[0]) for row in written):
+            return "\n".join(written)  # The parser drops cells that have no heading.
+        widths = [min(max(map(_width, column)), MAX_COLUMN) for column in zip(*rows, strict=True)]
+        rows.insert(1, ["-" * width for width in widths])
+        return "\n".join(
+            " | ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)).rstrip()
+            for row in rows
+        )
+
+
+def _width(text: str) -> int:
+    """Columns in a monospaced font, where CJK and emoji take two."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF")
+        for char in text
+    )

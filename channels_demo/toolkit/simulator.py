@@ -1,0 +1,297 @@
+"""The base of every simulator. It keeps the scene; a subclass speaks the platform's wire format.
+
+Two methods are enough to start: `message_events` and `answer`. Ids and time are the same on every
+run.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from contextvars import ContextVar
+from itertools import count
+from typing import Any, ClassVar, Literal, get_args
+
+from channels_demo.toolkit.clock import SimClock
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Call, File, Person, Post, Room
+from kernel import Clock, NotDispatchedError
+from kernel.errors import did_you_mean
+
+Feature = Literal[
+    "threads",  # Named threads or topics inside a room.
+    "subthreads",  # Any message can become a thread's root.
+    "replies",
+    "forwards",
+    "files",
+    "bots",  # Events say when their sender is a bot.
+    "echoes",  # The bot's own posts come back as events.
+    "broadcasts",  # There is a way to notify a whole room.
+    "redelivery",  # Events have ids, so a repeat can be told from the same words said twice.
+]
+Failure = Literal[
+    "rate_limit",  # Refused, with a time to wait.
+    "refused",  # Refused for good.
+    "unreachable",  # The request never left.
+    "timeout",  # The request arrived, and its answer did not.
+]
+
+CAST = {"ada": "Ada", "bob": "Bob", "eve": "Eve", "hal": "Hal"}  # Hal is another bot.
+ROOMS = ("general", "random")
+EVERYONE = Person("everyone", "everyone", "everyone")
+
+# Set by whoever wants the calls that its own task makes, among others that overlap with it.
+CALL_LOG: ContextVar[list[Call]] = ContextVar("call_log")
+
+
+class UnsupportedError(NotImplementedError):
+    """This platform, or its simulator, cannot express that."""
+
+
+class Simulator(ABC):
+    """A workspace with a small cast. It makes native events and takes native API calls."""
+
+    platform: ClassVar[str] = "custom"
+    features: ClassVar[frozenset[Feature]] = frozenset({"redelivery"})
+    limit: ClassVar[int | None] = None  # Roughly the longest message, in characters.
+
+    def __init__(
+        self,
+        *,
+        bot_id: str | None = None,
+        bot_name: str | None = None,
+        clock: Clock | None = None,
+        accept_any: bool = False,
+    ) -> None:
+        """With `accept_any`, rooms and messages that a call names are taken to exist."""
+        self.clock, self.accept_any = clock or SimClock(), accept_any
+        self.serial = count(1)
+        name = bot_name or "bot"
+        self.bot = Person(name, bot_id or self.person_id("bot", 0), name, is_bot=True)
+        self.people = {"bot": self.bot}
+        self.rooms: dict[str, Room] = {}
+        self.posts: dict[tuple[str, str], Post] = {}  # By room id and message id, oldest first.
+        self.calls: list[Call] = []
+        self.echoes: list[Any] = []  # Events about the bot's own posts, not yet taken.
+        self._threads: dict[tuple[str, str], Post] = {}
+        self._script: deque[tuple[Failure, float] | None] = deque()
+        self._throttled_until: dict[str | None, float] = {}
+        self._new_posts: list[Post] = []
+        for name, display_name in CAST.items():
+            self.add_person(name, display_name, is_bot=name == "hal")
+        for name in ROOMS:
+            self.add_room(name)
+
+    # What a platform supplies.
+
+    @abstractmethod
+    def message_events(self, post: Post) -> list[Any]:
+        """The native events that tell the bot of a message."""
+
+    @abstractmethod
+    def answer(self, method: str, body: Json) -> Json:
+        """Carry out an API call, with `publish` and `revise`, or refuse it as the service would."""
+
+    def edit_events(self, post: Post, old_text: str) -> list[Any]:
+        raise UnsupportedError(f"the {self.platform} simulator has no edits")
+
+    def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
+        raise UnsupportedError(f"the {self.platform} simulator has no reactions")
+
+    def join_events(self, who: Person, room: Room) -> list[Any]:
+        raise UnsupportedError(f"the {self.platform} simulator has no joins")
+
+    def refusal(self, retry_after: float | None) -> Json:
+        """The response to a send that is throttled or, with None, forbidden."""
+        raise UnsupportedError(f"the {self.platform} simulator cannot refuse a send")
+
+    def is_send(self, method: str) -> bool:
+        """Does this call post or edit a message? Only those are made to fail."""
+        return True
+
+    def target_of(self, method: str, body: Json) -> str | None:
+        """The room that a send is for. A rate limit holds for that room alone."""
+        return None
+
+    def person_id(self, name: str, number: int) -> str:
+        return name
+
+    def room_id(self, name: str, number: int, partner: Person | None) -> str:
+        return name
+
+    def post_id(self, room: Room) -> str:
+        return str(next(self.serial))
+
+    # What people do.
+
+    def say(
+        self,
+        who: str,
+        text: str = "",
+        *,
+        room: str | None = None,
+        thread: str | Post | None = None,
+        reply_to: Post | None = None,
+        attach: str | Sequence[str] = (),
+        forward_from: str | None = None,
+    ) -> Post:
+        """Post a message. `@bot`, `@ada` and `@everyone` become the platform's own mentions.
+
+        `room` is "general" unless a thread or reply says otherwise; "dm" is the direct
+        conversation with the bot. `thread` is a name, or a message to continue or start one at.
+        """
+        author = self.person(who)
+        anchor = thread if isinstance(thread, Post) else reply_to
+        place = anchor.room if anchor and not room else self.room(room or "general", author)
+        if anchor and anchor.room is not place:
+            raise ValueError(f"that message is in {anchor.room.name}, not in {place.name}")
+        wanted = {"threads": thread, "replies": reply_to, "files": attach, "forwards": forward_from}
+        self.require(*(feature for feature, given in wanted.items() if given))
+        root = self.thread(thread, place) if thread else reply_to and reply_to.thread
+        names = [attach] if isinstance(attach, str) and attach else attach
+        files = [File(name, f"{next(self.serial)}") for name in names]
+        origin = self.person(forward_from) if forward_from else None
+        post = self.add_post(
+            place, author, text, thread=root, reply_to=reply_to, files=files, forwarded_from=origin
+        )
+        post.events = self.message_events(post)
+        return post
+
+    def edit(self, post: Post, text: str) -> list[Any]:
+        """Change a message's text, and return the native events."""
+        old_text, post.text, post.edits = post.text, text, post.edits + 1
+        return self.edit_events(post, old_text)
+
+    def react(self, who: str, post: Post, emoji: str = "👍") -> list[Any]:
+        return self.reaction_events(post, self.person(who), emoji)
+
+    def join(self, who: str, room: str = "general") -> list[Any]:
+        person = self.person(who)
+        return self.join_events(person, self.room(room, person))
+
+    # The API, and its failures.
+
+    def fail(self, how: Failure, *, after: int = 0, times: int = 1, retry_after: float = 3) -> None:
+        """Let `after` more sends succeed, then make the next `times` fail."""
+        if how not in get_args(Failure):
+            raise ValueError(f"a send can fail by {', '.join(get_args(Failure))}; not {how!r}")
+        if how in ("rate_limit", "refused"):
+            self.refusal(retry_after if how == "rate_limit" else None)  # Unsupported? Say so now.
+        self._script += [None] * after + [(how, retry_after)] * times
+
+    async def call(self, method: str, body: Json) -> Json:
+        call = Call(method, body, self.clock.now())
+        self.calls.append(call)
+        CALL_LOG.get([]).append(call)
+        self._new_posts = call.posts
+        call.response = self._send(call) if self.is_send(method) else self.answer(method, body)
+        return call.response
+
+    def _send(self, call: Call) -> Json:
+        target = self.target_of(call.method, call.body)
+        if (left := self._throttled_until.get(target, 0) - call.time) > 0:
+            return self.refusal(left)
+        how, seconds = (self._script.popleft() if self._script else None) or (None, 0)
+        if how == "rate_limit":
+            self._throttled_until[target] = call.time + seconds
+            return self.refusal(seconds)
+        if how == "refused":
+            return self.refusal(None)
+        if how == "unreachable":
+            raise NotDispatchedError("could not connect")
+        response = self.answer(call.method, call.body)
+        if how == "timeout":
+            raise TimeoutError("the platform did not answer")
+        return response
+
+    def publish(self, room: Room, text: str, **details: Any) -> Post:
+        """Show a message from the bot. `text` is what people read; `details` are Post's fields."""
+        post = self.add_post(room, self.bot, text, **details)
+        self._new_posts.append(post)
+        if "echoes" in self.features:
+            post.events = self.message_events(post)
+            self.echoes += post.events
+        return post
+
+    def revise(self, post: Post, text: str) -> None:
+        """Show an edit by the bot."""
+        events = self.edit(post, text)
+        if "echoes" in self.features:
+            self.echoes += events
+
+    def take_echoes(self) -> list[Any]:
+        echoes, self.echoes = self.echoes, []
+        return echoes
+
+    @property
+    def sent(self) -> list[Post]:
+        """The bot's messages, oldest first."""
+        return [post for call in self.calls for post in call.posts]
+
+    # The scene.
+
+    def add_person(self, name: str, display_name: str = "", *, is_bot: bool = False) -> Person:
+        id = self.person_id(name, len(self.people))
+        self.people[name] = Person(name, id, display_name or name.title(), is_bot)
+        return self.people[name]
+
+    def add_room(self, name: str, partner: Person | None = None) -> Room:
+        self.rooms[name] = Room(name, self.room_id(name, len(self.rooms) + 1, partner), partner)
+        return self.rooms[name]
+
+    def add_post(self, room: Room, author: Person, text: str, id: str = "", **details: Any) -> Post:
+        post = Post(id or self.post_id(room), room, author, text, self.clock.now(), **details)
+        self.posts[room.id, post.id] = post
+        return post
+
+    def person(self, name: str) -> Person:
+        if name not in self.people:
+            hint = did_you_mean(name, self.people) or f" (the cast: {', '.join(self.people)})"
+            raise LookupError(f"nobody is called {name!r}{hint}; add_person() adds somebody")
+        return self.people[name]
+
+    def room(self, name: str, who: Person | None = None) -> Room:
+        if name == "dm" and who:
+            return self.rooms.get(f"dm-{who.name}") or self.add_room(f"dm-{who.name}", who)
+        if (name := name.removeprefix("#")) not in self.rooms:
+            hint = did_you_mean(name, self.rooms) or f" (there are: dm, {', '.join(self.rooms)})"
+            raise LookupError(f"no room is called {name!r}{hint}; add_room() adds one")
+        return self.rooms[name]
+
+    def thread(self, thread: str | Post, room: Room) -> Post:
+        """A thread's root. A named thread is one that Bob opened before the bot was listening."""
+        if isinstance(thread, Post):
+            if not thread.thread:
+                self.require("subthreads")
+            return thread.thread or thread
+        if (room.id, thread) not in self._threads:
+            opener = room.partner or self.person("bob")
+            self._threads[room.id, thread] = self.add_post(room, opener, thread)
+        return self._threads[room.id, thread]
+
+    def find_room(self, id: object) -> Room | None:
+        """The room that an API call names."""
+        room = next((room for room in self.rooms.values() if room.id == str(id)), None)
+        return room or (Room(str(id), str(id)) if self.accept_any and id else None)
+
+    def find_post(self, room: Room, id: object) -> Post | None:
+        """The message that an API call names."""
+        post = self.posts.get((room.id, str(id)))
+        if post is None and self.accept_any and id:
+            return Post(str(id), room, Person("someone", "someone", "Someone"), "", 0)
+        return post
+
+    def split_mentions(self, text: str) -> list[str | Person]:
+        """A text as plain runs and the people that it names. A broadcast is EVERYONE."""
+        known = self.people | ({"everyone": EVERYONE} if "broadcasts" in self.features else {})
+        pieces = re.split(r"(?<![\w@/])(@\w+)", text)
+        return [
+            known.get(piece[1:], piece) if piece[0] == "@" else piece for piece in pieces if piece
+        ]
+
+    def require(self, *features: str) -> None:
+        for feature in features:
+            if feature not in self.features:
+                raise UnsupportedError(f"the {self.platform} simulator has no {feature}")
