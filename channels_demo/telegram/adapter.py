@@ -1,0 +1,288 @@
+"""Telegram updates, as facts. The sending half is in `outbound`."""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from typing import NamedTuple, get_args
+
+from channels_demo.telegram import wire
+from channels_demo.telegram.content import Body, Reading, body_of, read
+from channels_demo.telegram.outbound import Outbound, TelegramState
+from channels_demo.toolkit.packaged import Api, Json
+from kernel import (
+    Admission,
+    Conversation,
+    Event,
+    EventClass,
+    Excerpt,
+    Facts,
+    Media,
+    Message,
+    Preflight,
+    ReplyPlan,
+    Sender,
+    Supplemental,
+)
+from kernel.facts import ConversationKind, ReplyMode
+
+MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
+EDIT = EventClass(kind="message", can_start_agent_turn=False, reason="edit")
+REACTION = EventClass(kind="reaction", can_start_agent_turn=False)
+INTERACTION = EventClass(
+    kind="interaction", can_start_agent_turn=False, requires_immediate_ack=True
+)
+LIFECYCLE = EventClass(kind="lifecycle", can_start_agent_turn=False)
+UNKNOWN = EventClass(kind="unknown", can_start_agent_turn=False)
+# These come from chats that are not the bot's own. An ordinary answer would go to another chat
+# with the same id, or speak in somebody else's name.
+BUSINESS = EDIT.replace(reason="business_message")
+GUEST = EDIT.replace(reason="guest_message")
+CHANNEL_INBOX = EDIT.replace(reason="channel_direct_message")
+
+_UPDATES_WITH_MESSAGE = {
+    "channel_post": MESSAGE,
+    "edited_message": EDIT,
+    "edited_channel_post": EDIT,
+    "edited_business_message": EDIT,
+    "business_message": BUSINESS,
+    "guest_message": GUEST,
+}
+# For every other update, and for a message with nothing to read, a field's name tells its sort.
+_SORTS = {
+    r"^message_reaction": REACTION,
+    r"_query$|_shared$|^(chosen_inline_result|poll_answer|web_app_data|passport_data)$": INTERACTION,
+    r"chat_|topic_|boost|giveaway_|gift|payment|_changed$|^(poll|checklist_tasks|suggested_post_"
+    r"(?!info)|managed_bot|business_connection$|deleted_|purchased_|subscription|pinned_"
+    r"|connected_|write_access|proximity_)": LIFECYCLE,
+}
+_KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
+_SELF = Preflight(admission=Admission.drop("self"))
+
+# The same few people and rooms come up again and again, and facts are frozen, so they are shared.
+_sender = lru_cache(4096)(Sender)
+_conversation = lru_cache(4096)(Conversation)
+
+
+class Incoming(NamedTuple):
+    """A message that can start a turn. It is the `raw` of its event."""
+
+    message: wire.Message
+    reading: Reading
+    media: tuple[Media, ...]
+    supplemental: Supplemental | None
+
+
+class TelegramAdapter(Outbound):
+    """`bot_name` is the bot's username. A raw event is one Update, as JSON or a dict.
+
+    `reply_mode` is how to answer; by default with a quote in groups and without one in DMs.
+    `album_wait` is the seconds to wait for an album's next file. `download` gives a file its
+    `path`, and is called only for messages that are answered or kept. `link_previews` lets
+    Telegram fetch the addresses that an agent writes.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        *,
+        bot_id: str | int,
+        bot_name: str | None = None,
+        account: str = "default",
+        reply_mode: ReplyMode | None = None,
+        album_wait: float = 1.0,
+        download: Callable[[Media], Awaitable[Media]] | None = None,
+        link_previews: bool = False,
+    ) -> None:
+        if reply_mode not in (None, *get_args(ReplyMode)):
+            raise ValueError(f"reply_mode is one of {', '.join(get_args(ReplyMode))}")
+        super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account)
+        self.reply_mode, self.album_wait = reply_mode, album_wait
+        self.download, self.link_previews = download, link_previews
+        self.state = TelegramState()
+
+    def ingest(self, raw: bytes | str | Json) -> Event:
+        update = wire.Update.read(raw)
+        message, sort = update.message, MESSAGE
+        if message is None:
+            fields = {name: value for name, value in (update.model_extra or {}).items() if value}
+            name = next((name for name in fields if name in _UPDATES_WITH_MESSAGE), None)
+            if name is None:
+                return Event(id=f"update:{update.update_id}", raw=_sort_by_name(*fields))
+            message, sort = wire.Message.model_validate(fields[name]), _UPDATES_WITH_MESSAGE[name]
+
+        # Not the update's id, which starts again at random after a quiet week.
+        id = f"{message.chat.id}:{message.message_id}"
+        body, when = body_of(message, id), message.date * 1000
+        if sort is MESSAGE:
+            sort = self._sort(message, body)
+        chat = self._chat_id(message.chat)
+        if sort is not MESSAGE:
+            id = f"{id}:{sort.reason or sort.kind}:{update.update_id}"
+            return Event(id=id, timestamp=when, raw_text=body.text, conversation_id=chat, raw=sort)
+
+        if message.forward_origin:  # Somebody else's words: they neither call nor command the bot.
+            reading = Reading(read(body).text, may_be_command=False)
+        else:
+            reading = read(body, self.bot_id, self.bot_name)
+        return Event(
+            id=id,
+            timestamp=when,
+            raw_text=body.text,
+            text_for_agent=reading.text,
+            text_for_commands=reading.text if reading.may_be_command else "",
+            conversation_id=chat,
+            raw=Incoming(message, reading, body.media, self._supplemental(message)),
+        )
+
+    def classify(self, event: Event) -> EventClass:
+        return event.raw if isinstance(event.raw, EventClass) else MESSAGE
+
+    def preflight(self, event: Event) -> Preflight | None:
+        message, _, media, _ = event.raw
+        if self._is_ours(message):
+            return _SELF
+        if not media:
+            return None
+        return Preflight(
+            media=partial(_download_all, self.download, media) if self.download else (),
+            # An album is one update per file, and nothing marks the last.
+            debounce_key=message.media_group_id,
+            debounce=self.album_wait if message.media_group_id else None,
+        )
+
+    def resolve(self, event: Event) -> Facts:
+        incoming: Incoming = event.raw
+        message, reading = incoming.message, incoming.reading
+        chat, sender, replied = message.chat, self._author(message), _replied_to(message)
+        # A reply in General has a thread id too, but is in no topic.
+        topic = message.message_thread_id if message.is_topic_message else None
+        id, native = self._chat_id(chat), str(chat.id)
+        where = _conversation(
+            kind=_KINDS.get(chat.type, "group"),
+            id=id,
+            label=chat.title,
+            thread_id=topic,
+            is_topic=topic is not None,
+            native_channel_id=None if native == id else native,
+        )
+        to_bot = replied and self._is_ours(replied) and not message.forward_origin
+        return Facts(
+            sender=sender,
+            conversation=where,
+            reply=self._plan(message, where, sender),
+            message=Message(
+                raw_body=event.raw_text,
+                body_for_agent=event.text_for_agent,
+                command_body=event.text_for_commands,
+                mentioned=reading.mentioned,
+                mentions_others=reading.mentions_others,
+                implicit_mentions=("reply_to_bot",) if to_bot else (),
+            ),
+            media=incoming.media,
+            supplemental=incoming.supplemental,
+            channel_context=_forum_details(message) if chat.is_forum else None,
+        )
+
+    def _sort(self, message: wire.Message, body: Body) -> EventClass:
+        chat = message.chat
+        if chat.is_direct_messages:
+            return CHANNEL_INBOX
+        if not message.message_id:  # Only scheduled. It comes again when it is sent.
+            return LIFECYCLE
+        if body.text or body.media:
+            return MESSAGE
+        if message.migrate_to_chat_id and chat.type == "group":
+            self.state.note_migration(chat.id, message.migrate_to_chat_id)
+        if message.migrate_from_chat_id and chat.type == "supergroup":
+            self.state.note_migration(message.migrate_from_chat_id, chat.id)
+        return _sort_by_name(*message.model_fields_set)
+
+    def _chat_id(self, chat: wire.Chat) -> str:
+        """A group keeps its first id, and with it its policy, session and history."""
+        id = str(chat.id)
+        return self.state.old_ids.get(id, id)
+
+    def _plan(self, message: wire.Message, where: Conversation, sender: Sender) -> ReplyPlan:
+        mode = self.reply_mode
+        quotes = mode == "reply" or (mode is None and where.kind != "direct")
+        if mode == "direct" and where.kind != "direct":
+            return ReplyPlan(to=where.id, reply_target=sender.id, source_reply_delivery_mode=mode)
+        return ReplyPlan(
+            to=where.id,
+            native_channel_id=where.native_channel_id,
+            reply_to_id=str(message.message_id) if quotes else None,
+            message_thread_id=None if mode == "channel" else where.thread_id,
+            source_reply_delivery_mode=mode,
+        )
+
+    def _is_ours(self, message: wire.Message) -> bool:
+        return message.user is not None and str(message.user.id) == self.bot_id
+
+    def _author(self, message: wire.Message) -> Sender:
+        # Beside a `sender_chat`, `from` is a stand-in bot that every anonymous admin shares.
+        return self._person(message.sender_chat or message.user or message.chat)
+
+    def _person(self, who: wire.User | wire.Chat) -> Sender:
+        id = str(who.id)
+        if isinstance(who, wire.Chat):
+            return _sender(id=id, name=who.title, username=who.username)
+        return _sender(
+            id=id,
+            name=f"{who.first_name} {who.last_name}".strip() or None,
+            username=who.username,
+            is_bot=who.is_bot,
+            is_self=id == self.bot_id,
+        )
+
+    def _origin(self, origin: wire.Origin) -> Sender:
+        if who := origin.sender_user or origin.sender_chat or origin.chat:
+            return self._person(who)
+        return Sender(id="hidden", name=origin.sender_user_name)  # They keep their account private.
+
+    def _supplemental(self, message: wire.Message) -> Supplemental | None:
+        quote, forwarded = self._quote(message), None
+        if origin := message.forward_origin:
+            # An album's files can differ by a second, and merge only if their context is equal.
+            when = None if message.media_group_id else origin.date * 1000
+            forwarded = Excerpt(sender=self._origin(origin), timestamp=when)
+        return Supplemental(quote=quote, forwarded=forwarded) if quote or forwarded else None
+
+    def _quote(self, message: wire.Message) -> Excerpt | None:
+        source: wire.Message | wire.ExternalReply
+        if external := message.external_reply:  # In another chat or topic.
+            source, author, date = external, self._origin(external.origin), external.origin.date
+        elif replied := _replied_to(message):
+            origin = replied.forward_origin  # The words are not the forwarder's.
+            author = self._origin(origin) if origin else self._author(replied)
+            source, date = replied, replied.date
+        else:
+            return None
+        id = f"{source.chat.id}:{source.message_id}" if source.chat and source.message_id else None
+        body = body_of(source, id)
+        text = read(body_of(message.quote, id) if message.quote else body).text
+        if not (text or body.media):
+            return None
+        return Excerpt(id=id, sender=author, body=text, media=body.media, timestamp=date * 1000)
+
+
+def _replied_to(message: wire.Message) -> wire.Message | None:
+    """In a topic, a message that answers nothing "replies" to the notice of its creation."""
+    replied = message.reply_to_message
+    return replied if replied and not replied.forum_topic_created else None
+
+
+def _forum_details(message: wire.Message) -> Json:
+    topic = message.reply_to_message and message.reply_to_message.forum_topic_created
+    return {"is_forum": True, "topic_name": topic.name} if topic else {"is_forum": True}
+
+
+def _sort_by_name(*names: str) -> EventClass:
+    fields = [name for name in names if not name.startswith(("sender_", "is_"))]
+    matches = (sort for at, sort in _SORTS.items() if any(re.search(at, name) for name in fields))
+    return next(matches, UNKNOWN)
+
+
+async def _download_all(
+    download: Callable[[Media], Awaitable[Media]], media: tuple[Media, ...]
+) -> list[Media]:
+    return [await download(item) for item in media]

@@ -1,0 +1,195 @@
+"""What a Telegram message says: its text, its files and whom it names."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from channels_demo.telegram import wire
+from kernel import Media, Styled, utf16_units
+from kernel.media import MediaKind
+
+# In this order, because an animation is also sent as a document, and a venue as a location.
+_FILES: dict[str, MediaKind] = {
+    "photo": "image",
+    "live_photo": "video",
+    "animation": "video",
+    "video": "video",
+    "video_note": "video",
+    "audio": "audio",
+    "voice": "audio",
+    "voice_note": "audio",
+    "sticker": "sticker",
+    "document": "document",
+}
+_CARDS = (
+    "contact", "venue", "location", "poll", "checklist", "dice", "game", "invoice", "giveaway",
+    "story", "paid_media",
+)  # fmt: skip
+_VERBATIM = ("code", "pre", "blockquote", "expandable_blockquote")
+_NAMING = ("mention", "text_mention", "bot_command")
+_AFTER_NAME = re.compile(r"\s|[,.:;!?]|$")
+
+
+class Body(NamedTuple):
+    """Any kind of message as text, entities and files."""
+
+    text: str
+    entities: Sequence[wire.Entity] = ()
+    media: tuple[Media, ...] = ()
+
+
+class Reading(NamedTuple):
+    """A text as the bot should take it."""
+
+    text: str
+    may_be_command: bool = True
+    mentioned: bool = False
+    mentions_others: bool = False
+
+
+def body_of(content: wire.Content, message_id: str | None) -> Body:
+    """The text or caption. What has neither, such as a poll or a place, is put into words."""
+    rare = content.model_extra
+    if content.text or not rare:
+        return Body(content.text or content.caption, content.entities or content.caption_entities)
+    if "rich_message" in rare:
+        return _RichText(message_id).read(rare["rich_message"])
+    media = _media(rare, message_id)
+    card = next((_describe(name, rare[name]) for name in _CARDS if rare.get(name)), "")
+    return Body("\n".join(filter(None, (content.caption, card))), content.caption_entities, media)
+
+
+def read(body: Body, bot_id: str | None = None, bot_name: str | None = None) -> Reading:
+    """Spell out hidden links, and find and remove the bot's name. With no bot, nothing goes."""
+    if not body.entities:
+        return Reading(body.text)
+    units = body.text.encode("utf-16-le", "replace")  # An emoji is one character, but two units.
+
+    def cut(start: int, end: int) -> str:
+        return units[2 * start : 2 * end].decode("utf-16-le", "replace")
+
+    handle = bot_name and bot_name.lower()
+    changes: list[tuple[int, int, str]] = []
+    mentioned = others = False
+    not_commands = []
+    for entity in body.entities:
+        start, end = entity.offset, entity.offset + entity.length
+        if entity.type == "text_link" and entity.url:
+            changes.append((end, end, f" ({entity.url})"))
+        elif entity.type in _VERBATIM:
+            not_commands.append(start)
+        elif entity.type == "text_mention" and entity.user:
+            if str(entity.user.id) == bot_id:
+                mentioned = True
+                changes.append((start, end, ""))
+            else:
+                others = True
+        elif entity.type in _NAMING:
+            command, at, name = cut(start, end).partition("@")
+            if at and name.lower() == handle:
+                mentioned = True
+                changes.append((start, end, command))
+            elif at:
+                others = True
+                not_commands.append(start)  # As in /reset@otherbot.
+
+    parts, done, begins = [], 0, None
+    for start, end, new in sorted(changes):
+        if start >= done:
+            before = cut(done, start)
+            if not new and _AFTER_NAME.match(cut(end, end + 1)):  # Leave no gap where the name was.
+                before = before.removesuffix(" ")
+            if begins is None and (before.strip() or new):
+                begins = done
+            elif begins is None and cut(end, end + 1) in (",", ":"):  # "@bot, hello"
+                end += 1
+            parts += [before, new]
+            done = end
+    text = "".join(parts) + cut(done, len(units))
+    # Only what the text begins with can be a command.
+    first = min(not_commands, default=None)
+    shown = first is not None and not cut(done if begins is None else begins, first).strip()
+    return Reading(text.strip() if mentioned else text, not shown, mentioned, others)
+
+
+def _media(fields: dict[str, Any], message_id: str | None) -> tuple[Media, ...]:
+    name = next((name for name in _FILES if fields.get(name)), None)
+    if name is None:
+        return ()
+    if name == "photo":  # One picture in several sizes, always a JPEG.
+        sizes = wire.Photo.read({"sizes": fields[name]}).sizes
+        file, mime = max(reversed(sizes), key=lambda size: size.width), "image/jpeg"
+    else:
+        file = wire.File.model_validate(fields[name])
+        mime = file.mime_type or ""
+    kind = _FILES[name]
+    if name == "document" and mime.startswith("image/"):  # A picture sent without compression.
+        kind = "image"
+    media = Media(
+        kind=kind,
+        content_type=mime or None,
+        name=file.file_name or file.emoji or None,
+        id=file.file_id,
+        message_id=message_id,
+    )
+    return (media,)
+
+
+def _describe(name: str, fields: object) -> str:
+    """For example `[poll: Lunch?; Pizza; Salad]`."""
+    card = wire.Card.model_validate(fields)
+    place = card.location or card
+    details = [
+        card.title or card.question,
+        f"{card.first_name} {card.last_name}".strip(),
+        card.phone_number or card.address or card.description or card.prize_description,
+        "" if place.latitude is None else f"{place.latitude}, {place.longitude}",
+        "" if card.value is None else f"{card.emoji} {card.value}",
+        *(item.text for item in card.options + card.tasks),
+    ]
+    said = "; ".join(filter(None, details))
+    return f"[{name.replace('_', ' ')}{said and ': '}{said}]"
+
+
+class _RichText:
+    """Flattens a rich message's tree of blocks into the text and entities of an ordinary one."""
+
+    WORDS = ("label", "summary", "text", "expression", "alternative_text")
+    BLOCKS = ("blocks", "items", "cells")
+
+    def __init__(self, message_id: str | None) -> None:
+        self.message_id = message_id
+        self.parts: list[str] = []
+        self.length = 0
+        self.entities: list[wire.Entity] = []
+        self.media: list[Media] = []
+
+    def read(self, tree: object) -> Body:
+        self.write(tree)
+        return Body("".join(self.parts).rstrip(), self.entities, tuple(self.media))
+
+    def write(self, node: object, separator: str = "") -> None:
+        if isinstance(node, str):
+            self.parts.append(node)
+            self.length += utf16_units(Styled(node))
+        elif isinstance(node, list):
+            for number, child in enumerate(node):
+                self.write(separator if number else "")
+                self.write(child, separator and " | ")  # Blocks in a list in a list: a table row.
+        elif isinstance(node, dict):
+            self.write_node(node)
+
+    def write_node(self, node: dict[str, Any]) -> None:
+        start = self.length
+        for key in (*self.WORDS, *self.BLOCKS, "caption", "credit"):
+            if node.get(key):
+                self.write(" " if self.length > start else "")
+                self.write(node[key], "\n" if key in self.BLOCKS else "")
+        kind = node.get("type")
+        if node.get("location"):
+            self.write(_describe("location", node["location"]))
+        if kind in (*_NAMING, *_VERBATIM, "url"):
+            found = {"offset": start, "length": self.length - start}
+            found_kind = {"type": "text_link" if kind == "url" else kind}
+            self.entities.append(wire.Entity.read(node | found | found_kind))
+        self.media += _media(node, self.message_id)
