@@ -1,0 +1,173 @@
+"""What Slack sends, as far as the adapter reads it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, AliasPath, Field, OnErrorOmit
+
+from channels_demo.toolkit.packaged import Json, Wire
+from kernel import Media, NotDispatchedError, RateLimitedError
+
+# A message's id in its channel. It looks like a number, but a float would lose its last digits.
+Ts = Annotated[str, Field(pattern=r"^[0-9]{1,12}\.[0-9]{1,9}$")]
+Id = Annotated[str, Field(min_length=1)]
+
+# Slack broke while it worked on the call, and may have carried it out.
+_IN_DOUBT = ("internal_error", "fatal_error", "request_timeout", "service_unavailable")
+
+
+class Profile(Wire):
+    """A person's or a bot's names."""
+
+    name: str | None = None
+    display_name: str | None = None
+    real_name: str | None = None
+    user_id: str | None = None
+
+    @property
+    def shown(self) -> str | None:
+        return self.display_name or self.real_name or self.name
+
+
+class File(Wire):
+    id: str | None = None
+    name: str | None = None
+    mimetype: str | None = None
+    url_private: str | None = None
+
+    def to_media(self, message_id: str | None) -> Media:
+        return Media(
+            id=self.id,
+            name=self.name,
+            content_type=self.mimetype,
+            url=self.url_private,
+            message_id=message_id,
+        ).without_credentials()  # In an export, the address ends in a token.
+
+
+class Attachment(Wire):
+    """A shared message, a link preview, a pasted table or a bot's card."""
+
+    is_share: bool = False
+    is_msg_unfurl: bool = False
+    from_url: str | None = None
+    author_id: str | None = None
+    author_name: str | None = None
+    channel_id: str | None = None
+    ts: str | float | None = None
+    pretext: str | None = None
+    title: str | None = None
+    text: str | None = None
+    fallback: str | None = None
+    fields: Any = None
+    blocks: Any = None
+    files: tuple[OnErrorOmit[File], ...] = ()
+
+    @property
+    def is_message(self) -> bool:
+        return self.is_share or self.is_msg_unfurl
+
+
+class Stored(Wire):
+    """A message as the Web API lists it. An odd attachment must not cost the whole message."""
+
+    ts: Ts
+    subtype: str | None = None
+    user: str | None = None
+    bot_id: str | None = None
+    username: str | None = None
+    user_profile: Profile | None = None
+    bot_profile: Profile | None = None
+    text: str | None = None
+    thread_ts: str | None = None
+    parent_user_id: str | None = None
+    files: tuple[OnErrorOmit[File], ...] | None = None
+    file: File | None = None  # Until 2018, a message had one at most.
+    attachments: tuple[OnErrorOmit[Attachment], ...] | None = None
+
+    @property
+    def millis(self) -> int:
+        return int(float(self.ts) * 1000)
+
+    @property
+    def thread(self) -> str | None:
+        """The root's ts. A root that has replies names itself, but is in no thread."""
+        return self.thread_ts if self.thread_ts and self.thread_ts != self.ts else None
+
+    def media(self, message_id: str) -> tuple[Media, ...]:
+        if not (self.files or self.file):
+            return ()
+        return tuple(file.to_media(message_id) for file in self.files or [self.file] if file)
+
+
+class Posted(Stored):
+    """A `message` event, or its `app_mention` twin."""
+
+    type: Literal["message", "app_mention"]
+    channel: Id
+    edited: Any = None
+
+
+class Other(Wire):
+    """Any other event. Its `user` and `channel` may be ids or whole objects."""
+
+    type: Id
+
+
+class Envelope(Wire):
+    """Whatever arrives: an event's wrapper, a Socket Mode frame, a click or a slash command."""
+
+    type: str | None = None
+    team_id: str | None = None
+    event_id: str | None = None
+    event: Posted | Other | None = Field(None, union_mode="left_to_right")
+    payload: Envelope | None = None  # Socket Mode wraps the HTTP body once more.
+    trigger_id: str | None = None
+    command: str | None = None
+
+
+class SlashCommand(Wire):
+    command: Id
+    text: str = ""
+    trigger_id: Id
+    user_id: Id
+    user_name: str | None = None
+    channel_id: Id
+    team_id: str | None = None
+
+
+class Nested(Wire):
+    """Parts that few events need, and that are read in a second pass."""
+
+    payload: Json | None = None
+    blocks: Any = Field(
+        None,
+        validation_alias=AliasChoices(
+            AliasPath("event", "blocks"), AliasPath("payload", "event", "blocks"), "blocks"
+        ),
+    )
+
+
+class Page(Wire):
+    """An answer from `conversations.replies`."""
+
+    messages: tuple[OnErrorOmit[Json], ...] = ()
+    cursor: str | None = Field(None, validation_alias=AliasPath("response_metadata", "next_cursor"))
+
+
+class SlackError(Exception):
+    """Slack's answer does not say whether the call took effect."""
+
+
+def checked(method: str, response: Json) -> Json:
+    """The response if it is a success. Slack reports most failures with HTTP 200."""
+    if response.get("ok") is True:
+        return response
+    error = response.get("error")
+    if error in ("ratelimited", "rate_limited"):
+        raise RateLimitedError(float(response.get("retry_after") or 1))
+    if not error or error in _IN_DOUBT:
+        raise SlackError(f"{method} may have failed: {error or 'the answer gives no result'}")
+    scope = f" (add the scope {response['needed']})" if response.get("needed") else ""
+    raise NotDispatchedError(f"Slack refused {method}: {error}{scope}")
