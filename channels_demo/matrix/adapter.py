@@ -1,0 +1,286 @@
+"""Matrix events as facts. The sending half is in outbound.py."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import get_args
+
+from channels_demo.matrix.messages import MESSAGE_TYPES, Address, Posted, address, localpart
+from channels_demo.matrix.outbound import MatrixOutbound
+from channels_demo.matrix.rooms import edited
+from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, segment
+from channels_demo.toolkit.packaged import Api, Json
+from kernel import (
+    Admission,
+    Conversation,
+    Event,
+    EventClass,
+    Excerpt,
+    Facts,
+    Media,
+    Message,
+    Preflight,
+    ReplyPlan,
+    Sender,
+    Supplemental,
+)
+from kernel.access import ImplicitMention
+from kernel.calls import MaybeAsync
+from kernel.facts import ReplyMode
+
+THREAD_LIMIT = 50
+
+MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
+EDIT = EventClass(kind="message", can_start_agent_turn=False, reason="edit")
+NOTICE = EventClass(kind="message", can_start_agent_turn=False, reason="notice")
+ENCRYPTED = EventClass(kind="message", can_start_agent_turn=False, reason="encrypted")
+REACTION = EventClass(kind="reaction", can_start_agent_turn=False)
+LIFECYCLE = EventClass(kind="lifecycle", can_start_agent_turn=False)
+UNKNOWN = EventClass(kind="unknown", can_start_agent_turn=False)
+
+_BY_TYPE = {
+    "m.room.encrypted": ENCRYPTED,
+    "m.reaction": REACTION,
+    **dict.fromkeys(("m.direct", "m.room.redaction", "m.typing", "m.receipt"), LIFECYCLE),
+    **dict.fromkeys(MESSAGE_TYPES, LIFECYCLE),  # What is left of a redacted message.
+}
+_BY_MSGTYPE: dict[str | None, EventClass] = {
+    "m.notice": NOTICE,
+    "m.server_notice": NOTICE,
+    "m.key.verification.request": UNKNOWN,
+}
+
+
+@dataclass(slots=True)
+class Incoming:
+    """A message on its way from one hook to the next."""
+
+    posted: Posted
+    address: Address
+    quote: Excerpt | None = None
+
+
+class MatrixAdapter(MatrixOutbound):
+    """`raw` is one event with its `room_id`; `sync_events` makes those from a sync response.
+
+    `reply_mode` says how a message outside a thread is answered. With `notices`, replies are
+    m.notice, which other bots leave alone. `download` gives an attachment a local `path`.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        *,
+        bot_id: str,
+        bot_name: str | None = None,
+        account: str = "default",
+        reply_mode: ReplyMode = "reply",
+        notices: bool = False,
+        download: Callable[[Media], Awaitable[Media]] | None = None,
+    ) -> None:
+        if reply_mode not in get_args(ReplyMode):
+            raise ValueError(f"reply_mode is one of {', '.join(get_args(ReplyMode))}")
+        super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account, notices=notices)
+        self.reply_mode, self.download = reply_mode, download
+
+    def ingest(self, raw: bytes | str | Json) -> Event:
+        """Also learns from each event, since only this hook sees them all, and in order."""
+        event = RoomEvent.read(raw)
+        room, time = event.room_id, event.origin_server_ts
+        if event.type not in MESSAGE_TYPES or event.state_key is not None or not event.content:
+            self._learn(event)
+            id = event.event_id or " ".join(filter(None, (event.type, room, event.state_key)))
+            return Event(id=id, timestamp=time, conversation_id=room or None, raw=event)
+        if not (event.event_id and room and event.sender):
+            raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
+        posted = Posted.of(event)
+        self.memory.keep(posted)
+        name_here = self.memory.display_names.get((room, self.bot_id))
+        to = address(posted, self.bot_id, self.bot_name, name_here)
+        return Event(
+            id=event.event_id,
+            timestamp=time,
+            raw_text=posted.text,
+            text_for_agent=to.text,
+            text_for_commands="" if posted.content.msgtype == "m.emote" else to.text,
+            conversation_id=room,
+            raw=Incoming(posted, to),
+        )
+
+    def classify(self, event: Event) -> EventClass:
+        raw = event.raw
+        if not isinstance(raw, Incoming):
+            return LIFECYCLE if raw.state_key is not None else _BY_TYPE.get(raw.type, UNKNOWN)
+        if raw.posted.rel_type == "m.replace":
+            return EDIT
+        if raw.posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
+            return MESSAGE
+        return _BY_MSGTYPE.get(raw.posted.content.msgtype, MESSAGE)
+
+    def preflight(self, event: Event) -> MaybeAsync[Preflight | Admission | None]:
+        posted: Posted = event.raw.posted
+        if posted.event.sender == self.bot_id:
+            me, where = self._sender(posted.event), self._conversation(posted)
+            return Preflight(admission=Admission.drop("self"), sender=me, conversation=where)
+        if self.state.is_backlog(posted.event):
+            return Admission.drop("backlog")
+        if posted.reply_to or posted.thread_id or (posted.media and self.download):
+            return self._hydrate(event.raw)
+        return None
+
+    def resolve(self, event: Event) -> Facts:
+        posted, to, quote = event.raw.posted, event.raw.address, event.raw.quote
+        quoted = quote.sender.id if quote and quote.sender else None
+        implicit: tuple[ImplicitMention, ...] = ("reply_to_bot",) if quoted == self.bot_id else ()
+        # Clients list the quoted author in m.mentions by themselves. That is the reply, again.
+        mentioned = to.in_text if implicit else to.mentioned
+        if posted.thread_id and self._is_ours(posted.event.room_id, posted.thread_id):
+            implicit += ("bot_thread_participant",)
+        where, content = self._conversation(posted), posted.content
+        extras = None
+        if content.msgtype in ("m.emote", "m.location"):
+            extras = {"msgtype": content.msgtype, "geo_uri": content.geo_uri}
+        return Facts(
+            sender=self._sender(posted.event),
+            conversation=where,
+            reply=self._plan(posted, where),
+            message=Message(
+                raw_body=posted.text,
+                body_for_agent=to.text,
+                command_body=event.text_for_commands,
+                mentioned=mentioned,
+                mentions_others=bool(to.others) and to.others != (quoted,),
+                implicit_mentions=implicit,
+            ),
+            media=posted.media,
+            supplemental=Supplemental(quote=quote) if quote else None,
+            channel_context=extras,
+        )
+
+    def _learn(self, event: RoomEvent) -> None:
+        if event.type == "m.direct" and not event.sender:  # With one, a member made it up.
+            self.state.read_direct(event)
+        elif event.type == "m.room.member" and event.state_key and event.room_id:
+            member = Member.read(event.content)
+            self.memory.display_names.put((event.room_id, event.state_key), member.displayname)
+            if event.state_key == self.bot_id:
+                self.state.read_own_membership(event, member)
+            else:
+                self.state.read_other_membership(event, member)
+        elif event.type == "m.room.name" and event.state_key == "":
+            name = event.content.get("name")
+            self.memory.room_names.put(event.room_id, name if isinstance(name, str) else None)
+        elif event.type == "m.room.redaction":
+            self.memory.redact(event)
+
+    def _sender(self, event: RoomEvent) -> Sender:
+        name = self.memory.display_names.get((event.room_id, event.sender))
+        return _sender(event.sender, name, event.sender == self.bot_id)
+
+    def _conversation(self, posted: Posted) -> Conversation:
+        room = posted.event.room_id
+        is_direct = self.state.partner(room) is not None
+        return _conversation(room, is_direct, self.memory.room_names.get(room), posted.thread_id)
+
+    def _is_ours(self, room: str, id: str) -> bool:
+        known = self.memory.messages.get((room, id))
+        return known is not None and known.event.sender == self.bot_id
+
+    def _plan(self, posted: Posted, where: Conversation) -> ReplyPlan:
+        mode, id, thread = self.reply_mode, posted.event.event_id, posted.thread_id
+        if mode == "none":
+            return ReplyPlan(to=where.id, source_reply_delivery_mode=mode)
+        if mode == "direct" and where.kind != "direct":
+            user = posted.event.sender
+            return ReplyPlan(to=user, originating_to=where.id, source_reply_delivery_mode=mode)
+        if thread:
+            mode = "reply" if posted.reply_to else "thread"
+        elif mode == "thread" and where.kind != "direct" and not posted.rel_type:
+            thread = id  # An event that has a relation of its own cannot be a root.
+        elif mode == "channel":
+            return ReplyPlan(to=where.id)
+        else:
+            mode = "reply"
+        return ReplyPlan(
+            to=where.id, reply_to_id=id, message_thread_id=thread, source_reply_delivery_mode=mode
+        )
+
+    # Context that may have to be fetched
+
+    async def _hydrate(self, incoming: Incoming) -> Preflight:
+        """The quote is needed now, to tell a reply to the bot. The rest can wait for a turn."""
+        posted = incoming.posted
+        if posted.reply_to:
+            incoming.quote = await self._look_up(posted.event.room_id, posted.reply_to)
+            if incoming.quote is None and posted.fallback:  # Anybody can type any author there.
+                incoming.quote = Excerpt(id=posted.reply_to, body=posted.fallback)
+        return Preflight(
+            media=partial(self._download, posted.media) if posted.media and self.download else (),
+            thread=partial(self._thread, posted) if posted.thread_id else None,
+        )
+
+    async def _download(self, media: tuple[Media, ...]) -> list[Media]:
+        return [await self.download(each) if self.download and each.id else each for each in media]
+
+    async def _look_up(self, room: str, id: str) -> Excerpt | None:
+        if (room, id) in self.memory.redacted:
+            return Excerpt(id=id)
+        if (room, id) not in self.memory.messages:
+            with suppress(Exception):  # A missing quote is no reason to lose the message.
+                method = f"GET {CLIENT}/rooms/{segment(room)}/event/{segment(id)}"
+                if fetched := _read(await self.api.call(method, {}), room):
+                    self.memory.keep(fetched)
+        known = self.memory.messages.get((room, id))
+        return self._excerpt(known) if known else None
+
+    async def _thread(self, posted: Posted) -> list[Excerpt]:
+        """The root, then the latest replies that came before this message."""
+        room, root = posted.event.room_id, posted.thread_id or ""
+        path = f"/_matrix/client/v1/rooms/{segment(room)}/relations/{segment(root)}/m.thread"
+        response = check(await self.api.call(f"GET {path}?dir=b&limit={THREAD_LIMIT}", {}))
+        earlier: list[Excerpt | None] = []
+        for raw in reversed(response.get("chunk", [])[:THREAD_LIMIT]):
+            if reply := _read(raw, room):
+                if reply.event.event_id == posted.event.event_id:
+                    break
+                earlier.append(self._excerpt(reply))
+        return list(filter(None, [await self._look_up(room, root), *earlier]))
+
+    def _excerpt(self, posted: Posted) -> Excerpt:
+        event = posted.event
+        return Excerpt(
+            id=event.event_id,
+            sender=self._sender(event),
+            body=posted.text,
+            media=posted.media,
+            timestamp=event.origin_server_ts,
+        )
+
+
+def _read(raw: Json, room: str) -> Posted | None:
+    """A fetched message with its latest edit applied; None if it is anything else."""
+    with suppress(ValueError):
+        event = RoomEvent.read(raw)
+        event.room_id = event.room_id or room
+        if event.type in MESSAGE_TYPES and event.sender and event.room_id == room:
+            posted = Posted.of(event)
+            bundled = (event.unsigned and event.unsigned.relations) or {}
+            with suppress(ValueError, KeyError):  # Older servers bundle only an edit's id.
+                posted = edited(posted, RoomEvent.read(bundled["m.replace"]))
+            return posted
+    return None
+
+
+# These facts are frozen and come up again and again, so events share them.
+
+
+@lru_cache(maxsize=4096)
+def _sender(id: str, name: str | None, is_self: bool) -> Sender:
+    return Sender(id=id, name=name, username=localpart(id), is_self=is_self)
+
+
+@lru_cache(maxsize=4096)
+def _conversation(id: str, is_direct: bool, label: str | None, thread: str | None) -> Conversation:
+    kind = "direct" if is_direct else "group"
+    return Conversation(kind=kind, id=id, label=label, thread_id=thread)

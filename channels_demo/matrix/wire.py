@@ -1,0 +1,175 @@
+"""The parts of Matrix's events, sync responses and errors that the adapter reads.
+
+A homeserver checks an event's envelope but not its content, which any member can fill with
+anything. So an optional field of the wrong shape counts as absent, and costs no message.
+"""
+
+from functools import lru_cache
+from typing import Annotated, TypeAlias, TypeVar
+from urllib.parse import quote
+
+from pydantic import Field, GetPydanticSchema, ValidationError
+from pydantic_core import core_schema
+
+from channels_demo.toolkit.packaged import Json, Wire
+from kernel import NotDispatchedError, RateLimitedError
+from kernel.errors import list_problems
+
+MAX_SYNC_BYTES = 32 * 1024 * 1024
+MAX_EVENT_BYTES = 65_536
+CLIENT = "/_matrix/client/v3"
+HTML = "org.matrix.custom.html"
+
+T = TypeVar("T")
+_OR_NONE = GetPydanticSchema(
+    lambda type, build: core_schema.with_default_schema(
+        build(type), default=None, on_error="default"
+    )
+)
+Maybe: TypeAlias = Annotated[T | None, _OR_NONE]
+EventId = Annotated[str, Field(pattern=r"^\$", max_length=255)]
+Mxc = Annotated[str, Field(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+$")]  # Never a stranger's web host.
+
+
+class InReplyTo(Wire):
+    event_id: EventId
+
+
+class Relation(Wire):
+    rel_type: Maybe[str] = None
+    event_id: Maybe[EventId] = None
+    in_reply_to: Maybe[InReplyTo] = Field(None, alias="m.in_reply_to")
+    is_falling_back: Maybe[bool] = None
+
+
+class Mentions(Wire):
+    user_ids: Maybe[list[Maybe[str]]] = None
+
+
+class FileInfo(Wire):
+    mimetype: Maybe[str] = None
+
+
+class Content(Wire):
+    """The content of a message or a sticker."""
+
+    body: str
+    msgtype: Maybe[str] = None
+    formatted_body: Maybe[str] = None
+    relation: Maybe[Relation] = Field(None, alias="m.relates_to")
+    mentions: Maybe[Mentions] = Field(None, alias="m.mentions")
+    filename: Maybe[str] = None
+    url: Maybe[Mxc] = None
+    info: Maybe[FileInfo] = None
+    geo_uri: Maybe[str] = None
+
+
+class Member(Wire):
+    """The content of m.room.member."""
+
+    membership: Maybe[str] = None
+    displayname: Maybe[str] = None
+    is_direct: Maybe[bool] = None
+
+
+class Unsigned(Wire):
+    """What our own homeserver adds to an event."""
+
+    membership: Maybe[str] = None  # The bot's, when the event was sent.
+    prev_content: Maybe[Member] = None
+    prev_sender: Maybe[str] = None
+    relations: Maybe[Json] = Field(None, alias="m.relations")
+
+
+class RoomEvent(Wire):
+    """Any event. Account data has only a type and a content; an invite's state has no ids."""
+
+    type: str
+    content: Json
+    event_id: str = ""
+    room_id: str = ""
+    sender: str = ""
+    origin_server_ts: Maybe[Annotated[int, Field(ge=0, lt=2**53)]] = None
+    state_key: str | None = None
+    redacts: Maybe[str] = None
+    unsigned: Maybe[Unsigned] = None
+
+
+class Direct(Wire):
+    """The m.direct account data: each user's direct rooms."""
+
+    content: dict[str, Maybe[list[Maybe[str]]]]
+
+
+class _Section(Wire):
+    events: list[Json] = Field(default_factory=list)
+
+
+class _SyncRoom(Wire):
+    invite_state: _Section = Field(default_factory=_Section)
+    state: _Section = Field(default_factory=_Section)
+    timeline: _Section = Field(default_factory=_Section)
+
+
+class _SyncRooms(Wire):
+    invite: dict[str, _SyncRoom] = Field(default_factory=dict)
+    join: dict[str, _SyncRoom] = Field(default_factory=dict)
+    leave: dict[str, _SyncRoom] = Field(default_factory=dict)
+
+
+class _Sync(Wire):
+    account_data: _Section = Field(default_factory=_Section)
+    rooms: _SyncRooms = Field(default_factory=_SyncRooms)
+
+
+def sync_events(response: bytes | Json) -> list[Json]:
+    """A /sync response as single events, each room's with its `room_id`.
+
+    Account data comes first, then invites, then each room's state and timeline. A timeline's
+    membership changes are moved to its front: a message can be known to be older than the bot's
+    join only if that join has been seen. Typing, receipts and presence are left out.
+    """
+    if isinstance(response, bytes) and len(response) > MAX_SYNC_BYTES:
+        raise ValueError("a Matrix sync response may have at most 32 MiB; sync with a filter")
+    try:
+        sync = _Sync.read(response)
+    except ValidationError as error:
+        raise ValueError(f"not a Matrix sync response: {list_problems(error)}") from None
+    events = sync.account_data.events
+    for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
+        for room_id, room in rooms.items():
+            timeline = sorted(room.timeline.events, key=lambda e: e.get("type") != "m.room.member")
+            for event in room.invite_state.events + room.state.events + timeline:
+                event["room_id"] = room_id  # Validation made a copy, so the caller's is untouched.
+                events.append(event)
+    return events
+
+
+@lru_cache(maxsize=4096)
+def segment(id: str) -> str:
+    """An id as one segment of a path. Old event ids hold slashes."""
+    return quote(id, safe="")
+
+
+class MatrixError(Exception):
+    """The homeserver's answer does not say whether it did what was asked."""
+
+
+class _Failure(Wire):
+    errcode: Maybe[str] = None
+    error: Maybe[str] = None
+    retry_after: Maybe[Annotated[float, Field(ge=0)]] = None
+    retry_after_ms: Maybe[Annotated[float, Field(ge=0)]] = None  # Deprecated, and still common.
+
+
+def check(response: Json) -> Json:
+    """A good response, or the error that says whether a repeat is safe."""
+    if "errcode" not in response and "retry_after" not in response:
+        return response
+    failure = _Failure.read(response)
+    if failure.errcode == "M_LIMIT_EXCEEDED":
+        raise RateLimitedError(failure.retry_after or (failure.retry_after_ms or 1000) / 1000)
+    problem = f"{failure.errcode}: {failure.error}"
+    if failure.errcode in (None, "M_UNKNOWN"):  # Also the code of a server that crashed half-way.
+        raise MatrixError(problem)
+    raise NotDispatchedError(problem)
