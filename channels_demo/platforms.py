@@ -9,7 +9,7 @@ from kernel.errors import ContractError, did_you_mean
 if TYPE_CHECKING:
     from channels_demo.toolkit.simulator import Simulator
 
-PLATFORMS = ("slack", "telegram", "matrix", "irc")
+PLATFORMS = ("slack", "telegram", "matrix", "irc", "feishu")
 
 
 def adapter_class(platform: str) -> Any:

@@ -1,0 +1,129 @@
+"""The parts of Feishu's events and responses that the adapter reads.
+
+No model has a field for the verification token, so nothing that holds one can print it.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
+
+from channels_demo.toolkit.packaged import Json, Wire
+from kernel import NotDispatchedError, RateLimitedError
+from kernel.model import Id
+
+MESSAGES = "/open-apis/im/v1/messages"
+RECEIVE = "im.message.receive_v1"
+MAX_POST_BYTES = 30_000  # Of the whole request.
+MAX_EDITS = 20
+
+THROTTLED = (99991400, 230020)  # The app's limit, and one chat's.
+RECALLED = (230011, 231003)
+STILL_SENDING = 230049
+
+OrEmpty = BeforeValidator(lambda value: value or [])
+
+
+class Header(Wire):
+    event_id: Id
+    event_type: str
+    app_id: str | None = None
+    tenant_key: str | None = None
+
+
+class Envelope(Wire):
+    header: Header | None = None
+    event: Json | None = None
+    type: str | None = None  # Only on the URL check and on version 1 events.
+    encrypt: str | None = Field(None, repr=False)
+
+
+class Mention(Wire):
+    key: Id
+    name: str | None = None
+    # An object in an event, a string in a response.
+    open_id: Any = Field(None, validation_alias=AliasChoices(AliasPath("id", "open_id"), "id"))
+
+
+class Native(Wire):
+    """A message. Events and responses name some of its fields differently."""
+
+    message_id: Id
+    chat_id: Id
+    kind: str = Field(validation_alias=AliasChoices("message_type", "msg_type"))
+    content: str = Field(validation_alias=AliasChoices("content", AliasPath("body", "content")))
+    create_time: int | None = None
+    root_id: str | None = None
+    parent_id: str | None = None
+    thread_id: str | None = None
+    mentions: Annotated[list[Mention], OrEmpty] = Field(default_factory=list)
+
+
+class Incoming(Native):
+    chat_type: str
+
+
+class Received(Wire):
+    """The `event` of im.message.receive_v1."""
+
+    message: Incoming
+    open_id: Id = Field(validation_alias=AliasPath("sender", "sender_id", "open_id"))
+    sender_type: str = Field(validation_alias=AliasPath("sender", "sender_type"))
+
+
+class Fetched(Native):
+    """A message from the API. Here a bot's id is its app id, not its open id."""
+
+    sender_id: Id = Field(validation_alias=AliasPath("sender", "id"))
+    sender_type: str = Field(validation_alias=AliasPath("sender", "sender_type"))
+    deleted: bool = False
+
+
+class Element(Wire):
+    """One node of a rich-text paragraph, or the whole content of a simpler message."""
+
+    tag: str = "text"
+    text: str | None = None
+    href: str | None = None
+    user_id: str | None = None
+    user_name: str | None = None
+    language: str | None = None
+    emoji_type: str | None = None
+    image_key: str | None = None
+    file_key: str | None = None
+    file_name: str | None = None
+
+
+class Content(Element):
+    """A message's `content`, which is JSON inside a string."""
+
+    title: str | None = Field(
+        None, validation_alias=AliasChoices("title", "topic", "name", "summary")
+    )
+    paragraphs: Annotated[list[list[Element]], OrEmpty] = Field(
+        default_factory=list, validation_alias=AliasChoices("content", "elements")
+    )
+
+
+class RecalledError(NotDispatchedError):
+    """The message to reply to has been withdrawn."""
+
+
+class FeishuError(Exception):
+    """A failure that does not say whether the call took effect."""
+
+
+def data_of(response: Json) -> Json:
+    """A response's `data`, or the error that it stands for."""
+    code, message = response.get("code"), str(response.get("msg"))
+    if code == 0:
+        return response.get("data") or {}
+    if code in THROTTLED:  # A chat's limit gives no time, but it counts per second.
+        raise RateLimitedError(float(response.get("retry_after") or 1))
+    problem = f"Feishu answered {code}: {message}"
+    if code in RECALLED:
+        raise RecalledError(problem)
+    # 23xxxx is the messaging service saying no, and 9999xxxx the gateway in front of it.
+    is_refusal = isinstance(code, int) and code // 10_000 in (23, 9999) and code != STILL_SENDING
+    if is_refusal and "internal error" not in message.lower():
+        raise NotDispatchedError(problem)
+    raise FeishuError(problem)
