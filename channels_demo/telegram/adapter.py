@@ -1,6 +1,6 @@
 """Telegram updates, as facts. The sending half is in `outbound`."""
 
-import re
+import fnmatch
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import NamedTuple, get_args
@@ -49,11 +49,11 @@ _UPDATES_WITH_MESSAGE = {
 }
 # For every other update, and for a message with nothing to read, a field's name tells its sort.
 _SORTS = {
-    r"^message_reaction": REACTION,
-    r"_query$|_shared$|^(chosen_inline_result|poll_answer|web_app_data|passport_data)$": INTERACTION,
-    r"chat_|topic_|boost|giveaway_|gift|payment|_changed$|^(poll|checklist_tasks|suggested_post_"
-    r"(?!info)|managed_bot|business_connection$|deleted_|purchased_|subscription|pinned_"
-    r"|connected_|write_access|proximity_)": LIFECYCLE,
+    REACTION: "message_reaction*",
+    INTERACTION: "*_query *_shared chosen_inline_result poll_answer web_app_data passport_data",
+    LIFECYCLE: """*chat_* *forum_topic_* *_changed boost_added giveaway_* *gift* *_payment poll
+        poll_option_* checklist_tasks_* suggested_post_* managed_bot* business_connection deleted_*
+        purchased_* subscription pinned_message connected_website write_access_* proximity_*""",
 }
 _KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
 _SELF = Preflight(admission=Admission.drop("self"))
@@ -277,9 +277,10 @@ def _forum_details(message: wire.Message) -> Json:
 
 
 def _sort_by_name(*names: str) -> EventClass:
-    fields = [name for name in names if not name.startswith(("sender_", "is_"))]
-    matches = (sort for at, sort in _SORTS.items() if any(re.search(at, name) for name in fields))
-    return next(matches, UNKNOWN)
+    for sort, patterns in _SORTS.items():
+        if any(fnmatch.filter(names, pattern) for pattern in patterns.split()):
+            return sort
+    return UNKNOWN
 
 
 async def _download_all(

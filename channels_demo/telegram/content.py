@@ -52,7 +52,7 @@ def body_of(content: wire.Content, message_id: str | None) -> Body:
     rare = content.model_extra
     if content.text or not rare:
         return Body(content.text or content.caption, content.entities or content.caption_entities)
-    if "rich_message" in rare:
+    if rare.get("rich_message"):
         return _RichText(message_id).read(rare["rich_message"])
     media = _media(rare, message_id)
     card = next((_describe(name, rare[name]) for name in _CARDS if rare.get(name)), "")

@@ -1,0 +1,285 @@
+import asyncio
+from itertools import pairwise
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from channels_demo.telegram import TelegramAdapter, markup
+from channels_demo.telegram.rules import accept_text
+from channels_demo.toolkit.markdown import parse_markdown
+from kernel import Media, Payload
+from tests.telegram.helpers import CALL, GENERAL, bodies, rig_with, update
+
+LONG = "Rain all day. " * 700
+
+
+def covered(body):
+    """Each entity's type and the text under it."""
+    units = body["text"].encode("utf-16-le")
+    return [
+        (e["type"], units[2 * e["offset"] : 2 * (e["offset"] + e["length"])].decode("utf-16-le"))
+        for e in body.get("entities", ())
+    ]
+
+
+def squeezed(text):
+    return "".join(text.split())
+
+
+async def sent_for(reply):
+    rig = rig_with(lambda context: reply)
+    assert (await rig.say("ada", "@bot go")).error is None
+    return bodies(rig)
+
+
+def streaming(rig, words=30, pause=1):
+    async def agent(context):
+        for number in range(words):
+            yield f"word{number} "
+            await rig.clock.sleep(pause)
+
+    rig.inbound.agent = agent
+    return " ".join(f"word{number}" for number in range(words))
+
+
+@pytest.fixture
+def picture(tmp_path):
+    (tmp_path / "radar.png").write_bytes(b"png")
+    return Media(path=str(tmp_path / "radar.png"))
+
+
+@pytest.mark.parametrize(
+    ("markdown", "expected"),
+    [
+        ("🌧 **wet** 🌧 ~~dry~~", [("bold", "wet"), ("strikethrough", "dry")]),
+        ("**a `b` c**", [("bold", "a "), ("code", "b"), ("bold", " c")]),
+        ("[`run()`](https://example.org)", [("text_link", "run()")]),
+        ("> `a` b", [("blockquote", "a b"), ("code", "a")]),
+        ("[a](http://localhost:80) *b*", [("italic", "b")]),
+        ('<a href="tg://user?id=1">x</a> [y](tg://user?id=1) 1.5!', []),
+    ],
+)
+async def test_styles_become_entities_that_telegram_allows(markdown, expected):
+    (body,) = await sent_for(markdown)
+    assert covered(body) == expected
+    assert "parse_mode" not in body
+
+
+async def test_an_address_that_telegram_would_refuse_is_shown_as_text():
+    (body,) = await sent_for("[dev](http://localhost:80), [Ada](mailto:a@b.org), <c@d.org>")
+    assert body["text"] == "dev (http://localhost:80), Ada (a@b.org), c@d.org"
+
+
+@pytest.mark.parametrize("padding", [0, 900])
+async def test_no_link_is_lost_to_the_caps_on_entities_and_bytes(padding):
+    urls = [f"https://example.org/{'x' * padding}{number}" for number in range(250)]
+    sent = await sent_for(" ".join(f"[a]({url})" for url in urls))
+    assert [e["url"] for body in sent for e in accept_text(body, "text")[1]] == urls
+
+
+async def test_a_code_block_that_is_cut_keeps_its_language_in_both_halves():
+    sent = await sent_for("```python\n" + "print('🌧')\n" * 500 + "```")
+    assert len(sent) == 2
+    for body in sent:
+        assert covered(body) == [("pre", body["text"])]
+        assert body["entities"][0]["language"] == "python"
+
+
+async def test_the_limit_is_4096_utf16_units():
+    assert [len(body["text"]) for body in await sent_for("🌧" * 2048)] == [2048]
+    assert len(await sent_for("🌧" * 2049)) == 2
+
+
+BITS = ["**", "*", "`", "~~", "[", "](https://a.org)", "](http://x)", "\n> ", "\n```\n", "\n# "]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from([*BITS, "a", " ", "🌧", "**`c` d**", "[*e* `f`](http://x)"])))
+def test_telegram_accepts_whatever_markdown_becomes(bits):
+    styled = markup.adapt(parse_markdown("x " + "".join(bits)))
+    text, entities = accept_text(markup.render(styled), "text")
+    assert (text, len(entities)) == (styled.text, len(styled.spans))
+
+
+async def test_a_huge_reply_arrives_whole_and_in_order_through_a_rate_limit():
+    section = (
+        "## Day {0}\n\n明日は雨です。{0} 👩‍👩‍👧 **wet** [map](https://example.org/{0})\n\n"
+        "| city | mm |\n|---|---|\n| 東京 | {0} |\n\n```python\n" + "rain({0})\n" * 20 + "```\n\n"
+    )
+    reply = "".join(section.format(number) for number in range(320))
+    assert len(reply) > 100_000
+    rig = rig_with(lambda context: reply)
+    rig.sim.fail("rate_limit", after=11, retry_after=37)
+    result = await rig.say("ada", "@bot go", thread="launch")
+    assert result.deliveries[0].outcome == "sent"
+    shown = "".join(post.text for post in rig.sim.sent)
+    assert squeezed(shown) == squeezed(parse_markdown(reply).text)
+    assert {post.thread.text for post in rig.sim.sent} == {"launch"}
+    assert len(rig.sim.calls) == len(rig.sim.sent) + 1
+    assert rig.sim.calls[12].time - rig.sim.calls[11].time == 37
+
+
+@pytest.mark.parametrize(
+    ("mode", "room", "in_topic", "quotes"),
+    [
+        (None, "general", True, True),
+        ("reply", "general", True, True),
+        ("thread", "general", True, False),
+        ("channel", "general", False, False),
+        ("direct", "dm-ada", False, False),
+    ],
+)
+async def test_drafts_chunks_and_files_all_follow_the_plan(picture, mode, room, in_topic, quotes):
+    rig = rig_with(lambda context: [LONG, Payload(media=[picture])], reply_mode=mode)
+    await rig.say("ada", "@bot go", thread="launch")
+    assert len(rig.sim.sent) == 4
+    places = {(post.room.name, bool(post.thread), bool(post.reply_to)) for post in rig.sim.sent}
+    assert places == {(room, in_topic, quotes)}
+
+
+async def test_reply_mode_none_makes_no_call():
+    rig = rig_with(reply_mode="none")
+    streaming(rig)
+    assert (await rig.say("ada", "@bot go")).admission.kind == "dispatch"
+    assert not rig.sim.calls
+
+
+def test_a_wrong_reply_mode_names_the_right_ones():
+    with pytest.raises(ValueError, match="thread, reply, channel"):
+        TelegramAdapter(None, bot_id=1, reply_mode="topic")
+
+
+async def test_a_private_answer_never_falls_back_to_the_group():
+    rig = rig_with(reply_mode="direct")
+    never_wrote = await rig.say("bob", "@bot my password?")
+    anonymous = await rig.feed(update(sender_chat=GENERAL, **CALL))
+    assert [r.deliveries[0].outcome for r in (never_wrote, anonymous)] == ["not_sent"] * 2
+    assert not rig.sim.sent
+
+
+async def test_generals_id_is_left_out_of_a_send(rig):
+    result = await rig.feed(update(**CALL, message_thread_id=1, is_topic_message=True))
+    assert result.replies and "message_thread_id" not in bodies(rig)[0]
+
+
+async def test_a_deleted_topic_does_not_move_the_answer_elsewhere(rig):
+    result = await rig.feed(update(**CALL, message_thread_id=55, is_topic_message=True))
+    assert (result.deliveries[0].outcome, len(rig.sim.calls)) == ("not_sent", 1)
+
+
+async def test_a_deleted_question_is_still_answered_in_its_topic(rig):
+    post = rig.sim.say("ada", "@bot hi", thread="launch")
+    del rig.sim.posts[post.room.id, post.id]
+    await rig.feed(*post.events)
+    assert (rig.sim.sent[0].thread, rig.sim.sent[0].reply_to) == (post.thread, None)
+
+
+@pytest.mark.parametrize(
+    ("how", "after", "outcome", "visible"),
+    [
+        ("refused", 0, "not_sent", 0),
+        ("unreachable", 0, "not_sent", 0),
+        ("timeout", 0, "unknown", 1),
+        ("refused", 1, "partial", 1),
+        ("timeout", 1, "partial", 2),
+    ],
+)
+async def test_a_failure_is_reported_as_it_is_and_not_repeated(how, after, outcome, visible):
+    rig = rig_with(lambda context: LONG)
+    rig.sim.fail(how, after=after)
+    result = await rig.say("ada", "@bot go")
+    assert (result.deliveries[0].outcome, len(rig.sim.sent)) == (outcome, visible)
+    assert (len(rig.sim.calls), result.retryable) == (after + 1, not visible)
+
+
+@pytest.mark.parametrize("response", [{"ok": False, "error_code": 502}, {"ok": False}, {}])
+async def test_a_server_error_may_have_arrived(rig, response):
+    rig.sim.answer = lambda method, body: response
+    result = await rig.say("ada", "@bot go")
+    assert (result.deliveries[0].outcome, len(rig.sim.calls)) == ("unknown", 1)
+
+
+async def test_a_migration_in_an_error_is_followed_by_the_draft_and_its_edits(rig):
+    text = streaming(rig)
+    question = rig.sim.say("ada", "@bot go", room="random")
+    rig.sim.migrate("random")
+    result = await rig.feed(*question.events)
+    assert [(post.text, post.reply_to) for post in rig.sim.sent] == [(text, None)]
+    assert (await rig.say("ada", "@bot go", room="random")).session_key == result.session_key
+
+
+async def test_a_streamed_reply_is_one_message_edited_at_a_groups_rate(rig):
+    text = streaming(rig, words=61)
+    await rig.say("ada", "@bot go", thread="launch")
+    (post,) = rig.sim.sent
+    assert (post.text, post.thread.text) == (text, "launch")
+    assert 10 < post.edits < 20
+
+
+async def test_edits_stop_for_as_long_as_a_rate_limit_says(rig):
+    text = streaming(rig)
+    rig.sim.fail("rate_limit", after=1, retry_after=40)
+    await rig.say("ada", "@bot go")
+    sends = [call for call in rig.sim.calls if rig.sim.is_send(call.method)]
+    assert [b.time - a.time for a, b in pairwise(sends)] == [4, 40]
+    assert [post.text for post in rig.sim.sent] == [text]
+
+
+async def test_a_draft_that_is_already_final_is_not_posted_again():
+    rig = rig_with(lambda context: iter(["done"]))
+    result = await rig.say("ada", "@bot go")
+    assert "not modified" in rig.sim.calls[-1].response["description"]
+    assert (result.replies, len(rig.sim.sent)) == (["done"], 1)
+
+
+async def test_a_deleted_draft_is_replaced(rig):
+    def agent(context):
+        yield "one "
+        rig.sim.posts.popitem()
+        yield "two"
+
+    rig.inbound.agent = agent
+    await rig.say("ada", "@bot go")
+    assert rig.sim.sent[-1].text == "one two"
+
+
+@pytest.mark.parametrize(
+    ("where", "thread"), [({}, 1), ({"thread": "launch"}, 2), ({"room": "random"}, None)]
+)
+async def test_typing_shows_where_the_answer_will_and_ends_with_the_turn(rig, where, thread):
+    streaming(rig, words=10)
+    result = await rig.say("ada", "@bot go", **where)
+    rig.clock.advance(60)
+    await asyncio.sleep(0)
+    assert [body.get("message_thread_id") for body in bodies(rig, "sendChatAction")] == [thread] * 3
+    assert not result.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "methods"),
+    [
+        ("a.png", 1, ["sendPhoto"]),
+        ("a.mp4", 1, ["sendVideo"]),
+        ("a.svg", 1, ["sendDocument"]),
+        ("huge.png", 11 * 2**20, ["sendPhoto", "sendDocument"]),
+    ],
+)
+async def test_a_file_is_uploaded_in_the_best_form_that_fits(tmp_path, name, size, methods):
+    (tmp_path / name).write_bytes(bytes(size))
+    rig = rig_with(lambda context: Payload(media=[Media(path=str(tmp_path / name))]))
+    await rig.say("ada", "@bot go")
+    assert [call.method for call in rig.sim.calls] == methods
+    assert [post.files[0].name for post in rig.sim.sent] == [name]
+
+
+async def test_a_missing_file_after_the_text_is_a_partial_delivery(tmp_path):
+    rig = rig_with(lambda context: Payload(text="Here", media=[Media(path=f"{tmp_path}/a.png")]))
+    assert (await rig.say("ada", "@bot go")).deliveries[0].outcome == "partial"
+
+
+@pytest.mark.parametrize("on", [False, True])
+async def test_telegram_fetches_an_agents_links_only_if_allowed(on):
+    rig = rig_with(link_previews=on)
+    await rig.say("ada", "@bot https://example.org")
+    assert bodies(rig)[0].get("link_preview_options") == (None if on else {"is_disabled": True})
