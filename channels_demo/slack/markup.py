@@ -47,6 +47,8 @@ def to_mrkdwn(piece: Styled) -> str:
     can_pair = bool(spans) or any(text.count(mark) > 1 for mark in "*_~`")
 
     def literal(run: str) -> str:
+        if not _SPECIAL.search(run):
+            return run
         run = escape(run)
         return _LIVE_MARK.sub(defuse, run) if can_pair or "&gt;" in run else run
 
@@ -63,7 +65,8 @@ def to_mrkdwn(piece: Styled) -> str:
         if span.style == "code":  # Nothing can hold a backtick inside backticks.
             marked = inner if "`" in own else f"`{escape(own)}`"
         else:  # Formatting ends with its line, and cannot start or end at a space.
-            marked = _LINE.sub(rf"{_MARKS[span.style]}\g<0>{_MARKS[span.style]}", inner)
+            mark = _MARKS[span.style]
+            marked = _LINE.sub(lambda line: mark + line[0] + mark, inner)
         return _edge(before) + marked + _edge(after)
 
     return weave(piece, wrap, literal)

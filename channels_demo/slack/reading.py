@@ -11,7 +11,7 @@ MAX_NAMES = 10_000
 
 
 def source_of(message: Stored, raw: Any) -> str:
-    """All that the sender wrote, as mrkdwn. Blocks repeat `text`, so they are read only for none."""
+    """What the sender wrote, as mrkdwn. Blocks repeat `text`, and are read if it is empty."""
     text = message.text or from_blocks(Nested.read(raw).blocks)
     if not message.attachments:
         return text
@@ -27,7 +27,7 @@ class Reader:
         self.bot_id = bot_id
         self.names: dict[str, str] = {}
         mention = f"<@{re.escape(bot_id)}" + r"(?:\|[^<>]*)?>"
-        self._own_mention = re.compile(rf"^\s*{mention}[:,]?|{mention} ?")
+        self._own_mention = re.compile(rf"^\s*{mention}[:,]?| {mention}(?!\w)|{mention}")
 
     def learn(self, id: str, name: str) -> None:
         self.names.pop(id, None)

@@ -1,0 +1,212 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from channels_demo.rig import Rig
+from channels_demo.slack.markup import EDGE, GLUE, to_mrkdwn
+from channels_demo.slack.screen import display
+from channels_demo.toolkit.markdown import parse_markdown
+from kernel import Media, Payload, ReplyPlan, Styled
+from tests.slack.payloads import intercept, methods
+
+
+def answering(reply):
+    return Rig("slack", agent=lambda context: reply, raises=False)
+
+
+@pytest.mark.parametrize(
+    ("markdown", "mrkdwn"),
+    [
+        ("**a** *b* ~~c~~ `d`", "*a* _b_ ~c~ `d`"),
+        ("# Plan\n- one\n- two", "*Plan*\n\n• one\n• two"),
+        ("**one\ntwo**", "*one*\n*two*"),
+        ("un**real**ly", f"un{EDGE}*real*{EDGE}ly"),
+        ("[a > b](https://x.io/?a=1&b=|)", "<https://x.io/?a=1&amp;b=%7C|a &gt; b>"),
+        ("[all](!channel)", "all (!channel)"),
+        ("```py\nif a < b: *c*\n```", "```\nif a &lt; b: *c*\n```"),
+        ("````\n```\n````", f"```\n`{EDGE}`{EDGE}`\n```"),
+        ("> a\n> b", "> a\n> b"),
+        ("> a\n> ```\n> b\n> c\n> ```", "> a\n> \n> ```\nb\nc\n```"),
+        (r"\*a\*", f"{GLUE}*{GLUE}a{GLUE}*{GLUE}"),
+        ("a_b_c, 2 * 3 * 4, https://x.io/_a_/~b", None),
+        ("| a | b |\n|-|-|\n| 1 | 22 |", "```\na | b\n- | --\n1 | 22\n```"),
+    ],
+)
+def test_markdown_becomes_mrkdwn(markdown, mrkdwn):
+    if mrkdwn is None:
+        assert to_mrkdwn(Styled(markdown)) == markdown
+    else:
+        assert to_mrkdwn(parse_markdown(markdown)) == mrkdwn
+
+
+BITS = ["*", "**", "_", "~", "`", "```", " ", "\n", "a", "雨", ">", "&", "&lt;", "<!channel>"]
+BITS += ["<@U1>", "[", "](https://x.io)", "|", "\\"]
+SOUP = st.lists(st.sampled_from(BITS), max_size=14).map("".join)
+
+
+@given(SOUP)
+def test_no_reply_can_ping_or_mention(markdown):
+    assert not re.search("<(?!https://)", to_mrkdwn(parse_markdown(markdown)))
+
+
+@given(SOUP.filter(lambda text: "https" not in text))
+def test_plain_text_is_shown_as_it_was_written(text):
+    assert display(to_mrkdwn(Styled(text)), {}) == (text, False)
+
+
+async def test_a_broadcast_in_a_reply_is_only_text():
+    rig = answering("<!channel> @here `<!here>`")
+    await rig.say("ada", "@bot go")
+    (post,) = rig.sim.sent
+    assert (post.text, post.pings_room) == ("<!channel> @here <!here>", False)
+
+
+async def test_the_limit_counts_markup():
+    rig = answering("&" * 3000)
+    await rig.say("ada", "@bot go")
+    assert max(len(call.body["text"]) for call in rig.sim.calls) == 4000
+    assert "".join(post.text for post in rig.sim.sent) == "&" * 3000
+
+
+async def test_a_huge_reply_arrives_whole_and_once_through_a_rate_limit():
+    section = (
+        "## Part {0}\n\n**雨のち晴れ** 👩‍👩‍👧 <b> & [map {0}](https://x.io/{0})\n\n"
+        "| city | mm |\n|---|---|\n| 東京 | {0} |\n\n```py\n"
+        + "rain({0}) < 2 * x\n" * 40
+        + "```\n\n"
+    )
+    reply = "".join(section.format(number) for number in range(130))
+    assert len(reply) > 100_000
+    rig = answering(reply)
+    rig.sim.fail("rate_limit", after=10, retry_after=30)
+    result = await rig.say("ada", "@bot report")
+
+    shown = "".join(post.text for post in rig.sim.sent)
+    assert "".join(shown.split()) == "".join(parse_markdown(reply).text.split())
+    assert {post.thread for post in rig.sim.sent} == {rig.post(result)}
+    assert result.deliveries[0].message_ids == tuple(post.id for post in rig.sim.sent)
+    calls = rig.sim.calls
+    assert (len(calls) - len(rig.sim.sent), calls[11].time - calls[10].time) == (1, 30)
+    for call in calls:
+        assert len(call.body["text"].encode()) <= 4000
+        assert call.body["text"].count("```") % 2 == 0
+
+
+@pytest.mark.parametrize(
+    ("how", "after", "outcome", "visible"),
+    [
+        ("refused", 0, "not_sent", 0),
+        ("unreachable", 0, "not_sent", 0),
+        ("timeout", 0, "unknown", 1),
+        ("refused", 1, "partial", 1),
+        ("timeout", 1, "partial", 2),
+    ],
+)
+async def test_a_failed_send_is_reported_and_never_repeated(how, after, outcome, visible):
+    rig = answering("word " * 2000)
+    rig.sim.fail(how, after=after)
+    result = await rig.feed(rig.sim.say("ada", "@bot go").events[0])
+    assert (result.deliveries[0].outcome, len(rig.sim.sent)) == (outcome, visible)
+    assert len(rig.sim.calls) == after + 1
+
+
+@pytest.mark.parametrize(
+    ("response", "outcome"),
+    [
+        ({"ok": False, "error": "invalid_thread_ts"}, "not_sent"),
+        ({"ok": False, "error": "internal_error"}, "unknown"),
+        ({"ok": False, "error": "fatal_error"}, "unknown"),
+        ({}, "unknown"),
+    ],
+)
+async def test_slacks_own_failure_is_not_taken_for_a_refusal(response, outcome):
+    rig = answering("hi")
+    intercept(rig, "chat.postMessage", response)
+    result = await rig.feed(rig.sim.say("ada", "@bot go").events[0])
+    assert (result.deliveries[0].outcome, len(rig.sim.calls)) == (outcome, 1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "places"),
+    [
+        ("thread", [("general", True)]),
+        ("reply", [("general", True)]),
+        ("channel", [("general", False)]),
+        ("direct", [("dm-ada", False)]),
+        ("none", []),
+    ],
+)
+async def test_every_reply_mode_has_its_place(mode, places):
+    rig = Rig("slack")
+    asked = await rig.say("ada", "@bot hi")
+    root = "reply_to_id" if mode == "reply" else "message_thread_id"
+    plan = ReplyPlan(to="C0GENERAL", source_reply_delivery_mode=mode, **{root: rig.post(asked).id})
+    await rig.inbound.dispatch_reply(asked.context.replace(reply=plan), rig.adapter)
+    assert [(post.room.name, bool(post.thread)) for post in rig.sim.sent[1:]] == places
+
+
+def streaming():
+    async def agent(context):
+        for number in range(20):
+            yield f"w{number} "
+            await rig.clock.sleep(0.5)
+
+    rig = Rig("slack", agent=agent)
+    return rig
+
+
+WORDS = " ".join(f"w{number}" for number in range(20))
+
+
+async def test_a_streamed_reply_grows_in_one_message_under_a_status():
+    rig = streaming()
+    result = await rig.say("ada", "@bot go")
+    (post,) = rig.sim.sent
+    assert (post.text, post.thread, result.warnings) == (WORDS, rig.post(result), ())
+    assert 3 < post.edits < 10
+    assert [call.body["status"] for call in rig.sim.calls if "status" in call.body] == [
+        "is typing...",
+        "",
+    ]
+
+
+async def test_edits_pause_for_a_rate_limit_and_the_last_one_still_lands():
+    rig = streaming()
+    rig.sim.fail("rate_limit", after=2, retry_after=20)
+    await rig.say("ada", "go", room="dm")
+    assert [post.text for post in rig.sim.sent] == [WORDS]
+    assert [call.response["ok"] for call in rig.sim.calls] == [True, True, False, True]
+
+
+@pytest.fixture
+def chart(tmp_path):
+    (tmp_path / "chart.png").write_bytes(b"png")
+    return Media(path=str(tmp_path / "chart.png"))
+
+
+async def test_a_file_is_uploaded_into_the_thread_after_the_text(chart):
+    rig = answering(Payload(text="Here", media=[chart, Media(url="https://x.io/a.png")]))
+    rig.sim.fail("rate_limit", after=1)
+    result = await rig.say("ada", "@bot chart")
+    assert [(post.text, [file.name for file in post.files]) for post in rig.sim.sent] == [
+        ("Here", []),
+        ("", ["chart.png"]),
+        ("https://x.io/a.png", []),
+    ]
+    assert {post.thread for post in rig.sim.sent} == {rig.post(result)}
+
+
+async def test_an_upload_that_fails_before_sharing_was_not_sent(chart):
+    rig = answering(Payload(media=[chart]))
+    intercept(rig, "upload", TimeoutError())
+    assert (await rig.say("ada", "go", room="dm")).deliveries[0].outcome == "not_sent"
+    assert "files.completeUploadExternal" not in methods(rig)
+
+
+async def test_a_missing_file_is_named(tmp_path):
+    rig = answering(Payload(media=[Media(path=str(tmp_path / "gone.png"))]))
+    result = await rig.say("ada", "go", room="dm")
+    assert result.deliveries[0].outcome == "not_sent"
+    assert "cannot read gone.png" in result.summary
