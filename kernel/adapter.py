@@ -71,6 +71,9 @@ class Preflight(Model):
     media: tuple[Media, ...] | LazyMedia = Field(
         (), description="Attachments, or a function that loads them if they turn out to be needed."
     )
+    quote_media: LazyMedia | None = Field(
+        None, description="Loads the quoted message's files, if the agent may see the quote."
+    )
     thread: Callable[[], MaybeAsync[Sequence[Excerpt]]] | None = Field(
         None, description="Loads the thread's past, for the bot's first turn in it."
     )
@@ -87,7 +90,8 @@ def identify(adapter: Any) -> tuple[str, str]:
     cls = type(adapter)
     if cls not in _checked:
         check_shape(adapter)
-        _checked.add(cls)
+        if hasattr(cls, "ingest"):  # Otherwise each instance has hooks of its own.
+            _checked.add(cls)
     channel = getattr(adapter, "channel", None) or cls.__name__.removesuffix("Adapter").lower()
     return channel or "channel", getattr(adapter, "account", "default")
 

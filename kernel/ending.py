@@ -21,17 +21,19 @@ async def settle_history(run: Run) -> None:
     """Clear what a good turn read, hand back what a failed one did, or keep this message."""
     result, history = run.result, run.inbound.history
     if run.borrowed:
-        await history.settle(run.history_key, run.borrowed, used=result.error is None)
+        await finish(history.settle(run.history_key, run.borrowed, used=result.error is None))
     if result.error or result.admission.runs_agent or not result.admission.record_history:
         return
     if result.facts is None and not await _may_keep_early_drop(run):
         return
     facts, policy, options = run.facts, result.policy, run.early.history
-    group = facts.access.group
+    group, body = facts.access.group, facts.message.text
+    if facts.supplemental and facts.supplemental.forwarded:
+        body = f"[Forwarded] {body}".rstrip()  # Or a stranger's words would read as the sender's.
     entry = Excerpt(
         id=facts.message_id,
         sender=facts.sender,
-        body=facts.message.text,
+        body=body,
         media=facts.media,
         timestamp=facts.timestamp,
         sender_allowed=group is None or group.sender_allowed,
@@ -55,10 +57,8 @@ async def _may_keep_early_drop(run: Run) -> bool:
         return False
     await run.wait_for_earlier_events()
     await run.complete_facts()
-    objection = next(
-        filter(None, (gate(run.facts, run.result.policy) for gate in gates.GATES)), None
-    )
-    return objection is None or objection.record_history
+    objections = (gate(run.facts, run.result.policy) for gate in gates.GATES)
+    return all(each is None or each.record_history for each in objections)
 
 
 def _adopt_early_facts(run: Run) -> Facts | None:
@@ -88,11 +88,9 @@ async def settle_claims(run: Run) -> None:
     failed = result.error is not None or result.admission is QUEUE_FULL
     if failed and not result.merged_into and not result.kept_in_history and not _was_visible(run):
         result.retryable = True
-        for key in run.claims:
-            dedupe.release(key)
+        dedupe.release(*run.claims)
     else:
-        for key in run.claims:
-            await dedupe.keep(key, run.now)
+        await dedupe.keep(run.claims, run.now)
 
 
 def _was_visible(run: Run) -> bool:
@@ -106,7 +104,7 @@ async def let_others_go(run: Run) -> None:
     context = run.result.context
     if context and context.route.observers and not (run.result.retryable or run.interrupt):
         watchers = (_observe(run, name) for name in context.route.observers)
-        run.observers = asyncio.gather(*watchers)
+        run.observers = asyncio.gather(*watchers, return_exceptions=True)
     for ticket in (run.arrival, run.turn, run.thread):
         if ticket:
             ticket.leave()

@@ -1,9 +1,10 @@
 """Two defences against answering too often: dedupe, and the bot loop guard."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from kernel.policy import Policy
-from kernel.store import Store, Table
+from kernel.store import MemoryStore, Store, Table
 
 DEDUPE_SECONDS = 24 * 60 * 60  # Some platforms redeliver for more than seven hours.
 SEEN = Table("seen", float, capacity=100_000)
@@ -15,6 +16,7 @@ class Dedupe:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._claimed: set[str] = set()
+        self._unsaved = MemoryStore()  # Finished events that the store failed to take.
 
     async def claim(self, key: str, now: float) -> bool:
         """True for exactly one of any number of deliveries."""
@@ -23,21 +25,28 @@ class Dedupe:
         self._claimed.add(key)  # Before the first await, which is what makes it atomic.
         fresh = False
         try:
-            seen = await self.store.get(SEEN, key)
+            seen = await self._unsaved.get(SEEN, key) or await self.store.get(SEEN, key)
             fresh = seen is None or now - seen >= DEDUPE_SECONDS
         finally:
             if not fresh:
                 self.release(key)
         return fresh
 
-    async def keep(self, key: str, now: float) -> None:
-        """The event is done with. Should the store fail, the claim stays and still protects."""
-        await self.store.put(SEEN, key, now)
-        self.release(key)
+    async def keep(self, keys: Sequence[str], now: float) -> None:
+        """These events are done with, and stay so even if the store fails."""
+        try:
+            for key in keys:
+                await self.store.put(SEEN, key, now)
+        except BaseException:
+            for key in keys:
+                await self._unsaved.put(SEEN, key, now)
+            raise
+        finally:
+            self.release(*keys)
 
-    def release(self, key: str) -> None:
+    def release(self, *keys: str) -> None:
         """Let a redelivery try again."""
-        self._claimed.discard(key)
+        self._claimed.difference_update(keys)
 
 
 class LoopGuard:

@@ -204,6 +204,10 @@ class Inbound:
         self.policy, self.routing = policy or Policy(), routing or Routing()
         self.store, self.clock = store or MemoryStore(), clock or Clock()
         self.hooks, self.record = hooks or Hooks(), record or RecordOptions()
+        for kind in (Policy, Routing, Hooks, RecordOptions):
+            name = kind.__name__.lower().removesuffix("options")
+            if not isinstance(getattr(self, name), kind):
+                raise ContractError(f"{name} has the wrong type; write {name}={kind.__name__}(...)")
         self.dedupe, self.loop_guard = Dedupe(self.store), LoopGuard()
         self.history, self.pairing = HistoryWindow(self.store), Pairing(self.store, self.clock)
         self.queues = Queues()
@@ -273,7 +277,7 @@ class Inbound:
         if run.observers:
             if run.interrupt:
                 run.observers.cancel()
-            result.observers = await run.observers
+            result.observers = [each for each in await run.observers if isinstance(each, Result)]
         if run.interrupt:
             raise run.interrupt
         if result.error:

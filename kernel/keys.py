@@ -13,6 +13,8 @@ def join_key(*parts: str) -> str:
 
 def place_key(channel: str, account: str, where: Conversation, thread_id: str | None) -> str:
     """Names a room, or one thread in it."""
+    if where.kind == "direct":  # A platform may number people and groups alike.
+        return join_key(channel, account, "direct", where.id, thread_id or "")
     if thread_id:
         return join_key(channel, account, where.id, thread_id)
     return join_key(channel, account, where.id)

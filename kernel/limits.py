@@ -14,6 +14,7 @@ MAX_WAITING_TURNS = 100
 
 _TOO_LONG = Admission.drop("too_large", detail="an event may have at most 1 MiB")
 _TOO_DEEP = Admission.drop("too_large", detail=f"JSON may nest at most {MAX_DEPTH} deep")
+_NOT_TEXT = Admission.drop("malformed", detail="not valid Unicode")
 TOO_MANY_FILES = Admission.drop("too_large", detail=f"at most {MAX_ATTACHMENTS} attachments")
 QUEUE_FULL = Admission.drop("queue_full", detail=f"at most {MAX_WAITING_TURNS} may wait")
 
@@ -30,8 +31,7 @@ def check_size(raw: object) -> Admission | None:
         try:
             data = to_json(raw, fallback=lambda _: None, bytes_mode="base64")
         except PydanticSerializationError as error:
-            deep = "Circular reference" in str(error)  # Also its word for very deep.
-            return _TOO_DEEP if deep else Admission.drop("malformed", detail="not valid Unicode")
+            return _NOT_TEXT if "UnicodeEncodeError" in str(error) else _TOO_DEEP
     else:
         return None
     if len(data) > MAX_EVENT_BYTES:

@@ -51,7 +51,7 @@ class Run:
     thread: Ticket | None = None
     prepared: Callable[[], MaybeAsync[Any]] | None = None
     on_pre_dispatch_failure: Callable[[BaseException], MaybeAsync[None]] | None = None
-    observers: asyncio.Future[list[Result]] | None = None
+    observers: asyncio.Future[list[Result | BaseException]] | None = None
     interrupt: BaseException | None = None  # A cancellation, to pass on after finalize.
 
     def __init__(

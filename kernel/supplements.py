@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from kernel.calls import call
+from kernel.context import is_visible
 from kernel.facts import Excerpt, Facts, Supplemental
 from kernel.limits import MAX_ATTACHMENTS
 from kernel.media import Media
@@ -33,7 +35,7 @@ async def gather(run: Run) -> Facts:
         extra = facts.supplemental or Supplemental()
         shown = {facts.message_id, *(entry.id for entry in history)} - {None}
         more["supplemental"] = Supplemental(
-            quote=extra.quote and judge(extra.quote),
+            quote=extra.quote and await _load_quote(run, judge(extra.quote)),
             forwarded=extra.forwarded and judge(extra.forwarded),
             thread=tuple(judge(each) for each in thread or extra.thread if each.id not in shown),
         )
@@ -41,17 +43,20 @@ async def gather(run: Run) -> Facts:
 
 
 async def load_media(run: Run) -> tuple[Media, ...]:
-    """The attachments of a run and of those merged into it. A failed download loses no message."""
+    """The attachments of a run and of those merged into it."""
     media: list[Media] = []
-    for part, facts in (run.burst.parts if run.burst else {run: run.facts}).items():
-        loaded = None
-        if callable(part.early.media):
-            try:
-                loaded = await call(part.early.media)
-            except Exception as error:
-                run.result.warn("loading media", error)
-        media += loaded or facts.media
+    for part, facts in _parts(run).items():
+        lazy = part.early.media
+        media += (await _load(run, "media", lazy) if callable(lazy) else ()) or facts.media
     return tuple(media[:MAX_ATTACHMENTS])
+
+
+async def _load_quote(run: Run, quote: Excerpt) -> Excerpt:
+    lazy = next(filter(None, (part.early.quote_media for part in _parts(run))), None)
+    if lazy and is_visible(run.result.policy.context_visibility, "quote", quote.sender_allowed):
+        media = await _load(run, "the quote's media", lazy)
+        return quote.replace(media=media[:MAX_ATTACHMENTS] or quote.media)
+    return quote
 
 
 async def _load_thread(run: Run) -> tuple[Excerpt, ...]:
@@ -61,11 +66,20 @@ async def _load_thread(run: Run) -> tuple[Excerpt, ...]:
     joined = result.prior and result.prior.thread_joined
     if joined and await run.inbound.store.get(SESSIONS, result.session_key) is not None:
         return ()
+    return await _load(run, "the thread", run.early.thread)
+
+
+async def _load(run: Run, what: str, lazy: Callable[[], Any]) -> tuple[Any, ...]:
+    """A failed download loses no message."""
     try:
-        return tuple(await call(run.early.thread))
+        return tuple(await call(lazy))
     except Exception as error:
-        result.warn("loading the thread", error)
+        run.result.warn(f"loading {what}", error)
         return ()
+
+
+def _parts(run: Run) -> dict[Run, Facts]:
+    return run.burst.parts if run.burst else {run: run.facts}
 
 
 def _judge(run: Run, excerpt: Excerpt, again: bool = False) -> Excerpt:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-MAX_NESTING = 100
+MAX_NESTING = 20  # The parser looks this far ahead at every unclosed bracket.
 MAX_URL = 1000  # A longer address could not share a message with its label, so it becomes text.
 MAX_COLUMN = 40  # One long cell must not pad every other row.
 
@@ -23,7 +23,10 @@ _MAY_BE_MARKDOWN = re.compile(
     r"[*`\\]|~~|\]\(|(?<![^\W_])_|&#?\w+;|<[^\s<>]*[:@]|^(?:[ \t#>+=|:-]|\d+[.)])", re.MULTILINE
 )
 _SAFE_LINK = re.compile(r"(?:https?://|mailto:)[^/]", re.IGNORECASE)
+_LANGUAGE = re.compile(r"[\w+#.-]{1,30}(?!\S)", re.ASCII)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
+_MARKUP = re.compile(r"[][*`~<\\]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|^[#>=+-]", re.MULTILINE)
+_MARKS = {"bold": "**", "italic": "*", "strike": "~~"}
 _STYLES = {
     "strong": "bold",
     "em": "italic",
@@ -60,6 +63,28 @@ def weave(piece: Styled, wrap: Callable[[Span, str], str], escape: Callable[[str
         return "".join(out) + escape(text[start:end])
 
     return between(0, len(text)) if spans else escape(text)
+
+
+def to_markdown(piece: Styled) -> str:
+    """For a platform that speaks Markdown: each piece opens and closes its own fences."""
+
+    def wrap(span: Span, inner: str) -> str:
+        if span.style in ("pre", "code"):
+            code = piece.text[span.start : span.end]
+            ticks = "`" * max(map(len, re.findall("`+", code)), default=0) + "`"
+            if span.style == "code":
+                return f"{ticks} {code} {ticks}" if "`" in code else f"{ticks}{code}{ticks}"
+            fence = max(ticks, "```")
+            own_line = "\n" if span.start and piece.text[span.start - 1] != "\n" else ""
+            return f"{own_line}{fence}{span.value}\n{code}\n{fence}"
+        if span.style == "link":
+            return f"[{inner}]({span.value.replace('(', '%28').replace(')', '%29')})"
+        if span.style == "quote":
+            return "> " + inner.replace("\n", "\n> ")
+        mark, words = _MARKS[span.style], inner.strip()  # A mark beside a space is no mark.
+        return inner.replace(words, mark + words + mark, 1) if words else inner
+
+    return weave(piece, wrap, lambda text: _MARKUP.sub(r"\\\g<0>", text))
 
 
 @cache
@@ -114,12 +139,14 @@ class _Writer:
                 with self.styled(_STYLES[kind]):
                     self.write_blocks(tokens)
             elif kind in ("fence", "code_block"):
-                language = re.match(r"[\w+#.-]{0,30}", token.info.strip())
-                self.write_code(token.content.removesuffix("\n"), language[0] if language else "")
+                code, info = token.content.removesuffix("\n"), token.info.strip()
+                language = found[0] if (found := _LANGUAGE.match(info)) else ""
+                caption = info.removeprefix(language).strip()  # Often a file's name.
+                self.write_code(f"{caption}\n{code}" if caption else code, language)
             elif kind == "table":
                 self.write_code(self.table(token, tokens))
             elif kind.endswith("_list"):
-                self.write_list(token, tokens)
+                self.write_list(tokens)
             elif kind == "hr":
                 self.write("――――――")
             else:
@@ -131,15 +158,15 @@ class _Writer:
         with self.styled("pre", language):
             self.write(code)
 
-    def write_list(self, opening: Token, tokens: Iterator[Token]) -> None:
+    def write_list(self, tokens: Iterator[Token]) -> None:
         self.depth += 1
+        written, number = "", 0
         for item in tokens:
             if item.nesting < 0:
                 break
-            # Keep the agent's own numbers, unless it wrote the same one on every item.
-            number = int(opening.attrs.get("start", 1))
-            marker = f"{max(int(item.info), number)}{item.markup}" if item.info else "•"
-            opening.attrs["start"] = number + 1
+            # Keep the agent's own numbers, unless it repeats one and leaves the counting to us.
+            written, number = item.info, number + 1 if item.info == written else int(item.info)
+            marker = f"{number}{item.markup}" if item.info else "•"
             self.write("   " * (self.depth - 1) + marker + " ")
             self.write_blocks(tokens)
             self.gap = "\n"
@@ -156,12 +183,18 @@ class _Writer:
             elif kind == "code_inline":
                 with self.styled("code"):
                     self.write(token.content)
+            elif token.markup == "autolink" and not _SAFE_LINK.match(str(token.attrs["href"])):
+                self.write("<")  # Such as <media:image>, which is no link at all.
+                self.write_inline(tokens)
+                self.write(">")
             elif kind == "link":
                 self.write_link(str(token.attrs["href"]), tokens)
             elif kind == "image":
                 self.write_link(str(token.attrs["src"]), iter(token.children or ()))
             else:
                 self.write("\n" if kind.endswith("break") else token.content)
+            if title := token.attrs.get("title"):  # Chat has no tooltips.
+                self.write(f" ({title})")
 
     def write_link(self, url: str, label: Iterator[Token]) -> None:
         live = _SAFE_LINK.match(url) and len(url) <= MAX_URL and not self.plain

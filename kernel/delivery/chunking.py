@@ -6,6 +6,7 @@ block or bold run that crosses one is simply present in both pieces.
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
@@ -48,6 +49,11 @@ def chunk(
     text, spans = Styled(whole) if isinstance(whole, str) else whole
     start, stop, upcoming = 0, len(text.rstrip()), 0
     near: list[Span] = []  # Only the spans that the next piece can touch: this keeps it linear.
+
+    def too_long(end: int) -> bool:
+        piece = _slice(text, start, end, near)
+        return bool(piece.text) and size(piece) > limit
+
     while start < stop:
         if blank := _BLANK_LINES.match(text, start):
             start = blank.end()
@@ -60,11 +66,11 @@ def chunk(
             if end < stop:
                 end = _best_cut(text, start, end, near)
             piece = _slice(text, start, end, near)
-            if (measured := size(piece) if piece.text else 0) <= limit:
+            if not piece.text or size(piece) <= limit:
                 break
-            if end - start > 1:
-                end = start + max((end - start) * limit // measured, 1)
-            elif piece.spans:  # The markup alone is too long. The text matters more.
+            if room := bisect_left(range(start + 1, end), True, key=too_long):
+                end = start + room
+            elif near and near[0].start <= start:  # The markup alone is too long, so it goes.
                 near = [span for span in near if span.start > start]
                 end = min(start + limit, stop)
             else:

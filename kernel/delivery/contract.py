@@ -54,7 +54,7 @@ class DeliveryInfo:
 
     context: Context
     clock: Clock
-    turn_id: str  # The event's id, or a random one for a turn that answers no event.
+    turn_id: str  # The event's id, or a new one for a turn that the caller assembled.
     kind: str = "final"
     index: int = 0  # The payload's place in the turn.
     preview_id: str | None = None  # A draft that this payload must replace, not follow.

@@ -31,7 +31,7 @@ class Dispatcher:
     ) -> None:
         self.result, self.context, self.delivery = result, context, delivery
         self.hooks, self.clock = hooks, clock
-        self.turn_id = context.message_id or uuid4().hex
+        self.turn_id = _turn_id(result, context)
         self.silenced: str | None = None
         if result.admission.kind == "observe_only":
             self.silenced = "observe_only"
@@ -109,6 +109,15 @@ class Dispatcher:
     def _info(self, kind: str) -> DeliveryInfo:
         index = len(self.result.deliveries)
         return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
+
+
+def _turn_id(result: Result, context: Context) -> str:
+    """Equal for a redelivery, but not for a further reply, which a platform would then ignore."""
+    if result.event:
+        return result.event.id
+    if context.message_id and result.session:
+        return f"{context.message_id} {result.session.turns}"
+    return uuid4().hex
 
 
 def _raise_if_failed(settlement: Settlement) -> None:

@@ -75,6 +75,8 @@ class Draft:
         text, before = blocks.text, self._shown
         if NO_REPLY.startswith(text.strip()):  # It may yet turn out to be silence.
             return
+        if before and text.rstrip() == (before.content or "").rstrip():
+            return  # Some platforms refuse an edit that changes nothing.
         info.preview_id = before.message_ids[0] if before else None
         self._shown = before or Delivered(content="")  # From here on it may be visible.
         try:

@@ -121,11 +121,8 @@ class Send:
                 settlement.outcome = "not_sent"
         else:
             if first := settlement.delivered:  # A finalization states only what changed.
-                news = (
-                    {name: getattr(answer, name) for name in answer.model_fields_set}
-                    if answer
-                    else {}
-                )
+                names = answer.model_fields_set | {"visible_reply_sent"} if answer else set()
+                news = {name: getattr(answer, name) for name in names}
                 answer = first.replace(**news | {"finalization": None})
             settlement.delivered = answer = answer or Delivered()
             if answer.visible_reply_sent or self.draft:

@@ -1,0 +1,168 @@
+"""The gates, pairing, the loop guard, and settings files."""
+
+import pytest
+
+from kernel import (
+    Access,
+    ConfigError,
+    GroupAccess,
+    Message,
+    NotDispatchedError,
+    Policy,
+    Routing,
+    Sender,
+)
+from tests.kernel.support import OPEN, Chat, SlowStore, event, make, raising, reasons, run_all
+
+DM = {"room": "ada"}
+ADA = {"allow_from": ["ada"]}
+
+
+def says(text="hi", **more):
+    return {"message": Message(raw_body=text, **more)}
+
+
+REPLY = says(implicit_mentions=["reply_to_bot"])
+OWN_RULES = {"access": Access(group=GroupAccess(sender_allowed=True))}
+
+
+@pytest.mark.parametrize(
+    ("policy", "message", "reason"),
+    [
+        ({}, DM, "pairing_required"),
+        ({}, {}, "sender_not_allowed"),
+        (ADA, DM, "direct_message"),
+        (ADA, {}, "mentioned"),
+        ({"allow_from": ["ADA", "other:ada"]}, {}, "sender_not_allowed"),
+        ({"allow_from": ["chat:ada"]}, {}, "mentioned"),
+        (ADA, {"sender": Sender(id="eve", name="ada", username="ada")}, "sender_not_allowed"),
+        ({"dm": "allowlist"}, DM, "dm_not_allowed"),
+        (ADA | {"dm": "disabled"}, DM, "dm_disabled"),
+        (ADA | {"groups": "disabled"}, {}, "group_disabled"),
+        (ADA | {"group_allow_from": []}, {}, "sender_not_allowed"),
+        ({"group_allow_roles": ["ops"]}, {"sender": Sender(id="x", roles=["ops"])}, "mentioned"),
+        ({"conversations": {"general": {"groups": "open"}}}, {"thread": "t"}, "mentioned"),
+        ({"conversations": {"random": {"groups": "open"}}}, {}, "sender_not_allowed"),
+        (ADA | {"conversations": {"chat:general": {"require_mention": False}}}, says(),
+         "mention_not_required"),
+        ({}, OWN_RULES, "mentioned"),
+        ({"groups": "disabled"}, OWN_RULES, "group_disabled"),
+        ({"groups": "open", "allow_bots": True}, {"who": "me", "bot": True}, "self"),
+        (ADA, {"bot": True}, "bot"),
+        (ADA, says(), "missing_mention"),
+        (ADA, says(can_detect_mention=False), "mention_not_required"),
+        (ADA, REPLY, "reply_to_bot"),
+        (ADA | {"implicit_mentions": []}, REPLY, "missing_mention"),
+        (ADA | {"allow_bots": True}, REPLY | {"bot": True}, "missing_mention"),
+        (ADA, says("/Reset now"), "command"),
+        (ADA, says("@bot /reset", command_body="/reset", mentioned=True), "command"),
+        (ADA, says("/reset @hal", mentions_others=True), "missing_mention"),
+        (ADA, says("/usr/bin is full"), "missing_mention"),
+        ({"groups": "open"}, says("/reset"), "command_not_allowed"),
+        (ADA | {"command_allow_from": ["bob"]}, says("/reset"), "command_not_allowed"),
+    ],
+)  # fmt: skip
+async def test_the_first_gate_to_object_gives_the_reason(policy, message, reason):
+    result = await make(policy=Policy(**policy)).run(Chat(), event("1", **message))
+    assert result.admission.reason == reason
+
+
+@pytest.mark.parametrize(
+    ("answer", "then"), [("ok", "bot_thread_participant"), (None, "missing_mention")]
+)
+async def test_a_thread_needs_no_mention_once_the_bot_has_spoken_in_it(answer, then):
+    inbound, chat = make(lambda context: answer), Chat()
+    await inbound.run(chat, event("1", thread="t"))
+    later = event("2", "and?", thread="t"), event("3", "and?", thread="other")
+    assert reasons(await run_all(inbound, chat, *later)) == [then, "missing_mention"]
+
+
+async def test_a_follow_up_counts_even_before_the_first_answer_is_out():
+    events = event("1", thread="t"), event("2", "and?", thread="t")
+    results = await run_all(make(store=SlowStore()), Chat(), *events)
+    assert reasons(results) == ["mentioned", "bot_thread_participant"]
+
+
+async def test_a_bot_gets_twenty_events_a_minute_and_then_a_minutes_silent_rest():
+    inbound, chat = make(policy=OPEN.replace(allow_bots=True)), Chat()
+
+    async def hal(id, who="hal"):
+        return (await inbound.run(chat, event(id, who=who, bot=True))).admission.reason
+
+    assert [await hal(n) for n in range(22)] == ["mentioned"] * 20 + ["bot_loop"] * 2
+    assert len(chat.sent) == 20 and await hal("a", who="kit") == "mentioned"
+    inbound.clock.advance(59)
+    assert await hal("b") == "bot_loop"
+    inbound.clock.advance(1)
+    assert await hal("c") == "mentioned"
+
+
+async def test_a_stranger_gets_one_code_and_is_let_in_once_it_is_approved():
+    inbound, chat = make(policy=Policy(), store=SlowStore()), Chat()
+    await run_all(inbound, chat, event("1", **DM), event("2", **DM))
+    (request,), (notice,) = await inbound.pairing.pending(), chat.sent
+    assert len(request.code) == 8 and request.code in notice
+    await inbound.pairing.approve(f" {request.code.lower()} ")
+    later = event("3", **DM), event("4"), event("5", "/reset", **DM)
+    assert reasons(await run_all(inbound, chat, *later)) == [
+        "direct_message",
+        "sender_not_allowed",
+        "command_not_allowed",
+    ]
+    assert not (await inbound.run(Chat(account="other"), event("6", **DM))).admission.runs_agent
+
+
+async def test_three_codes_may_be_pending_and_each_lasts_an_hour():
+    inbound, chat = make(policy=Policy(), store=SlowStore()), Chat()
+    await run_all(inbound, chat, *(event(who, who=who, room=who) for who in "abcd"))
+    pending = await inbound.pairing.pending()
+    assert len(chat.sent) == len(pending) == 3
+    inbound.clock.advance(3600)
+    with pytest.raises(LookupError, match="an hour"):
+        await inbound.pairing.approve(pending[0].code)
+    assert (await inbound.run(chat, event("again", who="d", room="d"))).replies
+
+
+async def test_a_code_that_was_not_sent_is_offered_again():
+    inbound = make(policy=Policy())
+    first = await inbound.run(Chat(deliver=raising(NotDispatchedError())), event("1", **DM))
+    assert first.warnings and (await inbound.run(Chat(), event("2", **DM))).replies
+
+
+def test_a_policy_file_reads_the_same_however_it_was_saved(tmp_path):
+    text = 'dm = "Open"\n\nallow_from = [42, " U1"]\n[conversations.C1]\nrequire_mention = false\n'
+    (path := tmp_path / "p.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    overrides = {"C1": {"require_mention": False}}
+    expected = Policy(dm="open", allow_from=["U1", "42"], conversations=overrides)
+    assert Policy.from_toml(path) == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "words"),
+    [
+        (
+            Policy,
+            b"require_mentions = true",
+            "'require_mentions' (did you mean 'require_mention'?)",
+        ),
+        (Policy, b'dm = "opne"', "dm: Input should be 'pairing'"),
+        (Policy, b'allow_from = "U1"', "allow_from: Input should be a valid list"),
+        (Policy, b'allow_from = ["*"]', "allow_from: ids match exactly"),
+        (Policy, b"[conversations.C1]\ngroup = 1", "conversations.C1: unknown key 'group'"),
+        (Policy, b"history_limit = -1", "history_limit:"),
+        (Policy, b"\ndm = open", "line 2"),
+        (Policy, 'dm = "open"'.encode("utf-16"), "save it as UTF-8"),
+        (Policy, None, "No such file"),
+        (Routing, b'[[bindings]]\nagent = "a"', "bindings.0.channel: Field required"),
+        (Routing, b'bindings = [{agent="a", channel="c", conversation="x"}]', "needs its kind"),
+        (Routing, b'links = {ada = ["U1"]}', "links: 'U1' must be `channel:id`"),
+        (Routing, b'owner = "ada"', "owner: 'ada'"),
+    ],
+)
+def test_a_bad_settings_file_names_the_file_and_the_key(tmp_path, model, text, words):
+    path = tmp_path / "settings.toml"
+    if text:
+        path.write_bytes(text)
+    with pytest.raises(ConfigError) as caught:
+        model.from_toml(path)
+    assert str(caught.value).startswith(str(path)) and words in str(caught.value)

@@ -1,0 +1,87 @@
+"""A mistake in an adapter or agent fails at once, and says what to write."""
+
+from types import SimpleNamespace
+
+import pytest
+from pydantic import ValidationError
+
+from kernel import Admission, ContractError, Event, Inbound, Routing, Sender, build_context
+from tests.kernel.support import Chat, echo, event, facts, failure, make
+
+
+@pytest.mark.parametrize(
+    ("hooks", "words"),
+    [
+        ({"deliver": None}, "has no deliver hook; add def deliver(self, payload, info)"),
+        ({"prefligth": lambda self, event: None}, "prefligth would never be called; write def pre"),
+        ({"classify": lambda event: None}, "write def classify(self, event)"),
+    ],
+)
+async def test_a_missing_or_misspelt_hook_shows_the_line_to_write(hooks, words):
+    with pytest.raises(ContractError) as caught:
+        await make().run(type("Mine", (Chat,), hooks)(), event("1"))
+    assert words in str(caught.value)
+
+
+async def test_adapters_made_of_loose_functions_are_each_checked():
+    chat = Chat()
+    hooks = {"ingest": chat.ingest, "resolve": chat.resolve}
+    assert (await make().run(SimpleNamespace(**hooks, deliver=chat.deliver), event("1"))).replies
+    with pytest.raises(ContractError, match="no deliver hook"):
+        await make().run(SimpleNamespace(**hooks), event("1"))
+
+
+@pytest.mark.parametrize(
+    ("hook", "value", "words"),
+    [
+        ("ingest", {}, "ingest() returned a value of type dict; return Event("),
+        ("classify", None, "classify() returned None; return EventClass("),
+        ("preflight", True, "return Preflight("),
+        ("resolve", {}, "return Facts(sender="),
+        ("resolve", Admission.observe_only(), "admission=..."),
+        ("deliver", "m1", "return Delivered("),
+    ],
+)
+async def test_a_wrong_return_says_what_to_return(hook, value, words):
+    result = await failure(make().run(Chat(**{hook: lambda *_: value}), event("1")))
+    assert isinstance(result.error, ContractError) and words in result.summary
+
+
+@pytest.mark.parametrize("answer", [{"text": "hi"}, [42]])
+async def test_an_agent_is_told_what_it_may_answer(answer):
+    result = await failure(make(lambda context: answer).run(Chat(), event("1")))
+    assert "Payload" in result.summary
+
+
+async def test_a_misspelt_event_field_is_not_blamed_on_the_payload():
+    chat = Chat(ingest=lambda raw: Event(id="1", text="private"))
+    result = await failure(make().run(chat, event("1")))
+    assert "Event: text: Extra inputs" in result.summary and "private" not in result.summary
+
+
+def test_a_wrong_field_is_named_and_its_value_is_not():
+    with pytest.raises(ValidationError, match="nmae") as caught:
+        Sender(id="1", nmae="private")
+    assert "private" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"routing": Routing(observers=["scribe"])}, "agent 'scribe' is missing"),
+        ({"policy": {"dm": "open"}}, r"write policy=Policy\(...\)"),
+        ({"hooks": [print]}, r"write hooks=Hooks\(...\)"),
+    ],
+)
+def test_a_wrong_setting_fails_before_the_first_message(options, words):
+    with pytest.raises(ContractError, match=words):
+        Inbound({"main": echo}, **options)
+
+
+async def test_the_entry_points_say_what_they_take():
+    with pytest.raises(ContractError, match="not its class"):
+        await make().run(Chat, event("1"))
+    with pytest.raises(ContractError, match="build_context"):
+        await make().dispatch_reply(facts(), Chat())
+    with pytest.raises(ContractError, match=r"Delivery\(deliver="):
+        await make().dispatch_reply(build_context(facts()), print)
