@@ -16,7 +16,7 @@ _MEDIA: dict[str, MediaKind] = {
     "media": "video",
     "audio": "audio",
     "sticker": "sticker",
-    "file": "unknown",  # Its name says more than "file" does.
+    "file": "document",
     "folder": "unknown",
 }
 _STYLES = {"bold": "bold", "italic": "italic", "strike": "lineThrough"}

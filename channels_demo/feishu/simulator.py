@@ -60,7 +60,7 @@ class FeishuSimulator(Simulator):
     def message_events(self, post: Post) -> list[Any]:
         posts = [post]
         if not _fits_one_message(post):  # Only pictures can share a message with text or others.
-            place = {"thread": post.thread, "reply_to": post.reply_to}
+            place: Json = {"thread": post.thread, "reply_to": post.reply_to}
             apart = post.files if post.text else post.files[1:]
             posts += [self.add_post(post.room, post.author, "", files=[f], **place) for f in apart]
         return [self._received(each) for each in posts]

@@ -4,6 +4,7 @@ No model has a field for the verification token, so nothing that holds one can p
 """
 
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
@@ -110,6 +111,10 @@ class RecalledError(NotDispatchedError):
 
 class FeishuError(Exception):
     """A failure that does not say whether the call took effect."""
+
+
+def message_path(message_id: str) -> str:
+    return f"{MESSAGES}/{quote(message_id, safe='')}"
 
 
 def data_of(response: Json) -> Json:

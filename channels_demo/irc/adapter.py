@@ -6,12 +6,12 @@ answer to it as `{"command", "params", "tags"}`, or `{}`: a plain server says no
 
 import re
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from secrets import token_hex
 from typing import Any
 
-from irctokens import Line
+from irctokens.line import Line
 
 from channels_demo.irc.markup import strip_codes, to_lines
 from channels_demo.irc.wire import ADDRESS, MAX_LINE, NICK, Network, read_line, sender_id, sent_at
@@ -37,6 +37,7 @@ from kernel import (
     Styled,
     utf8_bytes,
 )
+from kernel.facts import ReplyMode
 
 MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
 NOTICE = EventClass(kind="message", can_start_agent_turn=False, reason="notice")
@@ -54,6 +55,9 @@ _ONE_TARGET = re.compile(r"[^\x00\r\n ,:][^\x00\r\n ,]*")
 _TRY_AGAIN = ("263", "439", "707")
 _DEFAULT_WAIT = 30  # Those numerics give no time in a form that programs can read.
 
+_sender = lru_cache(4096)(Sender)  # Facts are frozen, so events can share them.
+_conversation = lru_cache(4096)(Conversation)
+
 
 @dataclass(slots=True)
 class Said:
@@ -66,15 +70,26 @@ class Said:
 
 
 class IrcAdapter(PackagedAdapter):
-    """`bot_id` is the nick that the bot asked for. Feed it every line: it learns from them."""
+    """`bot_id` is the nick that the bot asked for. Feed it every line: it learns from them.
+
+    With `reply_mode` "reply" or "thread", an answer is tagged with the line that it answers.
+    """
 
     channel = "irc"
     limit = MAX_LINE
 
     def __init__(
-        self, api: Api, *, bot_id: str, bot_name: str | None = None, account: str = "default"
+        self,
+        api: Api,
+        *,
+        bot_id: str,
+        bot_name: str | None = None,
+        account: str = "default",
+        reply_mode: ReplyMode = "channel",
     ) -> None:
         super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account)
+        ReplyPlan(to="anyone", source_reply_delivery_mode=reply_mode)  # Refuses a wrong mode now.
+        self.reply_mode = reply_mode
         self.network = Network(self.bot_id)
         # A store outlives the process, so a bare count would make new lines look like old ones.
         # A simulator names its connections itself, to be the same on every run.
@@ -107,9 +122,12 @@ class IrcAdapter(PackagedAdapter):
 
     def preflight(self, event: Event) -> Preflight | None:
         said: Said = event.raw
-        if not said.sender.is_self:
+        joined_at = self.network.joined_at.get(said.conversation.id, 0)
+        # Some servers replay a channel's last lines to whoever joins, old commands included.
+        is_old = event.timestamp is not None and event.timestamp < joined_at
+        if not (said.sender.is_self or is_old):
             return None
-        drop = Admission.drop("self")
+        drop = Admission.drop("self" if said.sender.is_self else "backlog")
         return Preflight(admission=drop, sender=said.sender, conversation=said.conversation)
 
     def resolve(self, event: Event) -> Facts:
@@ -141,13 +159,13 @@ class IrcAdapter(PackagedAdapter):
         network, nick, (target, text) = self.network, line.hostmask.nickname, line.params
         is_self = network.is_me(nick)
         is_bot = is_self or "bot" in tags or "draft/bot" in tags
-        sender = Sender(
+        sender = _sender(
             id=sender_id(line), name=nick, username=nick, is_bot=is_bot, is_self=is_self
         )
         if place := network.channel_of(target):
             status, name = place
             # "@#room" reaches the operators only, so it has its own session, history and answer.
-            where = Conversation(
+            where = _conversation(
                 kind="channel",
                 id=network.fold(name),
                 label=name,
@@ -160,7 +178,10 @@ class IrcAdapter(PackagedAdapter):
             # The session follows the person, not whoever holds the nick today.
             where = Conversation(kind="direct", id=to, route_peer=Peer(kind="direct", id=sender.id))
         reply = ReplyPlan(
-            to=to, reply_to_id=tags.get("msgid"), source_reply_delivery_mode="channel"
+            to=to,
+            reply_target=network.fold(nick) if self.reply_mode == "direct" else None,
+            reply_to_id=tags.get("msgid"),
+            source_reply_delivery_mode=self.reply_mode,
         )
         return Said(sender, where, reply, self._message(nick, text))
 
@@ -197,8 +218,9 @@ class IrcAdapter(PackagedAdapter):
 
     async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         body: Json = {"params": [self._target(info), piece.text]}
-        if info.reply.mode == "reply" and info.reply.reply_to_id and self._takes_tags(info):
-            body["tags"] = {"+draft/reply": info.reply.reply_to_id}
+        plan = info.reply
+        if plan.mode in ("reply", "thread") and plan.reply_to_id and self._takes_tags(info):
+            body["tags"] = {"+draft/reply": plan.reply_to_id}
         id: str | None = ((await self._call("PRIVMSG", body)).get("tags") or {}).get("msgid")
         return id
 

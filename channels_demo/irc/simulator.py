@@ -6,7 +6,8 @@ from itertools import count
 from math import ceil
 from typing import Any
 
-from irctokens import Line, build, hostmask, tokenise
+from irctokens.hostmask import hostmask
+from irctokens.line import Line, build, tokenise
 
 from channels_demo.irc.markup import strip_codes, to_lines
 from channels_demo.irc.wire import MAX_LINE, Network, write_line
@@ -32,6 +33,7 @@ class IrcSimulator(Simulator):
         nick = hostmask(bot_id or bot_name or "bot").nickname
         super().__init__(bot_id=bot_id or nick, bot_name=nick, **options)
         self.network = Network(nick)
+        self.network.support["STATUSMSG"] = "@%+"
         self._connections = count(1)
 
     def name_connection(self) -> str:
@@ -51,7 +53,7 @@ class IrcSimulator(Simulator):
     def welcome(self) -> list[str]:
         """The lines that a client gets as it connects and joins the channels."""
         nick = self.bot.name
-        rules = "CASEMAPPING=rfc1459 CHANTYPES=#& STATUSMSG=@+ BOT=B"
+        rules = "CASEMAPPING=rfc1459 CHANTYPES=#& STATUSMSG=@%+ BOT=B"
         channels = [room for room in self.rooms.values() if not room.partner]
         return [
             f":{SERVER} CAP * ACK :{CAPABILITIES}",
@@ -101,7 +103,7 @@ class IrcSimulator(Simulator):
             tags["account"] = who.name
         if who.is_bot:
             tags["bot"] = ""
-        if command == "JOIN" or command == "TAGMSG":
+        if command != "PRIVMSG":
             return build(command, params, _mask(who.name), tags).format()
         # Servers put a colon before a text even where it is one word.
         return build(command, [*params[:-1], ""], _mask(who.name), tags).format() + params[-1]

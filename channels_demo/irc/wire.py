@@ -6,12 +6,14 @@ from datetime import datetime
 from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
 
-from irctokens import Line, build, hostmask, tokenise
+from irctokens.hostmask import hostmask
+from irctokens.line import Line, build, tokenise
 
 from channels_demo.toolkit.packaged import Json
 
 MAX_LINE = 512  # Bytes, with the sender's prefix and the CRLF.
 MAX_TAGS = 8191
+MAX_CHANNELS = 1000
 LONGEST_USER_AND_HOST = len("!~@") + 20 + 64  # Assumed until the server shows us ours.
 
 _FOLDS = {
@@ -70,6 +72,7 @@ class Network:
         self.nick = self.user_and_host = ""
         self.support = dict(_DEFAULTS)
         self.capabilities: set[str] | None = None  # None: we did not see the registration.
+        self.joined_at: dict[str, int] = {}  # By folded channel, on the server's clock.
         self._become(me)
 
     def learn(self, line: Line) -> None:
@@ -94,6 +97,10 @@ class Network:
                     self._become(line.source)
                 if command == "NICK" and params and params[0]:
                     self.nick = params[0]
+                elif command == "JOIN" and params:
+                    self.joined_at[self.fold(params[0])] = sent_at(line.tags or {}) or 0
+                    if len(self.joined_at) > MAX_CHANNELS:
+                        del self.joined_at[next(iter(self.joined_at))]
 
     def _become(self, source: str) -> None:
         mask = hostmask(source)

@@ -1,0 +1,106 @@
+"""The sending half of the Feishu adapter.
+
+`api.call` takes the HTTP verb and the path with its query, such as
+"POST /open-apis/im/v1/messages/om_1/reply", and the JSON body or form.
+"""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from channels_demo.feishu import wire
+from channels_demo.feishu.markup import write_post
+from channels_demo.feishu.wire import MESSAGES, message_path
+from channels_demo.toolkit.packaged import Json, PreviewingAdapter
+from kernel import DeliveryInfo, Media, NotDispatchedError, Styled
+from kernel.delivery.sending import MAX_ATTEMPTS
+
+T = TypeVar("T")
+
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
+_MAX_PICTURE_BYTES = 10_000_000
+_MAX_REMEMBERED = 1000
+
+
+class FeishuOutbound(PreviewingAdapter):
+    """There is no typing indicator. The usual stand-in, a reaction, never lapses by itself."""
+
+    channel = "feishu"
+    limit = wire.MAX_POST_BYTES - 1000  # The rest is for the request's other fields.
+    idempotent = True
+    preview_interval = 2.0
+
+    @cached_property
+    def _edits_left(self) -> dict[str, int]:
+        return {}
+
+    def size(self, piece: Styled) -> int:
+        """The content is a string in the request, so it is escaped twice; at worst to ASCII."""
+        return len(json.dumps(write_post(piece)))
+
+    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        return await self._send({"msg_type": "post", "content": write_post(piece)}, info, key)
+
+    async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
+        await self._call(
+            f"PUT {message_path(id)}", {"msg_type": "post", "content": write_post(piece)}
+        )
+
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        """A message takes 20 edits. The draft stands still in time to leave some for the end."""
+        if (draft := info.preview_id) and not self._edits_left.get(draft):
+            return None
+        if id := await super().preview(text, info):
+            left = self._edits_left[id] - 1 if draft else wire.MAX_EDITS - MAX_ATTEMPTS
+            remember(self._edits_left, id, left)
+        return id
+
+    async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
+        try:
+            kind, form = _upload_form(Path(media.path or ""), media.name)
+            handle = (await self._call(f"POST /open-apis/im/v1/{kind}s", form))[f"{kind}_key"]
+        except NotDispatchedError:
+            raise
+        except Exception as error:  # Nobody sees an upload until a message carries it.
+            raise NotDispatchedError(f"the upload failed: {error}") from error
+        content = json.dumps({f"{kind}_key": handle})
+        return await self._send({"msg_type": kind, "content": content}, info, key)
+
+    async def _send(self, message: Json, info: DeliveryInfo, key: str) -> str | None:
+        plan, body = info.reply, message | {"uuid": key}
+        in_topic = plan.mode == "thread" or (plan.mode == "reply" and bool(plan.message_thread_id))
+        # A topic's id is no address: the way in is to reply to one of its messages.
+        anchors = [plan.reply_to_id, plan.thread_parent_id] if in_topic else [plan.reply_to_id]
+        for anchor in filter(None, anchors if plan.mode in ("thread", "reply") else ()):
+            try:
+                reply = body | {"reply_in_thread": in_topic}
+                return (await self._call(f"POST {message_path(anchor)}/reply", reply)).get(
+                    "message_id"
+                )
+            except wire.RecalledError:
+                continue
+        if in_topic:  # Sending to the chat instead would open a new topic.
+            raise NotDispatchedError("the topic has no message left to reply to")
+        to = plan.target
+        kind = "open_id" if plan.mode == "direct" or to.startswith("ou_") else "chat_id"
+        if plan.mode == "direct" and not to.startswith("ou_"):
+            to = info.context.sender.id
+        method = f"POST {MESSAGES}?receive_id_type={kind}"
+        return (await self._call(method, {"receive_id": to} | body)).get("message_id")
+
+    async def _call(self, method: str, body: Json) -> Json:
+        return wire.data_of(await self.api.call(method, body))
+
+
+def _upload_form(path: Path, name: str | None) -> tuple[str, Json]:
+    size = path.stat().st_size
+    if path.suffix.lower() in _PICTURES and size <= _MAX_PICTURE_BYTES:
+        return "image", {"image_type": "message", "image": path}
+    return "file", {"file_type": "stream", "file_name": name or path.name, "file": path}
+
+
+def remember(cache: dict[str, T], key: str, value: T) -> None:
+    cache[key] = value
+    if len(cache) > _MAX_REMEMBERED:
+        del cache[next(iter(cache))]

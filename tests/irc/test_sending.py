@@ -1,0 +1,155 @@
+import re
+from functools import partial
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from channels_demo.irc import IrcAdapter, IrcSimulator
+from channels_demo.irc.markup import strip_codes, to_lines
+from channels_demo.rig import Rig
+from channels_demo.toolkit.markdown import parse_markdown
+from kernel import Media, Payload
+
+
+def replying(reply, **options):
+    return Rig("irc", agent=lambda _: reply, raises=False, **options)
+
+
+def texts(rig):
+    return [call.body["params"][1] for call in rig.sim.calls if call.method == "PRIVMSG"]
+
+
+@pytest.mark.parametrize(
+    ("markdown", "lines"),
+    [
+        ("a\r\nQUIT\rJOIN #x\u2028b", ["a", "QUIT", "JOIN #x", "b"]),
+        ("\x01DCC SEND x\x01\x00 \x034red", ["DCC SEND x red"]),
+        ("**a** *b* ~~c~~ `d`", ["\x02a\x02 \x1db\x1d \x1ec\x1e `d`"]),
+        ("**one\ntwo** three", ["\x02one", "\x02two\x02 three"]),
+        ("```py\nif x:\n\n    y()\n```", ["if x:", "    y()"]),
+        ("[map](https://x.test/m) <https://y.test>", ["map (https://x.test/m) https://y.test"]),
+        ("> a\n> b", ["> a", "> b"]),
+        ("|a|bb|\n|-|-|\n|ccc|d|", ["a   | bb", "--- | --", "ccc | d"]),
+    ],
+)
+async def test_markdown_becomes_safe_readable_lines(markdown, lines):
+    rig = replying(markdown)
+    await rig.say("ada", "@bot go")
+    assert texts(rig) == lines
+
+
+@given(st.text("ab 雨🌧*`>\n\r\x00\x01\x02"), st.integers(8, 40))
+def test_every_line_fits_and_holds_no_control_character(markdown, limit):
+    lines = list(to_lines(parse_markdown(markdown), limit))
+    assert all(len(line.encode()) <= limit and not re.search("[\r\n\0\1]", line) for line in lines)
+    letters = partial(re.findall, "[ab雨🌧]")
+    assert letters("".join(lines)) == letters(parse_markdown(markdown).text)
+
+
+@pytest.mark.parametrize("room", ["general", "r" * 180])
+async def test_lines_leave_room_for_the_target_and_the_relayed_prefix(room):
+    rig = replying("x" * 2000)
+    rig.sim.add_room(room)
+    await rig.say("ada", "@bot go", room=room)
+    cautious = len(texts(rig)[0])
+    rig.sim.calls.clear()
+    await rig.say("ada", "@bot again", room=room)  # By now an echo has shown our prefix.
+    relayed = rig.sim.sent[0].events[0].partition(" ")[2] + "\r\n"
+    assert len(relayed) == 512 and cautious < len(texts(rig)[0])
+    assert "".join(post.text for post in rig.sim.sent) == "x" * 2000
+
+
+def test_a_new_host_changes_the_room_for_text():
+    adapter = IrcAdapter(IrcSimulator(), bot_id="bot!u@h")
+    before = adapter.network.room_for_text("#a")
+    adapter.ingest(":bot!u@h CHGHOST u h123")
+    assert adapter.network.room_for_text("#a") == before - 3
+    adapter.ingest(":server 396 bot some.cloak :is now your host")
+    assert adapter.network.room_for_text("#a") < before - 63
+
+
+async def test_a_huge_reply_arrives_whole_and_in_order_through_a_rate_limit():
+    block = "**w{0}a** {1} w{0}b\n\n```py\n  w{0}c\n```\n\n|w{0}d|天|\n|-|-|\n|w{0}e|👩‍👩‍👧|\n\n"
+    reply = "".join(block.format(n, "雨🌧️" * 100) for n in range(280))
+    rig = replying(reply)
+    rig.sim.fail("rate_limit", after=500, retry_after=25)
+    result = await rig.say("ada", "@bot go")
+    words = partial(re.findall, r"w\d+[a-e]|雨|🌧️|天|👩‍👩‍👧")
+    assert len(reply) > 100_000 and result.deliveries[0].outcome == "sent"
+    assert words("\n".join(post.text for post in rig.sim.sent)) == words(reply)
+    assert rig.sim.calls[501].time - rig.sim.calls[500].time == 25
+    assert result.deliveries[0].content.split("\n") == [strip_codes(p.text) for p in rig.sim.sent]
+
+
+@pytest.mark.parametrize(
+    ("mode", "places"),
+    [
+        ("channel", [("general", False)]),
+        ("reply", [("general", True)]),
+        ("thread", [("general", True)]),
+        ("direct", [("dm-ada", False)]),
+        ("none", []),
+    ],
+)
+async def test_the_reply_mode_decides_where_an_answer_goes(mode, places):
+    rig = Rig("irc", adapter=partial(IrcAdapter, reply_mode=mode))
+    asked = rig.post(await rig.say("ada", "@bot go"))
+    assert [(post.room.name, post.reply_to is asked) for post in rig.sim.sent] == places
+
+
+def test_an_unknown_reply_mode_is_refused_at_once():
+    with pytest.raises(ValueError, match="channel"):
+        IrcAdapter(IrcSimulator(), bot_id="bot", reply_mode="loud")
+
+
+async def test_an_answer_never_goes_to_a_list_of_targets():
+    rig = replying("hi")
+    result = await rig.feed(":ada!a@h PRIVMSG #general,#random :bot: hi")
+    assert result.deliveries[0].outcome == "not_sent" and not rig.sim.calls
+
+
+@pytest.mark.parametrize(
+    ("how", "after", "outcome", "shown"),
+    [
+        ("refused", 0, "not_sent", 0),
+        ("unreachable", 0, "not_sent", 0),
+        ("timeout", 0, "unknown", 1),
+        ("refused", 1, "partial", 1),
+    ],
+)
+async def test_a_failure_is_told_truly_and_nothing_is_resent(how, after, outcome, shown):
+    rig = replying("one\ntwo")
+    rig.sim.fail(how, after=after)
+    result = await rig.say("ada", "@bot go")
+    assert (result.deliveries[0].outcome, len(rig.sim.sent)) == (outcome, shown)
+
+
+async def test_media_goes_as_its_address_and_a_local_file_is_refused_before_any_text():
+    rig = replying(Payload(text="see", media=[Media(url="https://x.test/a_b_.png\r\nQUIT")]))
+    await rig.say("ada", "@bot go")
+    assert texts(rig) == ["see", "https://x.test/a_b_.png", "QUIT"]
+    rig = replying(Payload(text="see", media=[Media(path="a.png")]))
+    assert "give the media a url" in (await rig.say("ada", "@bot go")).summary
+    assert not rig.sim.calls
+
+
+@pytest.mark.parametrize(
+    ("lines", "typing"),
+    [
+        ([":s CAP * ACK :server-time message-tags", ":s 001 bot :Hi"], ["active", "done"]),
+        (["PING :only a msgid tells us"], ["active", "done"]),
+        ([":s 001 bot :Hi"], []),
+        ([":s CAP * ACK message-tags", ":s CAP bot DEL message-tags"], []),
+        ([":s CAP * ACK message-tags", ":s CAP * ACK -message-tags"], []),
+    ],
+)
+async def test_typing_needs_message_tags_and_stops_even_if_the_agent_fails(lines, typing):
+    async def agent(context):
+        await rig.clock.sleep(1)
+        raise RuntimeError("no answer")
+
+    rig = Rig("irc", agent=agent, raises=False)
+    await rig.feed(*lines)
+    await rig.say("ada", "@bot go")
+    assert [call.body["tags"]["+typing"] for call in rig.sim.calls] == typing
