@@ -159,20 +159,21 @@ class MatrixAdapter(MatrixOutbound):
         )
 
     def _learn(self, event: RoomEvent) -> None:
-        if event.type == "m.direct" and not event.sender:  # With one, a member made it up.
-            self.state.read_direct(event)
-        elif event.type == "m.room.member" and event.state_key and event.room_id:
-            member = Member.read(event.content)
-            self.memory.display_names.put((event.room_id, event.state_key), member.displayname)
-            if event.state_key == self.bot_id:
-                self.state.read_own_membership(event, member)
-            else:
-                self.state.read_other_membership(event, member)
-        elif event.type == "m.room.name" and event.state_key == "":
-            name = event.content.get("name")
-            self.memory.room_names.put(event.room_id, name if isinstance(name, str) else None)
-        elif event.type == "m.room.redaction":
-            self.memory.redact(event)
+        match event.type, event.state_key:
+            case "m.direct", None if not event.sender:  # With one, a member made it up.
+                self.state.read_direct(event)
+            case "m.room.member", str(user) if event.room_id:
+                member = Member.read(event.content)
+                self.memory.display_names.put((event.room_id, user), member.displayname)
+                if user == self.bot_id:
+                    self.state.read_own_membership(event, member)
+                else:
+                    self.state.read_other_membership(event, member)
+            case "m.room.name", "":
+                name = event.content.get("name")
+                self.memory.room_names.put(event.room_id, name if isinstance(name, str) else None)
+            case "m.room.redaction", None:
+                self.memory.redact(event)
 
     def _sender(self, event: RoomEvent) -> Sender:
         name = self.memory.display_names.get((event.room_id, event.sender))

@@ -28,7 +28,7 @@ _PILL = re.compile(
 )
 _TAG = re.compile(r"<[^<>]*>")
 _GAP = "\0"  # Marks where the bot's name was.
-_GAPS = re.compile(r"(?:\0[:,]?[ \t]*)+")
+_GAPS = re.compile(r" ?\0(?=[!?.](?!\w))|\0[:,]?[ \t]*")
 
 
 @dataclass(slots=True)
@@ -142,7 +142,7 @@ def _patterns(bot_id: str, names: tuple[str | None, ...]) -> _Patterns:
     start, end = r"(?<![\w@/.:=-])", r"(?![\w@]|[.:-]\w)"
     link = rf"\[[^][\n]{{1,100}}\]\(https://matrix\.to/#/{id}\)"
     return _Patterns(
-        re.compile(rf"{start}(?:{id}|@?(?:{name})){end}", re.IGNORECASE),
+        re.compile(rf"{link}|{start}(?:{id}|@?(?:{name})){end}", re.IGNORECASE),
         re.compile(rf"{link}|{start}(?:{id}|@(?:{name})){end}", re.IGNORECASE),
         re.compile(rf"^(?:{name})(?=[:,](?!\w)|\s+/|\s*$)", re.IGNORECASE),
     )

@@ -57,7 +57,7 @@ class MatrixOutbound(PreviewingAdapter):
         room = await self._room(info)
         method = f"POST /_matrix/media/v3/upload?{urlencode({'filename': name})}"
         url = await self._prepare(method, {"file": path, "content_type": mime}, "content_uri")
-        content = file_content(name, url, mime, size) | {"m.mentions": {}} | relation(info.reply)
+        content = {**file_content(name, url, mime, size), "m.mentions": {}, **relation(info.reply)}
         return await self._send(room, content, key)
 
     async def typing(self, on: bool, info: DeliveryInfo) -> None:

@@ -11,7 +11,7 @@ from channels_demo.matrix.wire import Direct, Member, RoomEvent, Unsigned
 
 MAX_ROOMS = 10_000  # Past this, rooms that the bot is not in are forgotten.
 MAX_NAMES = 20_000
-MAX_MESSAGES = 2_000
+MAX_MESSAGES = 1_000
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -121,14 +121,14 @@ class Memory:
 
     def keep(self, posted: Posted) -> None:
         event, relation = posted.event, posted.content.relation
+        key = event.room_id, event.event_id
         if relation and relation.rel_type == "m.replace":
             key = event.room_id, relation.event_id or ""
             if key in self.messages:
                 self.messages[key] = edited(self.messages[key], event)
         # A redelivery must not undo an edit or a redaction.
-        elif (key := (event.room_id, event.event_id)) not in self.messages:
-            if key not in self.redacted:
-                self.messages.put(key, posted)
+        elif key not in self.messages and key not in self.redacted:
+            self.messages.put(key, posted)
 
     def redact(self, event: RoomEvent) -> None:
         key = event.room_id, str(event.redacts or event.content.get("redacts"))  # Moved in v11.

@@ -139,10 +139,19 @@ def sync_events(response: bytes | Json) -> list[Json]:
     for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
         for room_id, room in rooms.items():
             timeline = sorted(room.timeline.events, key=lambda e: e.get("type") != "m.room.member")
-            for event in room.invite_state.events + room.state.events + timeline:
+            for event in _stripped(room.invite_state.events) + room.state.events + timeline:
                 event["room_id"] = room_id  # Validation made a copy, so the caller's is untouched.
                 events.append(event)
     return events
+
+
+def _stripped(events: list[Json]) -> list[Json]:
+    """An invite's preview is the inviter's own word, unsigned. It may not pose as a timeline."""
+    return [
+        {name: event[name] for name in ("type", "state_key", "sender", "content") if name in event}
+        for event in events
+        if isinstance(event.get("state_key"), str)
+    ]
 
 
 @lru_cache(maxsize=4096)

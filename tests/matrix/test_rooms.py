@@ -1,0 +1,164 @@
+import json
+from copy import deepcopy
+
+import pytest
+
+from channels_demo.matrix import rooms, sync_events
+from channels_demo.matrix.rooms import MatrixState
+from channels_demo.rig import Rig
+from tests.matrix.events import ADA, BOB, BOT, EVE, ROOM, TO_BOT, event, member, message, outcome
+
+DIRECT = {"is_direct": True}
+
+
+@pytest.fixture
+def rig():
+    return Rig("matrix")
+
+
+def sync(*timeline, section="join"):
+    events = [{k: v for k, v in each.items() if k != "room_id"} for each in timeline]
+    key = "invite_state" if section == "invite" else "timeline"
+    return {"next_batch": "s1", "rooms": {section: {ROOM: {key: {"events": events}}}}}
+
+
+async def reasons(rig, response):
+    """What became of a sync's messages, by body."""
+    events = sync_events(response)
+    results = [(each["content"].get("body"), await rig.feed(each)) for each in events]
+    return {body: result.admission.reason for body, result in results if body}
+
+
+async def kind(rig):
+    return (await rig.feed(message("hi", ts=9000))).facts.conversation.kind
+
+
+async def test_two_members_do_not_make_a_direct_room(rig):
+    await rig.feed(member(BOT, "invite", sender=ADA), member(BOT, "join"), member(ADA, "join"))
+    assert await kind(rig) == "group"
+
+
+async def test_account_data_makes_and_unmakes_a_direct_room(rig):
+    await rig.feed({"type": "m.direct", "content": {ADA: [ROOM, 5], BOB: "junk"}})
+    assert await kind(rig) == "direct"
+    await rig.feed({"type": "m.direct", "content": {}})
+    assert await kind(rig) == "group"
+
+
+async def test_a_member_cannot_declare_a_room_direct(rig):
+    await rig.feed(
+        event("m.direct", {EVE: [ROOM]}, sender=EVE),
+        member(BOB, "invite", sender=EVE, content=DIRECT),
+        member(BOT, "invite", sender=EVE, content=DIRECT, state_key=None),
+        member(EVE, "join", content=DIRECT),
+    )
+    assert await kind(rig) == "group"
+
+
+async def test_a_join_remembers_the_direct_invite_that_it_replaced(rig):
+    unsigned = {"prev_content": {"membership": "invite"} | DIRECT, "prev_sender": ADA}
+    await rig.feed(member(BOT, "join", unsigned=unsigned))
+    assert rig.adapter.state.partner(ROOM) == ADA
+
+
+async def test_old_commands_do_not_run_again_after_a_new_invite(rig):
+    response = sync(
+        member(BOT, "join", ts=1),
+        message("leave", TO_BOT, ts=2),
+        member(BOT, "leave", was="join", ts=3),
+        member(BOT, "invite", was="leave", sender=ADA, ts=4),
+        message("early", TO_BOT, ts=5),
+        member(BOT, "join", was="invite", ts=6),
+        message("now", TO_BOT, ts=7),
+    )
+    expected = {"leave": "backlog", "early": "backlog", "now": "mentioned"}
+    assert await reasons(rig, response) == expected
+
+
+@pytest.mark.parametrize("whole_timeline", [True, False])
+async def test_a_direct_message_sent_before_the_bot_accepts_is_answered(rig, whole_timeline):
+    invite = member(BOT, "invite", sender=ADA, content=DIRECT, ts=2)
+    await reasons(rig, sync(invite, section="invite"))
+    earlier = [message("old", ts=1), invite] if whole_timeline else []
+    hello = message("hello", ts=3, unsigned={"membership": "invite"})
+    found = await reasons(rig, sync(*earlier, hello, member(BOT, "join", was="invite", ts=4)))
+    assert found == {"hello": "direct_message"} | ({"old": "backlog"} if whole_timeline else {})
+
+
+@pytest.mark.parametrize("was", ["join", None])
+async def test_a_new_display_name_is_no_join(rig, was):
+    rename = member(BOT, "join", was=was, content={"displayname": "New"}, ts=3)
+    response = sync(member(BOT, "join", ts=1), message("hi", TO_BOT, ts=2), rename)
+    assert await reasons(rig, response) == {"hi": "mentioned"}
+
+
+async def test_the_servers_word_that_the_bot_was_outside_is_enough(rig):
+    result = await rig.feed(message("hi", TO_BOT, unsigned={"membership": "leave"}))
+    assert outcome(result) == ("drop", "backlog")
+
+
+async def test_an_old_join_seen_again_does_not_reopen_the_past(rig):
+    await rig.feed(member(BOT, "join", was="leave", ts=5), member(BOT, "join", was="leave", ts=1))
+    assert outcome(await rig.feed(message("hi", TO_BOT, ts=2))) == ("drop", "backlog")
+
+
+async def test_a_room_that_the_bot_has_left_gets_no_answer(rig):
+    left = sync(message("hi", TO_BOT, ts=1), member(BOT, "leave", ts=2), section="leave")
+    assert await reasons(rig, left) == {"hi": "backlog"}
+
+
+async def test_the_state_survives_a_restart_as_json(rig):
+    await rig.feed(member(BOT, "invite", sender=ADA, content=DIRECT), member(BOT, "join", ts=2000))
+    restarted = Rig("matrix")
+    restarted.adapter.state = MatrixState.model_validate_json(rig.adapter.state.model_dump_json())
+    found = await reasons(restarted, sync(message("old", ts=1), message("downtime", ts=3000)))
+    assert found == {"old": "backlog", "downtime": "direct_message"}
+
+
+async def test_what_is_remembered_is_bounded_and_keeps_joined_rooms(monkeypatch):
+    for name in ("MAX_ROOMS", "MAX_NAMES", "MAX_MESSAGES"):
+        monkeypatch.setattr(rooms, name, 5)
+    rig = Rig("matrix")
+    await rig.feed(member(BOT, "join"))
+    for number in range(20):
+        await rig.feed(member(BOT, "invite", room_id=f"!{number}"), message("hi"))
+    state, memory = rig.adapter.state, rig.adapter.memory
+    assert len(state.rooms) == len(memory.display_names) == len(memory.messages) == 5
+    assert ROOM in state.rooms
+
+
+def test_a_sync_is_flattened_in_the_order_that_the_adapter_needs():
+    def section(*types):
+        return {"events": [{"type": type, "state_key": ""} for type in types]}
+
+    joined = {"timeline": section("said", "m.room.member"), "state": section("state")}
+    response = {
+        "rooms": {"join": {"!a": joined}, "invite": {"!b": {"invite_state": section("invite")}}},
+        "account_data": section("m.direct"),
+    }
+    before = deepcopy(response)
+    events = sync_events(response)
+    assert [(each["type"], each.get("room_id")) for each in events] == [
+        ("m.direct", None),
+        ("invite", "!b"),
+        ("state", "!a"),
+        ("m.room.member", "!a"),
+        ("said", "!a"),
+    ]
+    assert response == before
+    assert sync_events(json.dumps(response).encode()) == events
+
+
+def test_an_invite_cannot_smuggle_in_messages_or_account_data():
+    forged = sync(message("/reset"), {"type": "m.direct", "content": {}}, section="invite")
+    assert sync_events(forged) == []
+
+
+@pytest.mark.parametrize(
+    ("response", "words"),
+    [(b" " * (32 * 2**20 + 1), "32 MiB"), (b'{"rooms": {', "JSON"), ({"rooms": []}, "rooms")],
+    ids=["huge", "truncated", "misshapen"],
+)
+def test_a_bad_sync_is_refused_with_its_cause(response, words):
+    with pytest.raises(ValueError, match=words):
+        sync_events(response)
