@@ -24,6 +24,7 @@ from kernel import (
     Supplemental,
 )
 from kernel.facts import ConversationKind, ReplyMode
+from kernel.history import LazyMedia
 
 MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
 EDIT = EventClass(kind="message", can_start_agent_turn=False, reason="edit")
@@ -138,13 +139,14 @@ class TelegramAdapter(Outbound):
         return event.raw if isinstance(event.raw, EventClass) else MESSAGE
 
     def preflight(self, event: Event) -> Preflight | None:
-        message, _, media, _ = event.raw
+        message, _, media, extra = event.raw
         if self._is_ours(message):
             return _SELF
-        if not media:
+        if not (media or extra):
             return None
         return Preflight(
-            media=partial(_download_all, self.download, media) if self.download else (),
+            media=self._loader(media) or (),
+            quote_media=self._loader(extra.quote.media) if extra and extra.quote else None,
             # An album is one update per file, and nothing marks the last.
             debounce_key=message.media_group_id,
             debounce=self.album_wait if message.media_group_id else None,
@@ -165,7 +167,9 @@ class TelegramAdapter(Outbound):
             is_topic=topic is not None,
             native_channel_id=None if native == id else native,
         )
-        to_bot = replied and self._is_ours(replied) and not message.forward_origin
+        # "/warn@otherbot" in reply to us is about our message, and not for us.
+        for_other = not reading.may_be_command and reading.text.startswith("/")
+        to_bot = replied and self._is_ours(replied) and not (message.forward_origin or for_other)
         return Facts(
             sender=sender,
             conversation=where,
@@ -214,6 +218,9 @@ class TelegramAdapter(Outbound):
             message_thread_id=None if mode == "channel" else where.thread_id,
             source_reply_delivery_mode=mode,
         )
+
+    def _loader(self, media: tuple[Media, ...]) -> LazyMedia | None:
+        return partial(_download_all, self.download, media) if self.download and media else None
 
     def _is_ours(self, message: wire.Message) -> bool:
         return message.user is not None and str(message.user.id) == self.bot_id

@@ -29,7 +29,9 @@ class TelegramSimulator(Simulator):
     """
 
     platform = "telegram"
-    features = frozenset({"threads", "replies", "forwards", "files", "bots", "redelivery"})
+    features = frozenset(
+        {"threads", "replies", "forwards", "files", "albums", "bots", "redelivery"}
+    )
     limit = 4096
 
     def __init__(self, **options: Any) -> None:

@@ -113,6 +113,8 @@ async def test_another_bots_command_is_not_ours(rig):
     rig.policy = ADA_COMMANDS
     assert (await rig.say("ada", "/reset@hal")).admission.reason == "missing_mention"
     assert (await rig.say("ada", "/reset@hal", room="dm")).context.command is None
+    answer = rig.answers(await rig.say("ada", "@bot hi"))[0]
+    assert not (await rig.say("ada", "/warn@hal", reply_to=answer)).replies
 
 
 async def test_a_command_shown_as_code_is_not_given(rig):
@@ -260,6 +262,8 @@ async def test_files_are_downloaded_only_for_messages_that_count():
     result = await rig.say("ada", "@bot look", attach=["a.pdf", "b.pdf"])
     assert fetched == ["a.pdf", "b.pdf"]
     assert [media.path for media in result.context.media] == ["/files/a.pdf", "/files/b.pdf"]
+    quoting = await rig.say("ada", "@bot and this?", reply_to=result)
+    assert quoting.context.supplemental.quote.media[0].path == "/files/a.pdf"
 
 
 async def test_a_failed_download_loses_no_message():
