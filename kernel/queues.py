@@ -6,6 +6,8 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable
 
+from kernel.errors import ContractError
+
 
 class Queues:
     """Any number of queues, each of which exists only while someone is in it."""
@@ -23,7 +25,7 @@ class Queues:
 class Ticket:
     """One place in a queue."""
 
-    __slots__ = ("_called", "_key", "_line", "_lines")
+    __slots__ = ("_called", "_key", "_line", "_lines", "_task")
 
     def __init__(self, lines: dict[Hashable, OrderedDict[Ticket, None]], key: Hashable) -> None:
         line = lines.get(key)
@@ -32,10 +34,16 @@ class Ticket:
             line = lines[key] = OrderedDict()
         line[self] = None
         self._lines, self._key, self._line = lines, key, line
+        self._task = asyncio.current_task()
 
     async def wait(self) -> None:
         """Until everyone who joined earlier has left."""
-        if self._called:
+        if self._called and not self._called.is_set():
+            if next(iter(self._line))._task is self._task:
+                raise ContractError(
+                    "a run inside a run would wait for itself; "
+                    "yield a Payload instead, or start it with asyncio.create_task(...)"
+                )
             await self._called.wait()
 
     def leave(self) -> None:

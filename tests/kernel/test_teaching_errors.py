@@ -85,3 +85,10 @@ async def test_the_entry_points_say_what_they_take():
         await make().dispatch_reply(facts(), Chat())
     with pytest.raises(ContractError, match=r"Delivery\(deliver="):
         await make().dispatch_reply(build_context(facts()), print)
+
+
+async def test_an_agent_that_would_wait_for_its_own_session_is_told_so():
+    chat = Chat()
+    inbound = make(lambda context: inbound.dispatch_reply(context, chat))
+    result = await failure(inbound.run(chat, event("1")))
+    assert "would wait for itself" in result.summary
