@@ -9,7 +9,7 @@ from pydantic import AliasChoices, AliasPath, Field, OnErrorOmit
 from channels_demo.toolkit.packaged import Json, Wire
 from kernel import Media, NotDispatchedError, RateLimitedError
 
-# A message's id in its channel. It looks like a number, but a float would lose its last digits.
+# A message's id in its channel. It looks like a number, but a float would drop its last zeros.
 Ts = Annotated[str, Field(pattern=r"^[0-9]{1,12}\.[0-9]{1,9}$")]
 Id = Annotated[str, Field(min_length=1)]
 

@@ -69,7 +69,7 @@ class Workspace(Simulator):
         return [self._wrap(event)]
 
     def join_events(self, who: Person, room: Room) -> list[Json]:
-        ts = self.post_id(room)
+        ts = self.add_post(room, who, f"@{who.name} has joined the channel").id  # A real message.
         both = {"user": who.id, "channel": room.id, "team": TEAM, "event_ts": ts}
         notice = {"type": "message", "subtype": "channel_join", "channel_type": "channel", "ts": ts}
         return [

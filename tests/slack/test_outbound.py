@@ -94,22 +94,14 @@ async def test_a_huge_reply_arrives_whole_and_once_through_a_rate_limit():
         assert call.body["text"].count("```") % 2 == 0
 
 
-@pytest.mark.parametrize(
-    ("how", "after", "outcome", "visible"),
-    [
-        ("refused", 0, "not_sent", 0),
-        ("unreachable", 0, "not_sent", 0),
-        ("timeout", 0, "unknown", 1),
-        ("refused", 1, "partial", 1),
-        ("timeout", 1, "partial", 2),
-    ],
-)
-async def test_a_failed_send_is_reported_and_never_repeated(how, after, outcome, visible):
-    rig = answering("word " * 2000)
+@pytest.mark.parametrize("how", ["refused", "unreachable", "timeout"])
+@pytest.mark.parametrize("after", [0, 1])
+async def test_a_failed_send_is_reported_and_never_repeated(how, after):
+    rig, arrived = answering("word " * 2000), how == "timeout"
     rig.sim.fail(how, after=after)
-    result = await rig.feed(rig.sim.say("ada", "@bot go").events[0])
-    assert (result.deliveries[0].outcome, len(rig.sim.sent)) == (outcome, visible)
-    assert len(rig.sim.calls) == after + 1
+    (settled,) = (await rig.say("ada", "go", room="dm")).deliveries
+    assert settled.outcome == ("partial" if after else "unknown" if arrived else "not_sent")
+    assert (len(rig.sim.calls), len(rig.sim.sent)) == (after + 1, after + arrived)
 
 
 @pytest.mark.parametrize(
