@@ -97,10 +97,13 @@ class SlackAdapter(PreviewingAdapter):
             where = _conversation(message.channel, team, sender.id, message.thread)
             return Preflight(admission=_SELF, sender=sender, conversation=where)
         media = self.download and message.media(event.id)
-        if not (media or message.thread):
+        shares = self.download and self.reader.shares(message)
+        quoted = shares.quote.media if shares and shares.quote else ()
+        if not (media or quoted or message.thread):
             return None
         return Preflight(
             media=partial(self._load_media, media) if media else (),
+            quote_media=partial(self._load_media, quoted) if quoted else None,
             thread=partial(self._load_thread, message) if message.thread else None,
         )
 

@@ -327,6 +327,8 @@ async def test_files_are_downloaded_only_for_allowed_people_and_one_failure_cost
     alone = await rig.say("ada", room="dm", attach="huge.png")
     assert "virus.png" not in asked
     assert [media.path for media in both.context.media] == [None, "/cache/a.png"]
+    quoting = await rig.say("ada", "and this?", reply_to=both)
+    assert [media.path for media in quoting.context.media] == [None, "/cache/a.png"]
     assert alone.warnings
     assert [media.name for media in alone.context.media] == ["huge.png"]
 
