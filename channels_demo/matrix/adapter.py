@@ -1,5 +1,6 @@
 """Matrix events as facts. The sending half is in outbound.py."""
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -79,6 +80,8 @@ class MatrixAdapter(MatrixOutbound):
         notices: bool = False,
         download: Callable[[Media], Awaitable[Media]] | None = None,
     ) -> None:
+        if not re.fullmatch(r"@\S+:\S+", bot_id):  # The bot would not know its own echoes.
+            raise ValueError(f"bot_id is a full user id such as @bot:example.org, not {bot_id!r}")
         if reply_mode not in get_args(ReplyMode):
             raise ValueError(f"reply_mode is one of {', '.join(get_args(ReplyMode))}")
         super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account, notices=notices)

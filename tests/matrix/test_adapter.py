@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from channels_demo.matrix import MatrixAdapter
 from channels_demo.rig import Rig
 from kernel import Policy, Routing
 from tests.matrix.events import (
@@ -38,6 +39,11 @@ async def test_a_mention_costs_one_call_and_its_echo_none(rig):
     assert result.context.text == "hello"
     assert len(rig.sim.calls) == 1
     assert outcome(rig.step(result).results[-1]) == ("drop", "self")
+
+
+def test_a_bot_id_without_its_server_is_refused():
+    with pytest.raises(ValueError, match="full user id"):
+        MatrixAdapter(None, bot_id="@bot")
 
 
 async def test_bytes_and_dicts_are_the_same_event(rig):
