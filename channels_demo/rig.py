@@ -13,7 +13,7 @@ from channels_demo.platforms import adapter_class, build_adapter, simulator_clas
 from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call, Post
 from channels_demo.toolkit.simulator import CALL_LOG, Simulator
-from kernel import Agent, Inbound, InboundError, Policy, Result
+from kernel import Agent, ContractError, Inbound, InboundError, Policy, Result
 
 OPEN = Policy(dm="open", groups="open")
 MAX_ECHO_ROUNDS = 5  # An adapter that answers its own echo would never stop.
@@ -42,6 +42,25 @@ class Step:
             ),
         )
 
+    @property
+    def story(self) -> str:
+        """The step in a sentence."""
+        post, given = self.post, self.arguments
+        if post is None:
+            joins = self.action == "join"
+            return f"{given['who'].title()} joins." if joins else "A native event arrives."
+        if self.action == "react":
+            return f"{given['who'].title()} reacts to {post.text!r}."
+        if self.action == "edit":
+            return f"{post.author.name.title()} edits the message to {given['text']!r}."
+        if self.action == "redeliver":
+            return "The platform delivers the message again."
+        parts = [f"{post.author.name.title()} says {given['text']!r} in {post.room.name}"]
+        parts += [f"in the thread {post.thread.text!r}"] if post.thread else []
+        parts += [f"in reply to {post.reply_to.author.name.title()}"] if post.reply_to else []
+        parts += [f"with {file.name}" for file in post.files]
+        return ", ".join(parts) + "."
+
 
 class Rig:
     """`platform` is a packaged one's name, or a simulator class; `adapter` is a class to try on it.
@@ -62,6 +81,8 @@ class Rig:
     ) -> None:
         self.clock, self.raises = SimClock(), raises
         make = simulator_class(platform) if isinstance(platform, str) else platform
+        if not (isinstance(make, type) and issubclass(make, Simulator)):
+            raise ContractError("the platform is a name, or a class that inherits from Simulator")
         self.sim = make(clock=self.clock)
         self.make_adapter = adapter or adapter_class(self.sim.platform)
         self.adapter = build_adapter(self.make_adapter, self.sim)
@@ -106,30 +127,30 @@ class Rig:
             "forward_from": forward_from,
         }
         post = self.sim.say(**arguments)
-        return await self._take(Step("say", arguments, post.events, post))
+        return await self.take(Step("say", arguments, post.events, post))
 
     async def edit(self, message: Result | Post, text: str) -> Result:
         post = self.post(message)
         arguments = {"message": post, "text": text}
-        return await self._take(Step("edit", arguments, self.sim.edit(post, text), post))
+        return await self.take(Step("edit", arguments, self.sim.edit(post, text), post))
 
     async def react(self, who: str, message: Result | Post, emoji: str = "👍") -> Result:
         post = self.post(message)
         arguments = {"who": who, "message": post, "emoji": emoji}
-        return await self._take(Step("react", arguments, self.sim.react(who, post, emoji), post))
+        return await self.take(Step("react", arguments, self.sim.react(who, post, emoji), post))
 
     async def join(self, who: str, room: str = "general") -> Result:
-        return await self._take(Step("join", {"who": who, "room": room}, self.sim.join(who, room)))
+        return await self.take(Step("join", {"who": who, "room": room}, self.sim.join(who, room)))
 
     async def redeliver(self, message: Result | Post) -> Result:
         """The platform sends a message's events again, as it does when an ack is late."""
         self.sim.require("redelivery")
         post = self.post(message)
-        return await self._take(Step("redeliver", {"message": post}, post.events, post))
+        return await self.take(Step("redeliver", {"message": post}, post.events, post))
 
     async def feed(self, *events: Any) -> Result:
         """Run native events of your own, side by side."""
-        return await self._take(Step("feed", {"events": events}, list(events)))
+        return await self.take(Step("feed", {"events": events}, list(events)))
 
     def step(self, result: Result) -> Step:
         if result not in self._step_of:
@@ -146,7 +167,8 @@ class Rig:
         """The messages that the bot posted because of a result's step."""
         return [post for call in self.step(result).calls for post in call.posts]
 
-    async def _take(self, step: Step) -> Result:
+    async def take(self, step: Step) -> Result:
+        """Run a step's events, and then the echoes of whatever the bot posted."""
         if not step.events:
             raise LookupError(f"{self.sim.platform} does not tell a bot about that")
         self.steps.append(step)

@@ -26,6 +26,7 @@ Feature = Literal[
     "replies",
     "forwards",
     "files",
+    "albums",  # Several files can be sent as one message.
     "bots",  # Events say when their sender is a bot.
     "echoes",  # The bot's own posts come back as events.
     "broadcasts",  # There is a way to notify a whole room.
