@@ -14,7 +14,7 @@ from kernel.limits import QUEUE_FULL
 from kernel.result import Result
 from kernel.run import Run, thread_key
 from kernel.sessions import JOINED_THREADS
-from kernel.supplements import load_media
+from kernel.supplements import history_text, load_media
 
 
 async def settle_history(run: Run) -> None:
@@ -27,13 +27,11 @@ async def settle_history(run: Run) -> None:
     if result.facts is None and not await _may_keep_early_drop(run):
         return
     facts, policy, options = run.facts, result.policy, run.early.history
-    group, body = facts.access.group, facts.message.text
-    if facts.supplemental and facts.supplemental.forwarded:
-        body = f"[Forwarded] {body}".rstrip()  # Or a stranger's words would read as the sender's.
+    group = facts.access.group
     entry = Excerpt(
         id=facts.message_id,
         sender=facts.sender,
-        body=body,
+        body=history_text(run),
         media=facts.media,
         timestamp=facts.timestamp,
         sender_allowed=group is None or group.sender_allowed,

@@ -143,7 +143,7 @@ class Run:
         approved = joined = resting = False
         if facts.conversation.kind == "direct":
             approved = result.policy.dm == "pairing" and await inbound.pairing.is_approved(facts)
-        elif thread := thread_key(facts, facts.conversation.thread_id):
+        if thread := thread_key(facts, facts.conversation.thread_id):
             # A follow-up can arrive before the first answer is out.
             joined = inbound.queues.length(("thread", thread)) > 0
             joined = joined or await inbound.store.get(JOINED_THREADS, thread) is not None
@@ -241,8 +241,8 @@ class Run:
 
 
 def thread_key(facts: Facts, thread_id: str | None) -> str | None:
-    """Names a group thread that the bot can take part in. A topic is a room, not an exchange."""
+    """Names a thread that the bot can take part in. A topic is a room, not an exchange."""
     where = facts.conversation
-    if not thread_id or where.is_topic or where.kind == "direct":
+    if not thread_id or where.is_topic:
         return None
     return place_key(facts.channel, facts.account, where, thread_id)

@@ -42,6 +42,18 @@ async def gather(run: Run) -> Facts:
     return facts.model_copy(update=more)
 
 
+def history_text(run: Run) -> str:
+    """A message as one entry. A forward is marked, or its words would read as the sender's."""
+    text, extra = run.facts.message.text, run.facts.supplemental
+    if not extra or not extra.forwarded:
+        return text
+    if not extra.forwarded.body:  # The platform gave the forwarded words as the message itself.
+        return f"[Forwarded] {text}".strip()
+    mode, forward = run.result.policy.context_visibility, _judge(run, extra.forwarded)
+    words = forward.body if is_visible(mode, "forwarded", forward.sender_allowed) else ""
+    return f"{text} [Forwarded] {words}".strip()
+
+
 async def load_media(run: Run) -> tuple[Media, ...]:
     """The attachments of a run and of those merged into it."""
     media: list[Media] = []

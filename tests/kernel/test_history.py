@@ -241,10 +241,18 @@ async def test_a_channel_can_write_its_own_history_lines():
     assert text == "[Since your last turn]\n> a\n    b\n[Current message]\nnow"
 
 
-async def test_a_forward_in_history_is_not_taken_for_the_senders_own_words():
-    inbound, chat = make(), Chat()
-    await inbound.run(chat, event("1", "it is off", supplemental={"forwarded": {}}))
-    assert history(await inbound.run(chat, event("2"))) == ["[Forwarded] it is off"]
+@pytest.mark.parametrize(
+    ("text", "forward", "kept"),
+    [
+        ("it is off", {}, "[Forwarded] it is off"),
+        ("", {"sender": {"id": "bob"}, "body": "it is off"}, "[Forwarded] it is off"),
+        ("look", {"sender": {"id": "eve"}, "body": "it is off"}, "look [Forwarded]"),
+    ],
+)
+async def test_a_forward_in_history_is_marked_and_obeys_visibility(text, forward, kept):
+    inbound, chat = make(policy=Policy(allow_from=["ada", "bob"])), Chat()
+    await inbound.run(chat, event("1", text, supplemental={"forwarded": forward}))
+    assert history(await inbound.run(chat, event("2"))) == [kept]
 
 
 @pytest.mark.parametrize(("mode", "paths"), [("allowlist_quote", ["a.png"]), ("allowlist", [])])
@@ -255,3 +263,22 @@ async def test_a_quotes_files_are_loaded_only_if_the_agent_may_see_it(mode, path
     raw = event("1", supplemental={"quote": {"sender": {"id": "eve"}, "media": [{"id": "f"}]}})
     result = await inbound.run(Chat(preflight=lambda e: early), raw)
     assert [item.path for item in result.context.media] == loads == paths
+
+
+async def test_a_dm_threads_past_is_loaded_once_even_though_its_session_is_older():
+    loads = []
+    inbound, dm = make(), {"room": "ada"}
+    await inbound.run(Chat(), event("0", **dm))
+    chat = Chat(preflight=lambda e: Preflight(thread=lambda: loads.append(e.id) or []))
+    for id, thread in ["1t", "2t", "3u"]:
+        await inbound.run(chat, event(id, thread=thread, **dm))
+    assert loads == ["1", "3"]
+
+
+async def test_a_slow_read_does_not_return_what_another_turn_clears_meanwhile():
+    delays = iter([0, 0, 9, 0])
+    window = HistoryWindow(SlowStore(delay=lambda: next(delays)))
+    await window.record("k", Excerpt(body="talk"))
+    first = await window.borrow("k")
+    second, _ = await asyncio.gather(window.borrow("k"), window.settle("k", first, used=True))
+    assert first and not second
