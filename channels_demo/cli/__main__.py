@@ -1,0 +1,3 @@
+from channels_demo.cli import main
+
+main()

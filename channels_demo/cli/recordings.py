@@ -1,0 +1,100 @@
+"""What `replay` and `diff` share: their options, and the work before the first event."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from channels_demo.cli.terminal import fail, load_object, tell
+
+if TYPE_CHECKING:
+    from channels_demo.replay import Participant, Recording, Row
+    from kernel import Policy, Routing
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(metavar="PATH...", help="Captures, exports or logs, in order; - is stdin."),
+]
+Platform = Annotated[
+    str | None, typer.Option(metavar="P", help="Needed only if the files do not show it.")
+]
+Bot = Annotated[
+    str | None, typer.Option(metavar="ID", help="Who the bot is: an id, or a participant's name.")
+]
+BotName = Annotated[str | None, typer.Option(metavar="NAME", help="The bot's @username.")]
+PolicyFile = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A Policy as TOML. Without one, everyone is allowed."),
+]
+RoutingFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A Routing as TOML.")]
+AgentName = Annotated[
+    str | None, typer.Option(metavar="MODULE:NAME", help="The agent. By default it echoes.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
+CsvFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the rows as CSV.")]
+
+
+def prepare(
+    paths: list[Path], platform: str | None, bot: str | None, bot_name: str | None
+) -> tuple[Recording, Participant]:
+    """Open the files and cast the bot, and say what had to be assumed."""
+    from channels_demo.replay import open_recording
+
+    sources = [sys.stdin.buffer if str(path) == "-" else path for path in paths]
+    recording = open_recording(sources, platform)
+    if not bot:
+        fail(f"say who the bot is, with --bot ID or --bot NAME{recording.suggest('')}")
+    cast = recording.cast(bot, bot_name)
+    for note in recording.notes(cast):
+        tell(note)
+    return recording, cast
+
+
+def read_policy(path: Path | None) -> Policy:
+    from channels_demo.rig import OPEN
+    from kernel import Policy
+
+    if path is None:
+        tell("No --policy given: everyone is allowed, and groups need a mention.")
+    return Policy.from_toml(path) if path else OPEN
+
+
+def read_routing(path: Path | None) -> Routing:
+    from kernel import Routing
+
+    return Routing.from_toml(path) if path else Routing()
+
+
+def read_agent(name: str | None) -> Any:
+    from channels_demo.agents import echo
+
+    agent = echo if name in (None, "echo") else load_object(str(name))
+    if not (callable(agent) or isinstance(agent, Mapping)):
+        fail(f"{name} is not an agent; name a function that takes a Context")
+    return agent
+
+
+@contextmanager
+def csv_output(
+    path: Path | None, columns: Sequence[str], inputs: Sequence[Path | None]
+) -> Iterator[Callable[[Mapping[str, Any]], None] | None]:
+    from channels_demo.replay import csv_writer
+
+    if path and path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
+        fail(f"--csv would overwrite the input {path}; give another name")
+    if path is None:
+        yield None
+        return
+    with csv_writer(path, columns) as write:
+        yield write
+
+
+def report(row: Row) -> None:
+    """Say where a bad event or a failed run is."""
+    if row.problem:
+        tell(f"{row.position}: {row.problem}")

@@ -1,0 +1,193 @@
+"""Files on disk, in a zip or in an upload, behind one small class. Nothing is unpacked."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+from unicodedata import normalize
+
+from kernel import ConfigError
+from kernel.limits import MAX_DEPTH
+
+MAX_EXPORT_BYTES = 1024**3
+MAX_SYNC_BYTES = 32 * 1024**2  # Also the longest line, since a sync response can be one.
+
+_SPACE = re.compile(r"\s*")
+_LAST_WORD = re.compile(r"[\w\\.-]*\s*")
+_DAMAGED = "the zip is damaged or incomplete; download it again"
+
+
+class RecordingError(ConfigError):
+    """A recording cannot be replayed. The message names the file, the cause and what to do."""
+
+
+@dataclass(frozen=True)
+class File:
+    """Something that can be read any number of times, also by two readers at once."""
+
+    name: str  # For messages. A file in a zip is `export.zip/general/2026-01-05.json`.
+    size: int
+    opener: Callable[[], IO[bytes]]
+
+    @property
+    def path(self) -> PurePosixPath:
+        # macOS decomposes the accents in file names, which then no longer match a channel's name.
+        return PurePosixPath(normalize("NFC", self.name).replace("\\", "/"))
+
+    def error(self, problem: str) -> RecordingError:
+        return RecordingError(f"{self.name}: {problem}")
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.opener() as stream:
+                yield stream
+        except OSError as error:
+            raise self.error(error.strerror or str(error)) from None
+        except (zipfile.BadZipFile, zlib.error, EOFError):
+            raise self.error(_DAMAGED) from None
+
+    def head(self, size: int) -> bytes:
+        with self.open() as stream:
+            return stream.read(size)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """The lines that are not blank, with their numbers. An endless one is cut short."""
+        with self.open() as stream:
+            # IRC has no encoding, so one stray byte must not cost the whole log.
+            text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
+            read = partial(text.readline, MAX_SYNC_BYTES + 1)
+            for number, line in enumerate(iter(read, ""), 1):
+                rest = line
+                while rest and rest[-1] != "\n":
+                    rest = read()
+                if not line.isspace():
+                    yield number, line.rstrip("\n").lstrip("\ufeff")  # `cat` leaves marks inside.
+
+    def documents(self) -> list[Any]:
+        """The file as JSON: one value, or several in a row, as `jq` prints them."""
+        try:
+            text = self.head(self.size).decode("utf-8-sig")
+            values, at, decoder = [], 0, json.JSONDecoder(strict=False)
+            while (space := _SPACE.match(text, at)) and space.end() < len(text):
+                value, at = decoder.raw_decode(text, space.end())
+                values.append(value)
+            return values
+        except UnicodeDecodeError as error:
+            cut = error.reason == "unexpected end of data"
+            problem = "" if cut else "not UTF-8 text; save it as UTF-8"
+        except json.JSONDecodeError as error:
+            cut = "Unterminated" in error.msg or bool(_LAST_WORD.fullmatch(text, error.pos))
+            where = f"line {error.lineno}, column {error.colno}"
+            problem = "" if cut else f"not valid JSON at {where} ({error.msg}); fix or export again"
+        except RecursionError:
+            problem = f"JSON may nest at most {MAX_DEPTH} deep"
+        except RecordingError:
+            raise
+        except ValueError:
+            problem = "it holds a number too long to read; fix or export again"
+        raise self.error(problem or "the JSON is truncated; download or export it again")
+
+
+def find_files(source: Any) -> tuple[str, list[File], bool]:
+    """A source's name, its files, and whether it is a folder or zip of them."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if path.is_dir():
+            found = (p for p in path.rglob("*") if _is_content(p.relative_to(path).as_posix()))
+            return str(path), [_on_disk(p) for p in found if p.is_file()], True
+        if not path.exists():
+            raise RecordingError(f"{path}: no such file or folder")
+        if path.is_file():
+            file = _on_disk(path)
+        else:
+            with path.open("rb") as pipe:
+                file = _spool(str(path), pipe)
+    elif isinstance(source, Mapping) and "content" in source:  # An item of FileUpload.value.
+        file = _in_memory(source.get("name", "upload"), source["content"])
+    elif isinstance(source, bytes | bytearray | memoryview):
+        file = _in_memory("upload", source)
+    elif isinstance(source, io.BufferedIOBase | io.RawIOBase):
+        file = _spool(str(getattr(source, "name", "upload")), source)
+    else:
+        wanted = "a path, bytes, a binary file or an upload"
+        raise RecordingError(f"a recording is {wanted}, not {type(source).__name__}")
+    zipped = file.head(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    return file.name, _members(file) if zipped else [file], zipped
+
+
+def check_size(name: str, files: Iterable[File]) -> None:
+    """Before any is read. A zip's member cannot unpack to more than it declares."""
+    if sum(file.size for file in files) > MAX_EXPORT_BYTES:
+        advice = "export a shorter period or fewer chats"
+        raise RecordingError(f"{name}: more than the limit of 1 GiB unpacked; {advice}")
+
+
+def _on_disk(path: Path) -> File:
+    place = path.absolute()  # A notebook can change its folder between two replays.
+    return File(str(path), path.stat().st_size, lambda: place.open("rb"))
+
+
+def _in_memory(name: str, content: bytes | bytearray | memoryview) -> File:
+    data = bytes(content)
+    return File(name, len(data), partial(io.BytesIO, data))
+
+
+def _spool(name: str, stream: Any) -> File:
+    """A pipe can be read only once, so it goes to a private folder that lasts as long as it."""
+    folder = tempfile.TemporaryDirectory()
+    with Path(folder.name, "copy").open("wb") as copy:
+        while copy.tell() <= MAX_EXPORT_BYTES and (block := stream.read(1024**2)):
+            copy.write(block)
+        file = File(name, copy.tell(), lambda: Path(folder.name, "copy").open("rb"))  # noqa: SIM115
+    check_size(name, [file])
+    return file
+
+
+def _members(file: File) -> list[File]:
+    try:
+        # Slack writes UTF-8 names without the flag that says so.
+        archive = zipfile.ZipFile(_reopenable(file), metadata_encoding="utf-8")
+    except (zipfile.BadZipFile, NotImplementedError):
+        raise file.error(_DAMAGED) from None
+    except UnicodeDecodeError:
+        raise file.error("its file names are not UTF-8; unpack it and give the folder") from None
+
+    def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return archive.open(info)
+        except RuntimeError:
+            advice = "unpack it and give the folder"
+            raise file.error(f"it has a password or an unusual compression; {advice}") from None
+
+    return [
+        File(f"{file.name}/{info.filename}", info.file_size, partial(open_member, info))
+        for info in archive.infolist()
+        if not info.is_dir() and _is_content(info.filename)
+    ]
+
+
+def _reopenable(file: File) -> IO[bytes] | str:
+    """By name where there is one, because a ZipFile closes only what it opened itself."""
+    stream = file.opener()
+    if isinstance(stream, io.BytesIO):
+        return stream
+    with stream:
+        return stream.name
+
+
+def _is_content(name: str) -> bool:
+    """macOS adds a hidden twin of every file."""
+    parts = PurePosixPath(name.replace("\\", "/")).parts
+    return not any(part.startswith((".", "__MACOSX")) for part in parts)

@@ -1,0 +1,141 @@
+"""Run events one after another on the recording's clock, and let only waiting ones overlap.
+
+An album or a debounced burst waits for time to pass, and time passes only when later events are
+read. So such a run is left waiting. Any other, however slow its agent, ends before the next starts.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from channels_demo.replay.readers.base import Entry
+from channels_demo.replay.rows import Row
+from channels_demo.toolkit.clock import SimClock
+from channels_demo.toolkit.scene import Call
+from channels_demo.toolkit.simulator import CALL_LOG
+from kernel import Agent, Inbound, InboundError, Result
+
+MAX_HELD = 5000  # Rows held back behind a waiting run. Past that, its wait is cut short.
+LONGEST_WAIT = 60  # The most that a policy can debounce for, in seconds.
+QUIET_ROUNDS = 6  # From a timer to the next sign of life takes three turns of the event loop.
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    entry: Entry
+    calls: list[Call] = field(default_factory=list)
+    result: Result | None = None
+    task: asyncio.Task[None] = field(init=False)
+
+
+JOB: ContextVar[Job] = ContextVar("job")
+
+
+class RecordingClock(SimClock):
+    """Moved by the recording. Only a wait in mid-reply, such as a pause between parts, jumps."""
+
+    def __init__(self, answering: set[Job]) -> None:
+        super().__init__(0, jumps=False)
+        self.answering = answering
+
+    async def sleep(self, seconds: float) -> None:
+        if JOB.get(None) in self.answering:
+            return self.advance(seconds)
+        return await super().sleep(seconds)
+
+
+class PacedInbound(Inbound):
+    """The kernel, fed from a recording: `start` each entry, take the `finished` rows, `flush`."""
+
+    clock: RecordingClock
+
+    def __init__(self, agent: Any, **options: Any) -> None:
+        self._held: deque[Job] = deque()  # In input order, which is the order of the rows.
+        self._open: set[Job] = set()
+        self._answering: set[Job] = set()
+        self._previous, self._is_new_file = 0.0, False
+        super().__init__(agent, clock=RecordingClock(self._answering), **options)
+
+    def agent_for(self, agent_id: str) -> Agent:
+        if job := JOB.get(None):  # From here on it takes real time, and needs no later event.
+            self._answering.add(job)
+        return super().agent_for(agent_id)
+
+    async def begin_file(self, adapter: Any, setup: list[Any]) -> None:
+        self._is_new_file = True
+        for event in setup:
+            await self.run(adapter, event)
+
+    async def start(self, adapter: Any, entry: Entry) -> None:
+        if entry.time is not None:
+            await self._move_to(entry.time)
+        job = Job(entry)
+        job.task = asyncio.create_task(self._run(adapter, job))
+        self._held.append(job)
+        self._open.add(job)
+        await self._settle()
+        if len(self._held) > MAX_HELD:
+            await self.flush()
+
+    def finished(self) -> Iterator[Row]:
+        """The rows that no earlier event is holding back."""
+        while self._held and self._held[0] not in self._open:
+            job = self._held.popleft()
+            if job.result is None:
+                job.task.result()  # Raises what stopped it.
+            assert job.result
+            yield Row.of(job.entry, job.result, job.calls)
+
+    async def flush(self) -> None:
+        """Let time pass until nothing is waiting."""
+        while self._open:
+            self.clock.advance(1)
+            await self._settle()
+
+    async def cancel(self) -> None:
+        tasks = [job.task for job in self._open]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _run(self, adapter: Any, job: Job) -> None:
+        JOB.set(job)
+        CALL_LOG.set(job.calls)
+        try:
+            job.result = await self.run(adapter, job.entry.raw)
+        except InboundError as error:
+            job.result = error.result
+        finally:
+            self._open.discard(job)
+            self._answering.discard(job)
+
+    async def _move_to(self, time: float) -> None:
+        if self._is_new_file and time < self._previous - LONGEST_WAIT:
+            await self.flush()  # Or its first message would join the last file's last burst.
+        now, previous = self.clock.now(), self._previous
+        self._previous, self._is_new_file = time, False
+        if time < now:  # An older file after a newer one: its gaps still count.
+            time = now + max(time - previous, 0)
+        if self._open and time > now:
+            # Stop just short, so that an event at a window's very end is still inside it.
+            self.clock.advance_to(math.nextafter(time, 0))
+            await self._settle()
+            self.clock.time = max(time, self.clock.time)
+        elif not self._open:
+            self.clock.advance_to(time)
+
+    async def _settle(self) -> None:
+        """Until every run has ended, or is waiting for the clock or for one that is."""
+        quiet = 0
+        while self._open and quiet < QUIET_ROUNDS:
+            before = len(self._open)
+            await asyncio.sleep(0)
+            quiet = 0 if self._answering or len(self._open) < before else quiet + 1
+            if self._answering:
+                await asyncio.wait([job.task for job in self._answering])

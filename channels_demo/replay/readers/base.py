@@ -1,0 +1,87 @@
+"""What a reader gives: native events, the messages that it passed over, and who took part."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+# What a value of the wrong type or a missing field raises. It costs one message, not the file.
+ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
+UNREADABLE = "unreadable"
+NOT_A_MEMBER = "in a direct conversation that the bot is not part of"
+LAST_TIME = 32_503_680_000  # The year 3000.
+
+
+class Participant(NamedTuple):
+    """Somebody in a recording, who can be cast as the bot."""
+
+    id: str
+    name: str | None = None
+    username: str | None = None
+    is_bot: bool = False
+    real_name: str | None = None
+
+    @classmethod
+    def of(cls, id: Any, name: Any, username: Any, is_bot: Any = False, real: Any = None) -> Self:
+        """From a file's values, which can be of any type."""
+        name, username, real = (str(each) if each else None for each in (name, username, real))
+        return cls(str(id), name, username, is_bot is True, real)
+
+    def __str__(self) -> str:
+        name = self.name or self.username
+        return f"{name} ({self.id})" if name and name != self.id else self.id
+
+
+@dataclass(slots=True)
+class Entry:
+    """One native event. The names are for people to read, where the file has them."""
+
+    raw: Any
+    position: str
+    time: float | None = None
+    room: str | None = None
+    sender: str | None = None
+    # Given an API method that reads, such as one for a thread's past: the answer, if it is known.
+    answer: Callable[[str], dict[str, Any] | None] | None = None
+
+
+class Skipped(NamedTuple):
+    """A message that no bot would have been sent, or that cannot be read."""
+
+    position: str
+    reason: str
+
+
+class Reader(ABC):
+    """One file or export. It can be read again and again, and gives the same each time."""
+
+    kind: str  # What it is, in words.
+    platform: str | None  # None if the shape does not tell.
+
+    @abstractmethod
+    def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
+        """One item per message, oldest first."""
+
+    @abstractmethod
+    def people(self) -> Iterator[Participant]:
+        """Everyone who took part, possibly more than once."""
+
+    def count(self) -> int:
+        """How many items `entries` gives."""
+        return sum(1 for _ in self.entries(Participant("0")))
+
+    def setup(self, bot: Participant) -> list[Any]:
+        """Events that tell the adapter what a live bot would already know. They make no rows."""
+        return []
+
+    def notes(self, bot: Participant) -> list[str]:
+        """What had to be assumed."""
+        return []
+
+
+def seconds(value: Any, per_second: int = 1) -> float:
+    """A timestamp as seconds since the epoch. One that no calendar can show is a ValueError."""
+    time = float(value) / per_second
+    if not 0 <= time < LAST_TIME:
+        raise ValueError("not a time")
+    return time

@@ -1,0 +1,287 @@
+"""Telegram Desktop's result.json, of one chat or a whole account, as Bot API updates."""
+
+import heapq
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+from typing import Any
+
+from channels_demo.replay.files import File
+from channels_demo.replay.readers.base import (
+    NOT_A_MEMBER,
+    ODD_SHAPE,
+    UNREADABLE,
+    Entry,
+    Participant,
+    Reader,
+    Skipped,
+    seconds,
+)
+from channels_demo.toolkit.packaged import Json
+from kernel import Styled, utf16_units
+
+_ENTITIES = {"link": "url", "mention_name": "text_mention", "phone": "phone_number"}
+_MEDIA = {
+    "sticker": "sticker",
+    "animation": "animation",
+    "video_file": "video",
+    "video_message": "video_note",
+    "voice_message": "voice",
+    "audio_file": "audio",
+}
+# The service messages that a bot is told of, and the field that tells it.
+_ACTIONS = {
+    "create_group": "group_chat_created",
+    "create_channel": "channel_chat_created",
+    "edit_group_title": "new_chat_title",
+    "edit_group_photo": "new_chat_photo",
+    "delete_group_photo": "delete_chat_photo",
+    "invite_members": "new_chat_members",
+    "join_group_by_link": "new_chat_members",
+    "join_group_by_request": "new_chat_members",
+    "remove_members": "left_chat_member",
+    "pin_message": "pinned_message",
+    "group_call": "video_chat_started",
+    "topic_created": "forum_topic_created",
+    "topic_edit": "forum_topic_edited",
+}
+NOT_FOR_BOTS = "service messages that are not replayed"
+UNSUPPORTED = "of a kind that Telegram Desktop could not export"
+
+
+def is_export(document: Any) -> bool:
+    if not isinstance(document, dict):
+        return False
+    if "messages" in document:
+        return "type" in document and "id" in document
+    return bool({"chats", "left_chats", "personal_information"} & {*document})
+
+
+class TelegramExport(Reader):
+    kind, platform = "a Telegram Desktop export", "telegram"
+
+    def __init__(self, file: File, documents: list[Any]) -> None:
+        self.chats: list[Chat] = []
+        self.owner: Participant | None = None
+        try:
+            for document in documents:
+                sections = (document.get(name) or {} for name in ("chats", "left_chats"))
+                listed = [chat for section in sections for chat in section.get("list", ())]
+                self.chats += [
+                    Chat(file.name, chat) for chat in listed or [document] if "id" in chat
+                ]
+                if me := document.get("personal_information"):
+                    name = f"{me.get('first_name', '')} {me.get('last_name', '')}".strip()
+                    username = (me.get("username") or "").removeprefix("@")
+                    self.owner = Participant.of(me["user_id"], name, username)
+        except ODD_SHAPE:
+            raise file.error(
+                "its chats are not as Telegram Desktop writes them; export again"
+            ) from None
+        if not self.chats:
+            raise file.error("this Telegram export has no chats; export again with some ticked")
+
+    def people(self) -> Iterator[Participant]:
+        if self.owner:
+            yield self.owner
+        for chat in self.chats:
+            yield from (who for who in chat.people() if not self.owner or who.id != self.owner.id)
+
+    def count(self) -> int:
+        return sum(len(chat.messages) for chat in self.chats)
+
+    def notes(self, bot: Participant) -> list[str]:
+        first = (chat.messages[0] for chat in self.chats if chat.messages)
+        if all(isinstance(message, dict) and "date_unixtime" in message for _, _, message in first):
+            return []
+        return ["This export's dates have no time zone, so they are read as UTC."]
+
+    def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
+        # A chat that was exported alone is the one that is asked about, whoever the bot is.
+        everywhere = len(self.chats) == 1 or (self.owner is not None and self.owner.id == bot.id)
+        streams = (chat.entries(bot, everywhere) for chat in self.chats)
+        merged = heapq.merge(*streams, key=lambda timed: timed[0])
+        for number, (_, entry) in enumerate(merged, 1):
+            if isinstance(entry, Entry):
+                entry.raw["update_id"] = number
+            yield entry
+
+
+class Chat:
+    def __init__(self, file_name: str, exported: Json) -> None:
+        type, id = str(exported.get("type")), abs(int(exported["id"]))
+        self.name = str(exported.get("name") or type.replace("_", " "))
+        self.where, self.is_with_bot = f"{file_name}, {self.name}", type == "bot_chat"
+        # The export has bare ids. The Bot API marks a group's with a minus, and a channel's more.
+        if type.endswith(("supergroup", "channel")):
+            self.id, self.type = _channel_id(id), type.rpartition("_")[2]
+        elif type.endswith("group"):
+            self.id, self.type = -id, "group"
+        else:
+            self.id, self.type = id, "private"
+        numbered = enumerate(exported.get("messages") or (), 1)
+        self.messages = sorted((_time(message), n, message) for n, message in numbered)
+
+    def people(self) -> Iterator[Participant]:
+        seen = set()
+        for _, _, message in self.messages:
+            with suppress(*ODD_SHAPE):
+                id, name = _author(message)
+                if id > 0 and id not in seen and self.type != "channel":
+                    seen.add(id)
+                    # Usernames are not exported. A bot's name is often its username too.
+                    username = name if re.fullmatch(r"(?ai)\w+bot", name) else None
+                    yield Participant.of(id, name, username, self.is_bot(name))
+
+    def entries(
+        self, bot: Participant, everywhere: bool
+    ) -> Iterator[tuple[float, Entry | Skipped]]:
+        parties = [int(who.id) for who in self.people()] if self.type == "private" else []
+        is_member = self.type != "private" or everywhere or int(bot.id) in (self.id, *parties)
+        partner = next((id for id in parties if id != int(bot.id)), self.id)
+        converter = Converter(self, int(bot.id), partner)
+        for time, number, message in self.messages:
+            position = f"{self.where}, item {number}"
+            try:
+                if reason := _reason_to_skip(message) if is_member else NOT_A_MEMBER:
+                    yield time, Skipped(position, reason)
+                    continue
+                native = converter.convert(message, int(seconds(time or "none")))
+                update = {"channel_post" if self.type == "channel" else "message": native}
+                yield time, Entry(update, position, time, self.name, _author(message)[1] or None)
+            except ODD_SHAPE:
+                yield time, Skipped(position, UNREADABLE)
+
+    def is_bot(self, name: str) -> bool:
+        return self.is_with_bot and name == self.name
+
+
+class Converter:
+    """One pass over one chat. It remembers messages, which later ones name only by id."""
+
+    def __init__(self, chat: Chat, bot: int, partner: int) -> None:
+        self.chat, self.bot, self.partner = chat, bot, partner
+        self.earlier: dict[int, tuple[Json, int, int | None]] = {}  # With its date and its topic.
+        self.album: tuple[object, str] = None, ""
+
+    def convert(self, message: Json, date: int) -> Json:
+        id, topic = message["id"], None
+        native = self._plain(message, date)
+        # A reply into another chat names an id that means something else in this one.
+        replied_id = None if "reply_to_peer_id" in message else message.get("reply_to_message_id")
+        if replied_id in self.earlier:
+            replied, replied_date, topic = self.earlier[replied_id]
+            native["reply_to_message"] = self._plain(replied, replied_date)
+        if message.get("action") == "topic_created":
+            topic = id  # A message in a topic is exported as a reply to this one.
+        if topic:
+            native |= {"message_thread_id": topic, "is_topic_message": True}
+            native["chat"]["is_forum"] = True
+        self.earlier[id] = message, date, topic
+
+        # Albums are not marked. Files that one person sent in one second are taken for one.
+        key = (_author(message), date, topic) if native.keys() & _IN_ALBUMS else None
+        if key is None or key != self.album[0]:
+            self.album = key, f"{self.chat.id}:{id}"
+        return native | {"media_group_id": self.album[1]} if key else native
+
+    def _plain(self, message: Json, date: int) -> Json:
+        chat, (id, name) = self.chat, _author(message)
+        where: Json = {"id": chat.id, "type": chat.type, "title": chat.name}
+        if chat.type == "private":  # To a bot, a private chat has the id of the other person.
+            where = {"id": self.partner if id == self.bot else id or chat.id, "type": "private"}
+        native: Json = {"message_id": message["id"], "date": date, "chat": where}
+        if chat.type == "channel" or not id:
+            native["sender_chat"] = where
+        elif id < 0:
+            native["sender_chat"] = {"id": id, "type": "channel", "title": name}
+        else:
+            is_bot = id == self.bot or chat.is_bot(name)
+            native["from"] = {"id": id, "is_bot": is_bot, "first_name": name}
+        if message.get("type") == "service":
+            return native | {_ACTIONS[message["action"]]: {"name": message.get("title") or ""}}
+        if "forwarded_from" in message:
+            origin = {"type": "hidden_user", "sender_user_name": message["forwarded_from"]}
+            native["forward_origin"] = origin | {"date": date}
+        text, entities = _flatten(message.get("text") or "")
+        if attached := _attached(message, f"{chat.id}:{message['id']}"):
+            return native | attached | {"caption": text, "caption_entities": entities}
+        return native | {"text": text, "entities": entities}
+
+
+_IN_ALBUMS = {"photo", "video", "document", "audio"}
+
+
+def _reason_to_skip(message: Json) -> str | None:
+    if message.get("type") == "service":
+        return None if message.get("action") in _ACTIONS else NOT_FOR_BOTS
+    return UNSUPPORTED if message.get("type") == "unsupported" else None
+
+
+def _time(message: Any) -> float:
+    try:
+        if "date_unixtime" in message:
+            return seconds(message["date_unixtime"])
+        date = datetime.fromisoformat(message["date"])
+        return seconds(date.replace(tzinfo=date.tzinfo or UTC).timestamp())
+    except ODD_SHAPE:
+        return 0
+
+
+def _channel_id(bare: int) -> int:
+    return -(10**12 + bare)
+
+
+def _author(message: Json) -> tuple[int, str]:
+    """Old exports have a number for an id, new ones `user123`. A deleted account has no name."""
+    role = "actor" if "actor_id" in message else "from"
+    peer = str(message.get(f"{role}_id") or 0)
+    kind = peer.rstrip("0123456789")
+    bare = int(peer.removeprefix(kind))
+    id = _channel_id(bare) if kind == "channel" else -bare if kind == "chat" else bare
+    return id, str(message.get(role) or "")
+
+
+def _flatten(parts: str | list[Any]) -> tuple[str, list[Json]]:
+    """A text that is exported in styled pieces, as one string with its entities."""
+    if isinstance(parts, str):
+        return parts, []
+    texts, entities, offset = [], [], 0
+    for part in parts:
+        text = part if isinstance(part, str) else part["text"]
+        length = utf16_units(Styled(text))
+        if not isinstance(part, str) and part["type"] != "plain":
+            entity = {"type": _ENTITIES.get(part["type"], part["type"]), "url": part.get("href")}
+            user = {"id": part["user_id"], "first_name": text} if "user_id" in part else None
+            entities.append(entity | {"offset": offset, "length": length, "user": user})
+        texts.append(text)
+        offset += length
+    return "".join(texts), entities
+
+
+def _attached(message: Json, file_id: str) -> Json:
+    if "photo" in message:
+        return {"photo": [{"file_id": file_id, "width": message.get("width", 0)}]}
+    if "file" in message:
+        path = message["file"]  # Or a sentence in brackets, if the file was left out.
+        name = message.get("file_name") or (None if "(File " in path else PurePosixPath(path).name)
+        file = {"file_id": file_id, "file_name": name, "mime_type": message.get("mime_type")}
+        if emoji := message.get("sticker_emoji"):
+            file |= {"file_name": None, "emoji": emoji}
+        return {_MEDIA.get(message.get("media_type", ""), "document"): file}
+    if poll := message.get("poll"):
+        options = [{"text": _flatten(answer["text"])[0]} for answer in poll["answers"]]
+        return {"poll": {"question": _flatten(poll["question"])[0], "options": options}}
+    place = message.get("location_information")
+    if "place_name" in message:
+        venue = {"title": message["place_name"], "address": message.get("address", "")}
+        return {"venue": venue | {"location": place}}
+    cards = {
+        "location": place,
+        "contact": message.get("contact_information"),
+        "invoice": message.get("invoice_information"),
+        "game": "game_title" in message and {"title": message["game_title"]},
+    }
+    return {name: card for name, card in cards.items() if card}

@@ -1,0 +1,124 @@
+"""Feed a recording to the real adapter and the kernel. Replies reach only a simulator."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import count
+from random import Random
+from typing import Any, Generic, TypeVar
+
+from channels_demo.agents import echo
+from channels_demo.platforms import adapter_class, build_adapter
+from channels_demo.replay.api import ReplayApi
+from channels_demo.replay.pacing import PacedInbound
+from channels_demo.replay.readers.base import Participant, Skipped
+from channels_demo.replay.recording import Recording
+from channels_demo.replay.rows import Row
+from channels_demo.replay.summary import Summary
+from channels_demo.rig import OPEN
+from kernel import Agent, ContractError, MemoryStore, Policy, Routing
+from kernel.sessions import SESSIONS
+from kernel.store import Table
+
+T = TypeVar("T")
+PROGRESS_STEPS = 200  # A widget cannot be redrawn for every row.
+
+
+class Stream(ABC, Generic[T]):
+    """Await it for a list. Use `async for` to hold one item at a time."""
+
+    @abstractmethod
+    def __aiter__(self) -> AsyncGenerator[T, None]: ...
+
+    def __await__(self) -> Generator[Any, None, list[T]]:
+        async def collect() -> list[T]:
+            return [item async for item in self]
+
+        return collect().__await__()
+
+
+class _Store(MemoryStore):
+    """No outcome depends on a session's record, and those are most of a long replay's memory."""
+
+    sessions = replace(SESSIONS, capacity=2000)
+
+    async def put(self, table: Table[Any], key: str, value: Any) -> None:
+        await super().put(self.sessions if table is SESSIONS else table, key, value)
+
+
+@dataclass(eq=False, repr=False)
+class Replay(Stream[Row]):
+    """Made by `replay`. Each pass starts afresh, and leaves its totals in `summary`."""
+
+    recording: Recording
+    bot: Participant
+    policy: Policy
+    routing: Routing | None
+    agent: Agent | Mapping[str, Agent]
+    adapter: Callable[..., Any]
+    progress: Callable[[int, int], None] | None
+    summary: Summary = field(default_factory=Summary)
+
+    def __repr__(self) -> str:
+        return f"<Replay of {self.recording.kind}; await it for the rows>"
+
+    async def __aiter__(self) -> AsyncGenerator[Row, None]:
+        recording, bot = self.recording, self.bot
+        summary = self.summary = Summary(f"Replayed {recording.kind}, with {bot} as the bot.")
+        inbound = PacedInbound(self.agent, policy=self.policy, routing=self.routing, store=_Store())
+        inbound.pairing.random = Random(0)  # So that two replays print the same.
+        api: Any = ReplayApi(recording.platform, bot, inbound.clock)
+        adapter = build_adapter(self.adapter, api)
+        total = recording.total if self.progress else 0
+        done, step = count(), max(total // PROGRESS_STEPS, 1)
+
+        def finished() -> Iterator[Row]:
+            for row in inbound.finished():
+                summary.add(row)
+                yield row
+
+        try:
+            for reader in recording.readers:
+                await inbound.begin_file(adapter, reader.setup(bot))
+                for entry in reader.entries(bot):
+                    if self.progress and (number := next(done)) % step == 0:
+                        self.progress(number, total)
+                    if isinstance(entry, Skipped):
+                        summary.skip(entry)
+                        continue
+                    await inbound.start(adapter, entry)
+                    api.forget()
+                    for row in finished():
+                        yield row
+            await inbound.flush()
+            for row in finished():
+                yield row
+        finally:
+            await inbound.cancel()
+        if self.progress:
+            self.progress(total, total)
+
+
+def replay(
+    recording: Recording,
+    bot: str | int | Participant,
+    *,
+    bot_name: str | None = None,
+    policy: Policy = OPEN,
+    routing: Routing | None = None,
+    agent: Agent | Mapping[str, Agent] = echo,
+    adapter: Callable[..., Any] | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Replay:
+    """What the kernel does with each event, in input order. Await the list, or use `async for`.
+
+    `bot` is a participant's id or name. Everyone is allowed unless a `policy` says otherwise.
+    `adapter` is a class to use in place of the packaged one. `progress` gets (done, total).
+    """
+    if not isinstance(recording, Recording):
+        raise ContractError("replay() takes a Recording; make one with open_recording(path)")
+    adapter = adapter or adapter_class(recording.platform)
+    cast = recording.cast(bot, bot_name)
+    return Replay(recording, cast, policy, routing, agent, adapter, progress)
