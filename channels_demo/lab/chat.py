@@ -1,0 +1,105 @@
+"""A lab's conversation, as the people in it would see it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from channels_demo.lab import look
+from channels_demo.lab.look import LOOKS, Html, View, badge, div, kind_of, muted, tag
+from channels_demo.rig import Step
+from channels_demo.toolkit.scene import Post
+from kernel import Result
+from kernel.errors import redact
+
+MAX_STEPS = 40
+_AVATARS = ("#0e7490", "#be3f7c", "#6d5bd0", "#7c6f1d", "#5b6673")
+
+
+def place(post: Post) -> str:
+    room = (
+        f"DM with {post.room.partner.display_name}" if post.room.partner else f"#{post.room.name}"
+    )
+    return f"{room} › {look.short(redact(post.thread.text), 24)}" if post.thread else room
+
+
+def words(post: Post) -> str:
+    return " ".join([redact(post.text), *(f"📎 {file.name}" for file in post.files)]).strip()
+
+
+def deed(step: Step) -> str:
+    """A step that is not a new message, in words."""
+    given, about = step.arguments, f"“{look.short(words(step.post), 30)}”" if step.post else ""
+    match step.action:
+        case "react":
+            return f"{given['who'].title()} reacted {given['emoji']} to {about}"
+        case "join":
+            return f"{given['who'].title()} joined {given['room']}"
+        case "edit":
+            return f"Edited to “{look.short(redact(given['text']), 30)}”"
+        case "redeliver":
+            return f"The platform redelivered {about}"
+    return "A native event arrived"
+
+
+def verdict(result: Result | None) -> Html:
+    if result is None:
+        return muted("…")
+    return badge(
+        kind_of(result), "failed" if result.error else look.short(result.admission.reason, 28)
+    )
+
+
+def message(post: Post, note: object = "", *, from_bot: bool = False) -> Html:
+    name = post.author.display_name
+    colour = LOOKS["dispatch"].colour if from_bot else _AVATARS[sum(map(ord, name)) % len(_AVATARS)]
+    face = "color:#fff;width:26px;height:26px;line-height:26px;border-radius:7px;text-align:center"
+    avatar = div(name[:1].upper(), style=f"background:{colour};{face};flex-shrink:0;margin-top:3px")
+    where = tag("small", muted(tag("bdi", place(post))))
+    lines = [div(tag("b", tag("bdi", look.short(name, 30))), " ", where, " ", note)]
+    if quoted := post.reply_to:
+        lines.append(div(tag("small", muted("↩ ", tag("bdi", look.short(words(quoted), 40))))))
+    if origin := post.forwarded_from:
+        lines.append(div(tag("small", muted("forwarded from ", tag("bdi", origin.display_name)))))
+    body = div(*lines, look.prose(words(post)), style="min-width:0")
+    return div(
+        avatar, body, style=f"display:flex;gap:8px;padding:3px 0 3px {20 * bool(post.thread)}px"
+    )
+
+
+def outcome(step: Step) -> Result | None:
+    """A step's result, or None while it is under way."""
+    return step.result if step.results else None
+
+
+def exchange(step: Step) -> Html:
+    """What somebody did, its admission, and what the bot posted because of it."""
+    note = verdict(outcome(step))
+    if step.action == "say" and step.post:
+        first = message(step.post, note)
+    else:
+        first = div(muted(tag("bdi", deed(step))), " ", note, style="padding:3px 0 3px 34px")
+    return look.join([first, *(message(post, from_bot=True) for post in answers(step))])
+
+
+def answers(step: Step) -> list[Post]:
+    return [post for call in step.calls for post in call.posts]
+
+
+def transcript(steps: list[Step]) -> View:
+    shown = steps[-MAX_STEPS:]
+    note = f"{len(steps) - len(shown):,} earlier messages are not shown." if shown != steps else ""
+    note = note if steps else "Nobody has said anything yet."
+    style = f"border:{look.RULE};border-radius:8px;padding:6px 12px;max-width:640px"
+    markup = div(muted(note), *map(exchange, shown), style=style)
+    lines = [line for step in shown for line in _lines(step)]
+    return View(markup, "\n".join(filter(None, [note, *lines])))
+
+
+def _lines(step: Step) -> Iterable[str]:
+    def line(post: Post) -> str:
+        return f"[{place(post)}] {post.author.display_name}: {look.short(words(post), 200)}"
+
+    first = line(step.post) if step.action == "say" and step.post else deed(step)
+    result = outcome(step)
+    yield f"{first}  ({look.label(kind_of(result), result.admission.reason) if result else '…'})"
+    yield from map(line, answers(step))

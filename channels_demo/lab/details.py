@@ -1,0 +1,134 @@
+"""Views of the things inside a result: a native payload, facts, a prompt, API calls."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pydantic import BaseModel
+
+from channels_demo.lab import look
+from channels_demo.lab.look import Html, View, code, div, muted, table, tag
+from channels_demo.toolkit.scene import Call
+from kernel import Context, Facts, Result
+from kernel.errors import redact
+
+CONCEPTS = {
+    "conversation": "where it came from",
+    "route": "who handles it",
+    "reply": "where the answer goes",
+    "message": "what the agent reads",
+}
+_SECRET_KEY = re.compile(r"(token|secret|password|authorization|response_urls?|api_key)$", re.I)
+
+
+def show(thing: Any) -> View:
+    """A readable view of facts, a context's prompt, API calls or a native payload."""
+    if isinstance(thing, Context):
+        return prompt(thing)
+    if isinstance(thing, Facts):
+        return concepts(thing)
+    if isinstance(thing, BaseModel):
+        return View(table(fields(thing).items()), look.text_table(fields(thing).items()))
+    items = thing if isinstance(thing, list) else [thing]
+    return calls(items) if items and isinstance(items[0], Call) else payload(thing)
+
+
+def payload(raw: Any) -> View:
+    """A native event or API body, indented, with its credentials masked."""
+    raw = raw.raw if isinstance(raw, Result) else raw
+    if isinstance(raw, bytes | bytearray):
+        raw = raw.decode(errors="replace")
+    try:
+        if isinstance(raw, str):
+            with suppress(ValueError):  # An IRC line is not JSON.
+                raw = json.loads(raw)
+        safe = masked(raw)
+        text = safe if isinstance(safe, str) else json.dumps(safe, indent=2, ensure_ascii=False)
+    except RecursionError:
+        text = "(nested too deep to show)"
+    return View(code(text), text)
+
+
+def masked(value: Any, key: str = "") -> Any:
+    """A copy made of JSON's types, without anything that is named or shaped like a credential."""
+    if value and not isinstance(value, bool) and _SECRET_KEY.search(key):
+        return "***"
+    if isinstance(value, Mapping):
+        return {str(k): masked(v, str(k)) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [masked(item, key) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, BaseModel):
+        return masked(value.model_dump(exclude_defaults=True))
+    text = value if isinstance(value, str) else f"<{type(value).__name__}>"
+    return text if key.endswith("_id") else redact(text)  # A long id only looks like a secret.
+
+
+def fields(model: BaseModel | None) -> dict[str, str]:
+    """The fields that differ from their defaults, under dotted names."""
+    return dict(_flatten("", model)) if model else {}
+
+
+def _flatten(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, BaseModel):
+        for key, inner in value.__repr_args__():
+            yield from _flatten(f"{name}.{key}".lstrip("."), inner)
+    elif isinstance(value, tuple) and value and isinstance(value[0], BaseModel):
+        for number, inner in enumerate(value):
+            yield from _flatten(f"{name}[{number}]", inner)
+    elif callable(value):
+        yield name, "(loaded on demand)"
+    elif isinstance(value, dict):
+        yield name, str(masked(value))
+    else:
+        yield name, redact(str(value)) if "body" in name or "text" in name else str(value)
+
+
+def concepts(facts: Facts | Result) -> View:
+    """Conversation, route, reply plan and message, side by side; then the sender and the rest."""
+    known = (facts.facts or facts.resolved) if isinstance(facts, Result) else facts
+    if known is None:
+        return _nothing("The run ended before there were facts.")
+    parts = {name: fields(getattr(known, name)) for name in (*CONCEPTS, "sender", "supplemental")}
+    parts["media"] = dict(_flatten("", known.media)) if known.media else {}
+    parts["message"].pop("body", None)  # The whole prompt, which has a view of its own.
+    boxes = [_box(name, values) for name, values in parts.items() if values]
+    rows = [(f"{name}.{k}", v) for name, values in parts.items() for k, v in values.items()]
+    return View(look.columns(*boxes, width=150), look.text_table(rows))
+
+
+def _box(name: str, values: Mapping[str, str]) -> Html:
+    lines = [div(muted(k), " ", tag("bdi", look.short(v, 300))) for k, v in values.items()]
+    title = div(tag("b", name), div(muted(CONCEPTS.get(name, ""))), style="margin-bottom:4px")
+    style = f"background:{look.WASH};border-radius:6px;padding:6px 10px;font-size:12px"
+    return div(
+        title, *lines, style=f"{style};word-break:break-word;height:100%;box-sizing:border-box"
+    )
+
+
+def prompt(context: Context | Result) -> View:
+    """Exactly what the agent was given to read."""
+    seen = context.context if isinstance(context, Result) else context
+    if seen is None:
+        return _nothing("The agent saw nothing: this event started no turn.")
+    note = f"Withheld by the policy: {', '.join(seen.hidden)}." if seen.hidden else ""
+    text = redact(seen.prompt)
+    return View(look.join([code(text), muted(note) if note else ""]), f"{text}\n{note}".rstrip())
+
+
+def calls(made: Sequence[Call]) -> View:
+    """The native API calls that an adapter made."""
+    if not made:
+        return _nothing("No calls were made.")
+    texts = [(redact(call.method), payload(call.body).plain) for call in made]
+    markup = look.join(code(tag("b", method), " ", body) for method, body in texts)
+    return View(markup, "\n".join(map(" ".join, texts)))
+
+
+def _nothing(why: str) -> View:
+    return View(div(muted(why)), why)

@@ -1,0 +1,76 @@
+"""From a graphviz graph to a small SVG that is the same on every machine.
+
+Graphviz measures text with the machine's fonts. So it lays out empty boxes of fixed sizes, and the
+words are written in afterwards.
+"""
+
+from functools import lru_cache
+from math import atan2, degrees
+from typing import Any
+
+import pygraphviz
+
+from channels_demo.lab.look import Html, join, tag
+
+GREY = "#848d97"  # Readable on white and on black: an image cannot inherit the page's colours.
+MARGIN = 4
+
+
+@lru_cache(256)
+def draw(source: str) -> tuple[str, int]:
+    """The SVG of a DOT source, and its width. Words are in each node's and edge's `comment`."""
+    graph = pygraphviz.AGraph(string=source)
+    graph.layout("dot")
+    _, _, right, top = map(float, graph.graph_attr["bb"].split(","))
+    width, height = round(right) + 2 * MARGIN, round(top) + 2 * MARGIN + 10
+
+    def point(text: str) -> tuple[int, int]:
+        x, y = map(float, text.split(",")[-2:])
+        return round(x) + MARGIN, height - MARGIN - round(y)
+
+    shapes = [_edge(edge.attr, *map(point, edge.attr["pos"].split())) for edge in graph.edges()]
+    shapes += [_node(node.attr, *point(node.attr["pos"])) for node in graph.nodes()]
+    font = "font-family='Helvetica,Arial,sans-serif' font-size='12' text-anchor='middle'"
+    opening = f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' {font}>"
+    return f"{opening}{''.join(shapes)}</svg>", width
+
+
+def image(source: str, description: str) -> Html:
+    """An <img>, because an untrusted notebook shows those and hides inline SVG."""
+    svg, width = draw(source)
+    address = "data:image/svg+xml;charset=utf-8," + svg.replace("%", "%25").replace("#", "%23")
+    address = address.replace("&", "&amp;").replace('"', "&quot;")
+    alt = join([description]).replace('"', "&quot;")
+    style = f"width:{width}px;max-width:100%"
+    return tag("div", Html(f'<img alt="{alt}" style="{style}" src="{address}">'))
+
+
+def _node(attr: Any, x: int, y: int) -> str:
+    width, height = (round(float(attr[side]) * 72) for side in ("width", "height"))
+    fill, lines = attr["fillcolor"], attr["comment"].split("|")
+    paint = f"fill='{fill}'" if fill else f"fill='none' stroke='{GREY}' stroke-dasharray='3'"
+    box = f"x='{x - width // 2}' y='{y - height // 2}' width='{width}' height='{height}'"
+    words = (
+        _words(line, x, y + 11 + 14 * n - 7 * len(lines), "white" if fill else GREY)
+        for n, line in enumerate(lines)
+    )
+    return f"<rect {box} rx='{11 if attr['class'] == 'exit' else 5}' {paint}/>{''.join(words)}"
+
+
+def _edge(attr: Any, tip: tuple[int, int], *curve: tuple[int, int]) -> str:
+    colour, (x, y) = attr["color"] or GREY, curve[-1]
+    start, *rest = (f"{x},{y}" for x, y in curve)
+    stroke = "stroke-width='2'" if attr["color"] else "opacity='.6'"
+    line = f"<path d='M{start}C{' '.join(rest)}' fill='none' stroke='{colour}' {stroke}/>"
+    turn = f"translate({x},{y})rotate({round(degrees(atan2(tip[1] - y, tip[0] - x)))})"
+    head = f"<path d='M0,-3l6,3l-6,3' fill='{colour}' transform='{turn}'/>"
+    if not (count := attr["comment"]):
+        return line + head
+    x, y = (curve[0][0] + tip[0]) // 2, (curve[0][1] + tip[1]) // 2
+    beside = abs(tip[1] - curve[0][1]) > 8
+    x, y = (x + 6 + 3 * len(count), y + 3) if beside else (x, y - 17)
+    return line + head + _words(count, x, y, GREY)
+
+
+def _words(text: str, x: int, y: int, colour: str) -> str:
+    return f"<text x='{x}' y='{y}' fill='{colour}'>{join([text])}</text>"

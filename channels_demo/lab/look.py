@@ -1,0 +1,188 @@
+"""The colours, symbols and HTML pieces that every view is made of.
+
+A stored notebook is untrusted at first, and JupyterLab then strips <style> and <svg>. So styles are
+inline, and they set no text colour and only translucent backgrounds, which suits any theme.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from kernel import Result
+
+MAX_SHOWN = 12_000  # Characters of one text. An event may hold a megabyte.
+RULE = "1px solid rgba(128,128,128,0.3)"
+WASH = "rgba(128,128,128,0.1)"
+
+
+class Look(NamedTuple):
+    """The colour is dark enough for white text and light enough for a dark page."""
+
+    symbol: str
+    colour: str
+
+    def tint(self, alpha: float = 0.16) -> str:
+        red, green, blue = bytes.fromhex(self.colour[1:])
+        return f"rgba({red},{green},{blue},{alpha})"
+
+
+LOOKS = {
+    "dispatch": Look("●", "#1a7f4b"),
+    "observe_only": Look("◐", "#8250df"),
+    "handled": Look("◆", "#1f6fd0"),
+    "drop": Look("✕", "#b35c00"),
+    "failed": Look("▲", "#cf222e"),
+}
+
+
+def kind_of(result: Result) -> str:
+    """A result's key in LOOKS."""
+    return "failed" if result.error else result.admission.kind
+
+
+def label(kind: str, words: str | None = None) -> str:
+    return f"{LOOKS[kind].symbol} {kind if words is None else words}"
+
+
+class Html(str):
+    """Markup that is safe as it is. Any other value is somebody's text, and gets escaped."""
+
+
+def join(parts: Iterable[object]) -> Html:
+    return Html("".join(part if isinstance(part, Html) else _escape(part) for part in parts))
+
+
+def _escape(value: object) -> str:
+    text = str(value)
+    if len(text) > MAX_SHOWN:
+        text = f"{text[:MAX_SHOWN]}… ({len(text) - MAX_SHOWN:,} more characters)"
+    # Half a surrogate pair is valid JSON, but could not be sent to the browser.
+    return escape(text.encode(errors="replace").decode(), quote=False)
+
+
+def tag(name: str, *children: object, **attributes: object) -> Html:
+    pairs = (f' {k.rstrip("_")}="{escape(str(v))}"' for k, v in attributes.items() if v)
+    return Html(f"<{name}{''.join(pairs)}>{join(children)}</{name}>")
+
+
+def div(*children: object, style: str = "") -> Html:
+    return tag("div", *children, style=style)
+
+
+def root(*children: object) -> Html:
+    """The outside of every view. Its classes keep MathJax from reading `$x$` as a formula."""
+    style = "line-height:1.45;overflow-wrap:break-word"
+    return tag("div", *children, class_="tex2jax_ignore mathjax_ignore", style=style)
+
+
+def badge(kind: str, words: str | None = None) -> Html:
+    style = "color:#fff;border-radius:9px;padding:1px 8px;font-size:12px;white-space:nowrap"
+    return tag("span", label(kind, words), style=f"background:{LOOKS[kind].colour};{style}")
+
+
+def muted(*children: object) -> Html:
+    return tag("span", *children, style="opacity:0.7")
+
+
+def heading(*children: object) -> Html:
+    return div(tag("b", *children), style="margin:10px 0 4px")
+
+
+def prose(text: str) -> Html:
+    """Somebody's words: line breaks kept, in their own direction, scrolling if they are long."""
+    style = "white-space:pre-wrap;word-break:break-word;max-height:14em;overflow-y:auto"
+    return tag("div", text, dir="auto", style=style)
+
+
+def code(*children: object) -> Html:
+    style = "margin:4px 0;padding:6px 10px;border-radius:6px;font-size:12px;line-height:1.4"
+    scroll = "white-space:pre-wrap;word-break:break-word;max-height:32em;overflow-y:auto"
+    return tag("pre", *children, style=f"background:{WASH};{style};{scroll}")
+
+
+def fold(title: str, *children: object) -> Html:
+    return tag("details", tag("summary", title, style="cursor:pointer;opacity:0.8"), *children)
+
+
+def card(kind: str, *children: object) -> Html:
+    edge = f"border-left:4px solid {LOOKS[kind].colour}"
+    return div(*children, style=f"{edge};padding:2px 0 2px 12px;margin:6px 0")
+
+
+def columns(*children: object, width: int = 200) -> Html:
+    """Side by side where there is room, else one under another."""
+    each = (div(child, style=f"flex:1 1 {width}px;min-width:0") for child in children)
+    return div(*each, style="display:flex;flex-wrap:wrap;gap:10px")
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> Html:
+    def line(name: str, cells: Sequence[object]) -> Html:
+        return tag("tr", *(tag(name, cell, style="text-align:left") for cell in cells))
+
+    head = tag("thead", line("th", header)) if header else ""
+    body = tag("tbody", *(line("td", row) for row in rows))
+    whole = tag("table", head, body, style="margin:4px 0;table-layout:auto")
+    return div(whole, style="overflow-x:auto")
+
+
+def frame_table(frame: pd.DataFrame) -> Html:
+    return table(frame.itertuples(index=False), list(frame.columns))
+
+
+def text_table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> str:
+    """The plain-text twin of `table`. pandas would align it to the right."""
+    lines = [[short(cell, 100) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def short(value: object, length: int = 60) -> str:
+    """One line of at most `length` characters."""
+    text = printable(" ".join(str(value)[: 4 * length].split()))
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+_CONTROLS = {n: "\ufffd" for n in (*range(32), *range(127, 160)) if chr(n) not in "\n\t"}
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
+    return text.encode(errors="replace").decode().translate(_CONTROLS)
+
+
+class Shown:
+    """Something with a rich form for a notebook and a plain one for a terminal."""
+
+    def html(self) -> Html:
+        raise NotImplementedError
+
+    def text(self) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return printable(self.text())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def _repr_html_(self) -> str:
+        return str(root(self.html()))
+
+
+@dataclass(repr=False)
+class View(Shown):
+    """Both forms, ready made."""
+
+    markup: Html
+    plain: str
+
+    def html(self) -> Html:
+        return self.markup
+
+    def text(self) -> str:
+        return self.plain

@@ -1,0 +1,184 @@
+"""How a result, a trace and a list of results are shown."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, SupportsIndex, overload
+
+import pandas as pd
+
+from channels_demo.lab import details, look
+from channels_demo.lab.diagram import path
+from channels_demo.lab.look import LOOKS, Html, Shown, View, badge, div, fold, kind_of, muted, tag
+from kernel import STAGES, Result, Trace, describe_media
+from kernel.errors import describe, redact
+
+MAX_ROWS = 40
+_MARKS = {"done": "✓", "stopped": "■", "failed": "▲", "cancelled": "▲", "skipped": "·"}
+
+
+def said(result: Result) -> tuple[str, str]:
+    """Who wrote what, as far as the run found out."""
+    facts = result.facts or result.resolved
+    if facts is None:
+        sender = result.preflight.sender if result.preflight else None
+        text = result.event.raw_text if result.event else ""
+    else:
+        sender, text = facts.sender, facts.message.text or facts.message.raw_body
+        text = f"{text} {describe_media(facts.media)}".strip()
+    return (sender.name or sender.id if sender else ""), redact(text)
+
+
+def stages(run: Result | Trace) -> pd.DataFrame:
+    """The nine stages, how each ended, and what it made."""
+    events = {event.stage: event for event in (run.trace if isinstance(run, Result) else run)}
+    rows = []
+    for stage in STAGES:
+        event = events.get(stage.name)
+        status, made = event.event if event else "skipped", ""
+        if event and event.event != "done":
+            made = event.error or f"{event.admission}: {event.reason}"
+        elif event:
+            made = _made(run, stage.name) if isinstance(run, Result) else stage.purpose
+        rows.append((stage.name, f"{_MARKS[status]} {status}", made))
+    return pd.DataFrame(rows, columns=["stage", "status", "outcome"])
+
+
+def _made(result: Result, stage: str) -> str:
+    match stage:
+        case "ingest" if result.event:
+            return f"event {result.event.id}"
+        case "classify":
+            return f"a {result.event_class.kind if result.event_class else 'message'}"
+        case "preflight":
+            return "not seen before"
+        case "resolve" if facts := result.facts:
+            where = facts.conversation
+            return f"{said(result)[0]} in {where.kind} {where.label or where.id}"
+        case "authorize":
+            return f"passed every gate: {result.admission.why}"
+        case "assemble" if context := result.context:
+            return f"history: {len(context.history)}, media: {len(context.media)}"
+        case "record":
+            return f"turn {s.turns} of {s.key}" if (s := result.session) else "no session"
+        case "dispatch":
+            return ", ".join(each.label for each in result.deliveries) or "no reply"
+    if result.retryable:
+        return "claim released"
+    return "kept as context" if result.kept_in_history else "settled"
+
+
+def headline(result: Result) -> Html:
+    """The answer, and anything that went wrong on the way."""
+    notes = (div(badge("failed", "warning"), " ", each) for each in result.warnings)
+    return look.join([div(badge(kind_of(result)), " ", tag("b", result.summary)), *notes])
+
+
+def bubble(who: str, text: str, tint: str = look.WASH) -> Html:
+    name = tag("bdi", look.short(who, 40), style="opacity:0.7;min-width:3em")
+    words = div(look.prose(text), style=f"background:{tint};border-radius:9px;padding:3px 10px")
+    return div(name, words, style="display:flex;gap:8px;align-items:baseline;margin:4px 0")
+
+
+def result_view(result: Result) -> View:
+    who, text = said(result)
+    replies = [redact(reply) for reply in result.replies]
+    talk = [bubble(who, text)] if text else []
+    talk += [bubble("bot", reply, LOOKS["dispatch"].tint()) for reply in replies]
+    table = stages(result)
+    folds = [fold("The nine stages", look.frame_table(table))]
+    if result.context:
+        folds.append(fold("What the agent saw", details.prompt(result).markup))
+    markup = look.card(kind_of(result), headline(result), *talk, path(result).html(), *folds)
+    lines = [look.label(kind_of(result), result.summary)]
+    lines += [f"  warning: {warning}" for warning in result.warnings]
+    lines += [f"  {who or 'someone'}: {look.short(text, 200)}"] if text else []
+    lines += [f"  bot: {look.short(reply, 200)}" for reply in replies]
+    return View(markup, "\n".join([*lines, f"  {path(result)}"]))
+
+
+def trace_view(trace: Trace) -> View:
+    return View(look.frame_table(stages(trace)), repr(trace))
+
+
+class Results(Shown, list[Result]):
+    """A list of results that shows as a table."""
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Result: ...
+    @overload
+    def __getitem__(self, index: slice) -> Results: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Result | Results:
+        if isinstance(index, slice):
+            return Results(super().__getitem__(index))
+        return super().__getitem__(index)
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """One row per result, one column per fact."""
+        return pd.DataFrame(map(_record, self), columns=_COLUMNS)
+
+    def html(self) -> Html:
+        rows = [
+            (n, tag("bdi", who), tag("bdi", text), badge(kind), why, tag("bdi", reply))
+            for n, who, text, kind, why, reply in self._rows()
+        ]
+        return look.join([div(muted(self._tally())), look.table(rows, _HEADER)])
+
+    def text(self) -> str:
+        rows = [(*row[:3], look.label(row[3]), *row[4:]) for row in self._rows()]
+        return f"{self._tally()}\n{look.text_table(rows, _HEADER)}"
+
+    def _tally(self) -> str:
+        kinds = ", ".join(f"{n:,} {kind}" for kind, n in Counter(map(kind_of, self)).items())
+        cut = f" The last {MAX_ROWS} are shown; .frame has all." if len(self) > MAX_ROWS else ""
+        return f"{kinds or 'No results'}.{cut}"
+
+    def _rows(self) -> list[tuple[int, str, str, str, str, str]]:
+        rows = []
+        for n in range(len(self))[-MAX_ROWS:]:
+            result = self[n]
+            who, text = map(look.short, said(result))
+            why = describe(result.error) if result.error else result.admission.why
+            why += "; kept as context" * result.kept_in_history
+            reply = look.short(redact(" ".join(result.replies)))
+            rows.append((n, who, text, kind_of(result), why, reply))
+        return rows
+
+
+_HEADER = ("#", "from", "message", "admission", "why", "reply")
+_COLUMNS = [
+    *("channel", "id", "sender", "text", "admission", "reason", "stage", "gate", "kind"),
+    *("conversation", "thread", "session_key", "history", "kept", "reply", "error"),
+]
+
+
+def _record(result: Result) -> tuple[Any, ...]:
+    where = result.facts.conversation if result.facts else None
+    return (
+        result.channel,
+        result.event.id if result.event else None,
+        *said(result),
+        result.admission.kind,
+        result.admission.reason,
+        result.stage,
+        result.gate,
+        *((where.kind, where.id, where.thread_id) if where else (None, None, None)),
+        result.session_key,
+        len(result.context.history) if result.context else 0,
+        result.kept_in_history,
+        redact("\n".join(result.replies)),
+        describe(result.error) if result.error else None,
+    )
+
+
+def register(shell: Any) -> None:
+    """Teach IPython to show the kernel's own types, which know nothing of notebooks."""
+    formatters = shell.display_formatter.formatters
+    views: dict[type, Any] = {Result: result_view, Trace: trace_view}
+    for cls, view in views.items():
+        formatters["text/html"].for_type(cls, lambda it, view=view: view(it)._repr_html_())
+        formatters["text/plain"].for_type(
+            cls,
+            lambda it, p, _, view=view: p.text(repr(view(it)) if len(p.stack) == 1 else repr(it)),
+        )
