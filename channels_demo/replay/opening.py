@@ -107,8 +107,6 @@ def _read_file(file: File, platform: str | None) -> Reader:
         raise file.error("this is UTF-16 text; save it as UTF-8")
     if head.startswith((b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!")):
         raise file.error("this kind of archive cannot be read in place; unpack it first")
-    if b"\0" in head or head.startswith(b"%PDF"):
-        raise _NotARecording(f"{file.name}: this is not a text file; {EXPECTED}")
     if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", head):
         raise _NotARecording(f"{file.name}: {HTML}")
 
@@ -119,6 +117,8 @@ def _read_file(file: File, platform: str | None) -> Reader:
         return native.JsonLines(file, platform)
     if irc.is_log(lines):
         return irc.IrcLog(file)
+    if b"\0" in head or head.startswith(b"%PDF"):  # Not earlier: a crash leaves zeros in a log.
+        raise _NotARecording(f"{file.name}: this is not a text file; {EXPECTED}")
     if native.is_irc_capture(lines):
         return native.IrcCapture(file)
     if re.match(r"\s*(\{|\[(?!\d+[-:/.]\d))", lines[0]):  # A bracket may also open a timestamp.

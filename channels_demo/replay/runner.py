@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mappi
 from dataclasses import dataclass, field, replace
 from itertools import count
 from random import Random
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from channels_demo.agents import echo
 from channels_demo.platforms import adapter_class, build_adapter
@@ -19,7 +19,8 @@ from channels_demo.replay.rows import Row
 from channels_demo.replay.summary import Summary
 from channels_demo.rig import OPEN
 from kernel import Agent, ContractError, MemoryStore, Policy, Routing
-from kernel.sessions import SESSIONS
+from kernel.guards import DEDUPE_SECONDS, SEEN
+from kernel.sessions import JOINED_THREADS, SESSIONS
 from kernel.store import Table
 
 T = TypeVar("T")
@@ -40,12 +41,20 @@ class Stream(ABC, Generic[T]):
 
 
 class _Store(MemoryStore):
-    """No outcome depends on a session's record, and those are most of a long replay's memory."""
+    """Smaller than a server's, so that a long replay needs no more memory than a short one."""
 
-    sessions = replace(SESSIONS, capacity=2000)
+    # No outcome depends on a session's record.
+    smaller: ClassVar[dict[str, Table[Any]]] = {
+        SESSIONS.name: replace(SESSIONS, capacity=2000),
+        JOINED_THREADS.name: replace(JOINED_THREADS, capacity=20_000),
+    }
 
     async def put(self, table: Table[Any], key: str, value: Any) -> None:
-        await super().put(self.sessions if table is SESSIONS else table, key, value)
+        await super().put(self.smaller.get(table.name, table), key, value)
+        if table is SEEN:  # The kernel ignores a claim that is a day old.
+            seen = self._tables[SEEN.name]
+            while value - next(iter(seen.values())) >= DEDUPE_SECONDS:
+                seen.popitem(last=False)
 
 
 @dataclass(eq=False, repr=False)

@@ -214,7 +214,8 @@ async def test_irc_logs_of_every_client_give_the_same_rows(client, mark, newline
 
 
 async def test_an_irc_log_has_actions_notices_and_stray_bytes():
-    log = b"[10:00]  * ada waves\n[10:00] -hal- built\n[10:01] <bot> caf\xe9\nnoise\n[09:59] <ada>"
+    log = b"[10:00]  * ada waves\n\0\0[10:00] \x1b[1m-hal- built\n"
+    log += b"[10:01] <bot> caf\xe9\nnoise\n[09:59] <ada>"
     rows, summary = await play(log, "BOT")
     assert reasons(rows) == ["missing_mention", "notice", "self", "missing_mention"]
     assert (rows[0].text, rows[3].time) == ("* ada waves", rows[2].time)

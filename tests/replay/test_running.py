@@ -67,6 +67,11 @@ async def test_bursts_follow_the_recordings_clock_even_in_an_older_file():
     assert turns == ["at 0\nat 2\nat 4", "at 30"] * 2
 
 
+async def test_a_redelivery_hours_later_is_still_a_duplicate():
+    rows, _ = await play(lines(TALK[1], slack(7 * 3600, "later"), TALK[1]), "UBOT")
+    assert reasons(rows) == ["mentioned", "missing_mention", "duplicate"]
+
+
 async def test_a_slow_agent_ends_its_turn_before_the_next_event_starts():
     log = []
 

@@ -20,11 +20,12 @@ from channels_demo.replay.readers.base import (
 from channels_demo.toolkit.packaged import Json
 
 THREAD_REPLIES = 50
+_MARKS = {"room_name", "exported_by"}
 NOT_DECRYPTED = "that Element could not decrypt"
 
 
 def is_export(document: Any) -> bool:
-    return isinstance(document, dict) and "room_name" in document and "messages" in document
+    return isinstance(document, dict) and "messages" in document and bool(_MARKS & {*document})
 
 
 class ElementExport(Reader):
@@ -33,7 +34,7 @@ class ElementExport(Reader):
     def __init__(self, file: File, document: Json) -> None:
         if not isinstance(document["messages"], list):
             raise file.error("its messages are not as Element writes them; export again")
-        self.name, self.room_name = file.name, str(document["room_name"])
+        self.name, self.room_name = file.name, str(document.get("room_name") or file.path.stem)
         numbered = enumerate(document["messages"], 1)
         self.messages = sorted((_time(event), n, event) for n, event in numbered)
         self.events = [event for _, _, event in self.messages if isinstance(event, dict)]
@@ -80,7 +81,7 @@ class ElementExport(Reader):
                 if event["content"].get("msgtype") == "m.bad.encrypted":
                     yield Skipped(position, NOT_DECRYPTED)
                     continue
-                sender = self.names.get(event["sender"]) or event["sender"]
+                sender = self.names.get(event["sender"]) or event["sender"].strip()
                 earlier[event["event_id"]] = event
             except ODD_SHAPE:
                 yield Skipped(position, UNREADABLE)

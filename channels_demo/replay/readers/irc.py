@@ -36,14 +36,15 @@ _HEADER = re.compile(
     r"\s*(?:--- (?:Log (?:opened|closed)|Day changed)|\*{4} (?:BEGIN|ENDING) LOGGING"
     r"|Session (?:Start|Close|Time|Ident)|(?:[-\d]+ [:\d]+)?\s*\*{4} +(?:Beginning|End) of log)"
 )
+_NOISE = re.compile(r"\x1b\[[\d;]*m|\x00+")  # Terminal colours, and the zeros that a crash leaves.
 _SERVER_NOTE = re.compile(r"\s*(?:===|\*\*\*|-!-) ")
-_WORDY_DATE = re.compile(r"\b([A-Za-z]{3}) +(\d\d?) (?:[\d:]{8} )?(\d{4})\b")
+_WORDY_DATE = re.compile(r"\b([A-Za-z]{3})\s+(\d\d?)\s(?:[\d:]{8}\s)?(\d{4})\b")
 _NUMERIC_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-/._]?(\d\d)[-/._]?(\d\d)(?!\d)")
 
 
 def is_log(lines: list[str]) -> bool:
     """Other logs have timestamps too, so it takes a `<nick>` or a client's own words."""
-    for line in lines:
+    for line in (_NOISE.sub("", line) for line in lines):
         rest = line[stamp.end() :] if (stamp := _STAMP.match(line)) else ""
         if _HEADER.match(line) or _SERVER_NOTE.match(rest) or _FORMS["PRIVMSG"].match(rest):
             return True
@@ -61,13 +62,16 @@ class IrcLog(Reader):
         self.file, self.channel = file, _channel(file)
         self.date = _find_date("/".join(file.path.parts[-4:]))
 
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        return ((number, _NOISE.sub("", line)) for number, line in self.file.lines())
+
     def people(self) -> Iterator[Participant]:
-        for _, line in self.file.lines():
+        for _, line in self._lines():
             if (stamp := _STAMP.match(line)) and (said := _read(line[stamp.end() :])):
                 yield Participant(said[0])
 
     def count(self) -> int:
-        return sum(not _HEADER.match(line) for _, line in self.file.lines())
+        return sum(not _HEADER.match(line) for _, line in self._lines())
 
     def notes(self, bot: Participant) -> list[str]:
         first = next((e for e in self.entries(bot) if isinstance(e, Entry)), None)
@@ -77,7 +81,7 @@ class IrcLog(Reader):
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
         calendar = Calendar(self.date or UNDATED)
-        for number, line in self.file.lines():
+        for number, line in self._lines():
             position = f"{self.file.name}:{number}"
             if _HEADER.match(line):
                 if day := _find_date(line):

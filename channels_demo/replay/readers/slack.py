@@ -187,6 +187,8 @@ def _unlisted(folder: str) -> Room:
 
 def _items(file: File) -> list[Any]:
     documents = file.documents()
+    if not documents:
+        raise file.error("the file is empty; download the export again")
     if len(documents) != 1 or not isinstance(documents[0], list):
         raise file.error("in a Slack export this file is a JSON array; download the export again")
     return documents[0]
