@@ -38,6 +38,7 @@ from kernel.errors import (
     NotDispatchedError,
     PartialDeliveryError,
     RateLimitedError,
+    StoreError,
 )
 from kernel.facts import (
     Conversation,
@@ -60,7 +61,7 @@ from kernel.policy import Override, Policy
 from kernel.result import Result
 from kernel.routing import Binding, Routing
 from kernel.sessions import RecordOptions, Session
-from kernel.store import MemoryStore, Store
+from kernel.store import MemoryStore, SqliteStore, Store
 from kernel.trace import StageEvent, Trace
 
 __all__ = [
@@ -119,8 +120,10 @@ __all__ = [
     "Session",
     "Settlement",
     "Span",
+    "SqliteStore",
     "StageEvent",
     "Store",
+    "StoreError",
     "Styled",
     "Supplemental",
     "Trace",

@@ -29,6 +29,10 @@ class ConfigError(ValueError):
     """A settings file cannot be used. The message names the file and the key."""
 
 
+class StoreError(Exception):
+    """A store cannot be opened, read or written. The message names the file and the cause."""
+
+
 class NotDispatchedError(Exception):
     """Raise from `deliver` when the platform certainly shows nothing, so a retry is safe."""
 

@@ -7,7 +7,7 @@ from kernel.policy import Policy
 from kernel.store import MemoryStore, Store, Table
 
 DEDUPE_SECONDS = 24 * 60 * 60  # Some platforms redeliver for more than seven hours.
-SEEN = Table("seen", float, capacity=100_000)
+SEEN = Table("seen", float, capacity=100_000, keep_days=1)
 
 
 class Dedupe:

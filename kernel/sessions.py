@@ -43,8 +43,8 @@ class RecordOptions:
     on_error: Callable[[Exception], MaybeAsync[None]] | None = None
 
 
-SESSIONS = Table("sessions", Session, capacity=100_000)
-JOINED_THREADS = Table("joined_threads", float, capacity=100_000)
+SESSIONS = Table("sessions", Session, capacity=100_000, keep_days=90)
+JOINED_THREADS = Table("joined_threads", float, capacity=100_000, keep_days=90)
 
 
 async def record_session(

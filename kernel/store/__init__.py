@@ -2,5 +2,6 @@
 
 from kernel.store.memory import MemoryStore
 from kernel.store.protocol import Store, Table
+from kernel.store.sqlite import SqliteStore
 
-__all__ = ["MemoryStore", "Store", "Table"]
+__all__ = ["MemoryStore", "SqliteStore", "Store", "Table"]

@@ -11,6 +11,8 @@ from kernel.store.protocol import T, Table
 class MemoryStore:
     """Keeps pending history for the `conversations` most recently active rooms and threads."""
 
+    persistent = False
+
     def __init__(self, conversations: int = 1000) -> None:
         self.conversations = conversations
         self._tables: defaultdict[str, OrderedDict[str, Any]] = defaultdict(OrderedDict)

@@ -16,10 +16,13 @@ class Table(Generic[T]):
     name: str
     type: type[T]
     capacity: int | None = None  # Rows kept in memory; the least recently written go first.
+    keep_days: float | None = None  # How long a row stays on disk after its last write.
 
 
 class Store(Protocol):
     """A write that has been called takes effect even if its caller is then cancelled."""
+
+    persistent: bool  # It outlives the process, so an outbox is worth keeping in it.
 
     async def get(self, table: Table[T], key: str) -> T | None: ...
 

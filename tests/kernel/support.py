@@ -118,6 +118,8 @@ class Held:
 class SlowStore:
     """Really suspends. As the protocol asks, a call takes effect even if it is then cancelled."""
 
+    persistent = False
+
     def __init__(self, before=lambda name: None, delay=lambda: 1):
         self.inner, self.before, self.delay = MemoryStore(), before, delay
 

@@ -1,21 +1,24 @@
-"""What every store must do. A new store joins by adding itself to STORES."""
+"""What every store must do."""
 
 import asyncio
 
 import pytest
 
-from kernel import Conversation, Excerpt, Media, MemoryStore, Sender, Session
+from kernel import Conversation, Excerpt, Media, MemoryStore, Sender, Session, SqliteStore
 from kernel.sessions import SESSIONS
 from kernel.store import Table
 from tests.kernel.support import Chat, event, history, make, pause
 
-STORES = {"memory": lambda folder: MemoryStore()}
 TIMES = Table("times", float)
 
 
-@pytest.fixture(params=STORES)
-def store(request, tmp_path):
-    return STORES[request.param](tmp_path)
+@pytest.fixture(params=["memory", "sqlite"])
+async def store(request, tmp_path):
+    if request.param == "memory":
+        yield MemoryStore()
+    else:
+        async with SqliteStore(tmp_path / "state.db") as store:
+            yield store
 
 
 async def ids(store, key="k"):

@@ -1,0 +1,137 @@
+import asyncio
+import sqlite3
+import stat
+import subprocess
+import sys
+import threading
+from contextlib import closing
+
+import pytest
+
+from kernel import Excerpt, SqliteStore, StoreError
+from kernel.store import Table, sqlite
+
+NOTES = Table("notes", str)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a b?#.db"
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+async def test_what_was_acknowledged_is_there_after_the_process_dies(path):
+    script = """if True:
+        import asyncio, os, sys
+        from kernel.store import SqliteStore, Table
+        asyncio.run(SqliteStore(sys.argv[1]).put(Table("notes", str), "k", "kept"))
+        os._exit(9)
+    """
+    done = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", script, path])
+    assert done.returncode == 9
+    async with SqliteStore(path) as store:
+        assert await store.get(NOTES, "k") == "kept"
+
+
+async def test_every_file_is_readable_by_its_owner_only(path):
+    path.touch(0o644)
+    async with SqliteStore(path) as store:
+        await store.put(NOTES, "k", "private")
+        modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()}
+    assert f"{path.name}-wal" in modes
+    assert set(modes.values()) == {0o600}
+
+
+async def test_a_second_process_is_refused_until_the_first_lets_go(path):
+    command = [sys.executable, "-c", "import kernel, sys; kernel.SqliteStore(sys.argv[1])", path]
+    async with SqliteStore(path):
+        with pytest.raises(StoreError, match="in use"):
+            SqliteStore(path)
+        second = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+        assert "is in use by another process" in second.stderr
+    await SqliteStore(path).close()
+
+
+async def test_a_guest_shares_the_file_and_creates_none(path):
+    with pytest.raises(StoreError, match="cannot be used"):
+        SqliteStore(path, guest=True)
+    async with SqliteStore(path) as store, SqliteStore(path, guest=True) as guest:
+        await guest.put(NOTES, "k", "approved")
+        assert await store.get(NOTES, "k") == "approved"
+
+
+async def test_a_newer_format_is_refused_and_left_alone(path):
+    await SqliteStore(path).close()
+    run_sql(path, "PRAGMA user_version = 2")
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match="newer format 2"):
+        SqliteStore(path)
+    assert path.read_bytes() == before
+
+
+def test_another_programs_database_is_left_alone(path):
+    run_sql(path, "CREATE TABLE theirs (x)")
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match="another program"):
+        SqliteStore(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("start", [0, 4096])
+async def test_a_damaged_file_is_named_as_such(path, start):
+    async with SqliteStore(path) as store:
+        await store.put(NOTES, "k", "x" * 20_000)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:start] + b"\xff" * 2000 + whole[start + 2000 :])
+    with pytest.raises(StoreError, match="is damaged"):
+        SqliteStore(path)
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(StoreError, match="No such file or directory"):
+        SqliteStore(tmp_path / "nowhere" / "state.db")
+
+
+async def test_a_full_disk_fails_the_whole_commit_and_the_store_recovers(path):
+    async with SqliteStore(path) as store:
+        store._db.execute("PRAGMA max_page_count = 10")
+        puts = store.put(NOTES, "small", "x"), store.put(NOTES, "large", "x" * 100_000)
+        errors = await asyncio.gather(*puts, return_exceptions=True)
+        assert all("the disk is full" in str(error) for error in errors)
+        assert await store.items(NOTES) == []
+        await store.put(NOTES, "small", "x")
+        assert await store.items(NOTES) == [("small", "x")]
+
+
+async def test_calls_that_wait_together_share_a_commit_off_the_event_loop(path):
+    async with SqliteStore(path) as store:
+        commits = []
+        store._db.set_trace_callback(
+            lambda sql: sql == "COMMIT" and commits.append(threading.current_thread())
+        )
+        await asyncio.gather(*(store.put(NOTES, str(n), "x") for n in range(64)))
+    assert len(commits) == 1
+    assert commits[0] is not threading.current_thread()
+
+
+async def test_old_rows_and_history_are_swept_and_lasting_rows_are_not(path, monkeypatch):
+    brief = Table("brief", str, keep_days=1)
+    async with SqliteStore(path) as store:
+        await store.put(brief, "k", "x")
+        await store.put(NOTES, "k", "x")
+        await store.append_history("k", Excerpt(id="1"), 5)
+        later = sqlite.time.time() + 31 * sqlite.DAY
+        monkeypatch.setattr(sqlite.time, "time", lambda: later)
+        assert await store.items(brief) == await store.read_history("k") == []
+        assert await store.items(NOTES) == [("k", "x")]
+
+
+async def test_a_closed_store_says_so(path):
+    store = SqliteStore(path)
+    await store.close()
+    with pytest.raises(StoreError, match="is closed"):
+        await store.get(NOTES, "k")
