@@ -21,7 +21,9 @@ async def settle_history(run: Run) -> None:
     """Clear what a good turn read, hand back what a failed one did, or keep this message."""
     result, history = run.result, run.inbound.history
     if run.borrowed:
-        await finish(history.settle(run.history_key, run.borrowed, used=result.error is None))
+        # A reply that was resumed after a restart was written without the newer entries.
+        read = run.outbox.turn.history if run.outbox else [entry.id for entry in run.borrowed]
+        await finish(history.settle(run.history_key, run.borrowed, () if result.error else read))
     if result.error or result.admission.runs_agent or not result.admission.record_history:
         return
     if result.facts is None and not await _may_keep_early_drop(run):
@@ -81,14 +83,18 @@ async def note_thread(run: Run) -> None:
 
 
 async def settle_claims(run: Run) -> None:
-    """Let a redelivery run again only if this run failed and left nothing behind."""
+    """Let a redelivery run again only if this run failed, and nothing would be doubled."""
     result, dedupe = run.result, run.inbound.dedupe
     failed = result.error is not None or result.admission is QUEUE_FULL
-    if failed and not result.merged_into and not result.kept_in_history and not _was_visible(run):
+    resumable = run.outbox and (run.interrupt or run.outbox.is_owed)
+    untouched = not (result.merged_into or result.kept_in_history or _was_visible(run))
+    if failed and (untouched or resumable):
         result.retryable = True
         dedupe.release(*run.claims)
     else:
         await dedupe.keep(run.claims, run.now)
+        if run.outbox:
+            await run.outbox.close()
 
 
 def _was_visible(run: Run) -> bool:

@@ -5,7 +5,7 @@ other turn sees them. So nothing is lost and nothing is shown twice.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from uuid import uuid4
 
 from kernel.calls import MaybeAsync, call
@@ -64,12 +64,14 @@ class HistoryWindow:
             self._borrowed.update([(key, entry.id) for entry in entries])
             return entries
 
-    async def settle(self, key: str, entries: Sequence[Excerpt], *, used: bool) -> None:
-        """Clear what a turn borrowed or, if the turn failed, hand it back."""
+    async def settle(
+        self, key: str, entries: Sequence[Excerpt], used: Collection[str | None]
+    ) -> None:
+        """End a loan: clear the entries whose ids are in `used`, and hand back the others."""
         try:
             if used:
                 async with self._queues.join(key):
-                    await self.store.clear_history(key, [entry.id for entry in entries])
+                    await self.store.clear_history(key, used)
         finally:
             self._borrowed.difference_update([(key, entry.id) for entry in entries])
 

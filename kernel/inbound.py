@@ -20,6 +20,7 @@ from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import Hooks, NoDelivery
 from kernel.delivery.dispatcher import Agent, Dispatcher
+from kernel.delivery.outbox import Outbox
 from kernel.errors import ContractError, InboundError, describe
 from kernel.facts import Event, EventClass
 from kernel.guards import Dedupe, LoopGuard
@@ -138,8 +139,11 @@ async def dispatch(run: Run) -> None:
     """Run the agent and deliver what it says."""
     inbound, result, context = run.inbound, run.result, run.context
     if run.prepared is None:
+        if run.claims and inbound.store.persistent and getattr(run.adapter, "durable", False):
+            read = [entry.id for entry in run.borrowed]
+            run.outbox = await Outbox.open(inbound.store, run.claims[0], read)
         dispatcher = Dispatcher(result, context, run.adapter, inbound.hooks, inbound.clock)
-        await dispatcher.run(inbound.agent_for(context.route.agent_id))
+        await dispatcher.run(inbound.agent_for(context.route.agent_id), run.outbox)
     elif not run.is_silent and context.reply.mode != "none":
         result.dispatch_result = await call(run.prepared)
 

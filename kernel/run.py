@@ -17,6 +17,7 @@ from kernel.adapter import Preflight, identify
 from kernel.admission import Admission
 from kernel.calls import MaybeAsync, T, call, wrong_return
 from kernel.context import Context
+from kernel.delivery.outbox import Outbox
 from kernel.errors import ContractError
 from kernel.facts import Event, Excerpt, Facts
 from kernel.keys import join_key, place_key
@@ -45,6 +46,7 @@ class Run:
     early = _NO_PREFLIGHT
     intent: Admission | None = None  # An adapter's `dispatch` or `observe_only`.
     burst: Burst | None = None
+    outbox: Outbox | None = None
     borrowed: Sequence[Excerpt] = ()
     arrival: Ticket | None = None
     turn: Ticket | None = None

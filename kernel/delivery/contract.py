@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from hashlib import sha256
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -17,6 +17,9 @@ from kernel.facts import ReplyPlan
 from kernel.keys import join_key
 from kernel.media import Media
 from kernel.model import Model
+
+if TYPE_CHECKING:
+    from kernel.delivery.outbox import Outbox
 
 NO_REPLY = "NO_REPLY"
 Outcome = Literal["sent", "skipped", "suppressed", "not_sent", "partial", "unknown"]
@@ -58,6 +61,7 @@ class DeliveryInfo:
     kind: str = "final"
     index: int = 0  # The payload's place in the turn.
     preview_id: str | None = None  # A draft that this payload must replace, not follow.
+    outbox: Outbox | None = None  # For the pacer, when the send is durable.
 
     @property
     def reply(self) -> ReplyPlan:
@@ -122,6 +126,7 @@ class Delivery:
     on_delivered: Callable[[Settlement, DeliveryInfo], MaybeAsync[None]] | None = None
     on_error: Callable[[BaseException, DeliveryInfo], MaybeAsync[None]] | None = None
     observe_message_sent: bool = False
+    durable: bool = False  # Keep an outbox, so that a reply survives a crash and is not doubled.
     # Posts a draft, or edits `info.preview_id`, and returns its id. None: not shown this time.
     preview: Callable[[str, DeliveryInfo], MaybeAsync[str | None]] | None = None
     preview_interval: float = 1.0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -13,6 +14,7 @@ from kernel.clock import Clock
 from kernel.context import Context
 from kernel.delivery.blocks import Blocks
 from kernel.delivery.contract import DeliveryInfo, Hooks, Payload, Settlement
+from kernel.delivery.outbox import Outbox
 from kernel.delivery.preview import Draft, Typing
 from kernel.delivery.settlement import Send
 
@@ -38,13 +40,20 @@ class Dispatcher:
         elif context.reply.mode == "none":
             self.silenced = "reply_mode_none"
         self.draft: Draft | None = None
+        self.outbox: Outbox | None = None
         self.finalizing: list[asyncio.Task[None]] = []
 
-    async def run(self, agent: Agent) -> None:
+    async def run(self, agent: Agent, outbox: Outbox | None = None) -> None:
+        self.outbox = outbox
         try:
-            reply = agent(self.context)
+            if outbox and outbox.turn.complete:  # It answered before a restart.
+                reply: Any = [entry.payload for entry in outbox.turn.entries]
+            else:
+                reply = agent(self.context)
             if not isinstance(reply, str | Payload | None):
                 reply = await self._wait_for(reply)
+            if outbox:
+                outbox.turn.complete = True
             if reply is not None:
                 await self._send(reply if isinstance(reply, Payload) else Payload(text=reply))
         finally:
@@ -75,10 +84,11 @@ class Dispatcher:
 
     async def _stream(self, stream: Any) -> str | None:
         # A hook may rewrite or cancel the text, so with one registered nothing is shown early.
-        if getattr(self.delivery, "preview", None) and not (
-            self.silenced or self.hooks.may_rewrite
-        ):
-            self.draft = Draft(self.delivery, self.result.warn)
+        show = getattr(self.delivery, "preview", None)
+        if show and not (self.silenced or self.hooks.may_rewrite):
+            show = partial(self.outbox.preview, show) if self.outbox else show
+            interval = getattr(self.delivery, "preview_interval", 1.0)
+            self.draft = Draft(show, interval, self.result.warn)
         blocks = Blocks()
         async with aclosing(_items(stream)) as items:
             async for item in items:
@@ -102,7 +112,7 @@ class Dispatcher:
             info.preview_id = shown.message_ids[0]
         send = Send(payload, info, self.delivery, self.hooks, self.result.warn, shown)
         self.result.deliveries.append(send.settlement)
-        if finalizing := await send.start(self.silenced):
+        if finalizing := await send.start(self.silenced, self.outbox):
             self.finalizing.append(finalizing)
         _raise_if_failed(send.settlement)
 

@@ -62,8 +62,8 @@ class Typing:
 class Draft:
     """The message that shows the current block while it streams."""
 
-    def __init__(self, delivery: Any, warn: Warn) -> None:
-        self._delivery, self._warn = delivery, warn
+    def __init__(self, show: Callable[..., Any], interval: float, warn: Warn) -> None:
+        self._show, self._interval, self._warn = show, interval, warn
         self._due = float("-inf")
         self._broken = False
         self._shown: Delivered | None = None
@@ -80,14 +80,14 @@ class Draft:
         info.preview_id = before.message_ids[0] if before else None
         self._shown = before or Delivered(content="")  # From here on it may be visible.
         try:
-            id = await call(self._delivery.preview, text, info)
+            id = await call(self._show, text, info)
             self._shown = Delivered(content=text, message_ids=(id,)) if id else before
         except Exception as error:
             self._warn("preview", error)
             self._broken = True
             if isinstance(error, NotDispatchedError):
                 self._shown = before
-        self._due = info.clock.now() + getattr(self._delivery, "preview_interval", 1.0)
+        self._due = info.clock.now() + self._interval
 
     def hand_over(self) -> Delivered | None:
         """What may be on screen, for the payload that replaces it. The next block starts afresh."""

@@ -1,6 +1,7 @@
 """For adapters: send a reply's parts in order, through rate limits, without ever doubling one."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from kernel.clock import Clock
@@ -78,9 +79,12 @@ class Pacer:
                 visible_reply_sent=bool(ids),
             )
 
-        for part in parts:
+        for number, part in enumerate(parts):
+            send = part.send
+            if info.outbox:
+                send = partial(info.outbox.send, part, number, len(parts), info)
             try:
-                ids.append(await self.attempt(part.send, info, idempotent=part.idempotent))
+                ids.append(await self.attempt(send, info, idempotent=part.idempotent))
             except Exception as error:
                 if ids:
                     raise PartialDeliveryError(error, so_far()) from error

@@ -14,6 +14,7 @@ from kernel.delivery.contract import (
     Payload,
     Settlement,
 )
+from kernel.delivery.outbox import Outbox
 from kernel.delivery.preview import Warn
 from kernel.errors import NotDispatchedError, PartialDeliveryError
 
@@ -36,7 +37,7 @@ class Send:
         self.draft = draft  # What people can see of this payload already.
         self.settlement = Settlement(payload, "not_sent")
 
-    async def start(self, silenced: str | None) -> asyncio.Task[None] | None:
+    async def start(self, silenced: str | None, outbox: Outbox | None) -> asyncio.Task[None] | None:
         """Send. If a finalization is still under way, returns the task that will settle it."""
         settlement = self.settlement
         if self._skip_if_blank():
@@ -44,15 +45,27 @@ class Send:
         if silenced:
             settlement.outcome, settlement.reason = "suppressed", silenced
             return None
-        if self.hooks.may_rewrite:
+        said = settlement.payload
+        if begun := outbox and outbox.recall(said, self.info):
+            settlement.payload = begun
+        elif self.hooks.may_rewrite:
             if not await self._rewrite():
                 await self._report()
                 return None
             if self._skip_if_blank():
                 return None
 
+        if outbox and not begun:
+            outbox.begin(said, settlement.payload, self.info)
+
         settlement.outcome = "unknown"
-        await self._attempt(call(self.delivery.deliver, settlement.payload, self.info))
+        if outbox and not hasattr(self.delivery, "pacer"):
+            await self._attempt(outbox.send_whole(self.delivery.deliver, self.info))
+        else:
+            self.info.outbox = outbox
+            await self._attempt(call(self.delivery.deliver, settlement.payload, self.info))
+        if outbox and outbox.entry.in_doubt and not settlement.error:
+            settlement.outcome = "unknown"
         first = settlement.delivered
         if first and first.finalization and not settlement.error:
             self.draft = first if first.visible_reply_sent and first.message_ids else self.draft
@@ -134,7 +147,8 @@ class Send:
         """Tell the listeners. They come after the fact, so their failures change nothing."""
         settlement, delivery = self.settlement, self.delivery
         listeners: list[tuple[str, Any, object]] = []
-        if settlement.may_be_visible and getattr(delivery, "observe_message_sent", False):
+        observed = getattr(delivery, "observe_message_sent", 0) or getattr(delivery, "durable", 0)
+        if observed and settlement.may_be_visible:
             listeners += [("message_sent", hook, settlement) for hook in self.hooks.message_sent]
         name = "on_error" if settlement.error else "on_delivered"
         if listener := getattr(delivery, name, None):

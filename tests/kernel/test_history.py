@@ -280,5 +280,5 @@ async def test_a_slow_read_does_not_return_what_another_turn_clears_meanwhile():
     window = HistoryWindow(SlowStore(delay=lambda: next(delays)))
     await window.record("k", Excerpt(body="talk"))
     first = await window.borrow("k")
-    second, _ = await asyncio.gather(window.borrow("k"), window.settle("k", first, used=True))
+    second, _ = await asyncio.gather(window.borrow("k"), window.settle("k", first, [first[0].id]))
     assert first and not second

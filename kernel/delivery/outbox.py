@@ -1,0 +1,179 @@
+"""Durable delivery: each part of a reply is noted before and after it is sent.
+
+When an unfinished event runs again, what was sent is skipped and the rest goes out. A part that was
+in flight is repeated only if the platform ignores repeats; otherwise it is kept for the operator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, Self
+
+from pydantic import Field
+
+from kernel.calls import call
+from kernel.delivery.contract import DeliveryInfo, Payload
+from kernel.delivery.sending import Part
+from kernel.errors import NotDispatchedError, describe
+from kernel.model import Model
+from kernel.store import Store, Table
+
+
+@dataclass(slots=True)
+class Entry:
+    """One payload, as the hooks left it, and how far it got."""
+
+    digest: str  # Of what the agent said, to know it again.
+    payload: Payload
+    index: int
+    preview_id: str | None
+    parts: int = 1
+    ids: list[str | None] = field(default_factory=list)  # One for each part that is done with.
+    in_flight: bool = False
+    in_doubt: bool = False
+
+
+@dataclass(slots=True)
+class Turn:
+    """All that one event's turn has tried to show."""
+
+    history: list[str | None]  # The pending entries that the agent was given.
+    entries: list[Entry] = field(default_factory=list)
+    draft_id: str | None = None
+    complete: bool = False  # The agent has said everything, so it need not run again.
+
+
+class UnknownSend(Model):
+    """A message that may or may not have arrived. Only a person can look."""
+
+    channel: str = Field(description="The platform's name.")
+    account: str = Field(description="The bot account.")
+    target: str = Field(description="Where it was sent.")
+    event_id: str | None = Field(None, description="The event that it answers.")
+    content: str = Field(repr=False, description="Its text.")
+    at: float = Field(description="When the doubt was noted, in seconds since the epoch.")
+
+
+OUTBOX = Table("outbox", Turn, keep_days=7)
+UNKNOWN_SENDS = Table("unknown_sends", UnknownSend, keep_days=30)
+
+
+class Outbox:
+    """One turn's row in the store."""
+
+    entry: Entry  # The payload that is being sent.
+
+    def __init__(self, store: Store, key: str, turn: Turn) -> None:
+        self.store, self.key, self.turn = store, key, turn
+        self._earlier = list(turn.entries)  # From before a restart, and not met again yet.
+
+    @classmethod
+    async def open(cls, store: Store, key: str, history: list[str | None]) -> Self:
+        turn = await store.get(OUTBOX, key) or Turn(history)
+        if not turn.complete:
+            turn.history = history
+        return cls(store, key, turn)
+
+    async def close(self) -> None:
+        if self.turn.entries or self.turn.draft_id:
+            await self.store.delete(OUTBOX, self.key)
+
+    @property
+    def is_owed(self) -> bool:
+        """The whole reply is known, and some of it has not gone out."""
+        return self.turn.complete and any(len(e.ids) < e.parts for e in self.turn.entries)
+
+    def recall(self, said: Payload, info: DeliveryInfo) -> Payload | None:
+        """If this payload was begun before, take it up again. Its hooks have had their say."""
+        for entry in self._earlier:
+            if entry.payload is said or entry.digest == _digest(said):
+                self._earlier.remove(entry)
+                self._take_up(entry, info)
+                return entry.payload
+        return None
+
+    def begin(self, said: Payload, payload: Payload, info: DeliveryInfo) -> None:
+        entry = Entry(_digest(said), payload, info.index, info.preview_id or self.turn.draft_id)
+        self.turn.entries.append(entry)
+        self.turn.draft_id = None
+        self._take_up(entry, info)
+
+    def _take_up(self, entry: Entry, info: DeliveryInfo) -> None:
+        # With the digest in its key, a platform cannot mistake a different answer for a repeat.
+        self.entry, info.turn_id = entry, f"{info.turn_id} {entry.digest}"
+        info.index, info.preview_id = entry.index, entry.preview_id
+
+    async def preview(self, show: Callable[..., Any], text: str, info: DeliveryInfo) -> str | None:
+        """Show a draft: the same one as before a restart, and none of what is already sent."""
+        if self._earlier:
+            return None
+        info.preview_id = self.turn.draft_id
+        id: str | None = await call(show, text, info)
+        if id and id != self.turn.draft_id:
+            self.turn.draft_id = id
+            await self._save()
+        return id
+
+    async def send(self, part: Part, number: int, parts: int, info: DeliveryInfo) -> str | None:
+        """Send a part of the current payload, unless that was done or might have been."""
+        entry = self.entry
+        if number < len(entry.ids):
+            return entry.ids[number]
+        repeatable = part.idempotent or (number == 0 and entry.preview_id is not None)
+        if entry.in_flight and not repeatable:
+            await self._leave_in_doubt(part, info)
+            return None
+
+        entry.parts, entry.in_flight = parts, True
+        try:
+            await self._save()
+        except Exception as error:
+            entry.in_flight = False
+            raise NotDispatchedError(f"the outbox failed ({describe(error)})") from error
+        try:
+            entry.ids.append(await part.send())
+        except NotDispatchedError:
+            entry.in_flight = False  # A wait may follow, and a crash then loses nothing.
+            await self._save()
+            raise
+        except Exception:
+            if not repeatable:
+                await self._leave_in_doubt(part, info)
+            raise
+        entry.in_flight = False
+        await self._save()
+        return entry.ids[-1]
+
+    async def send_whole(self, deliver: Callable[..., Any], info: DeliveryInfo) -> Any:
+        """For a delivery that has no pacer, and so no parts: all of `deliver` is one."""
+        payload, answers = self.entry.payload, []
+
+        async def send() -> None:
+            answers.append(await call(deliver, payload, info))
+
+        await self.send(Part(payload.text, send), 0, 1, info)
+        return answers[0] if answers else None
+
+    async def _leave_in_doubt(self, part: Part, info: DeliveryInfo) -> None:
+        entry, context = self.entry, info.context
+        doubt = UnknownSend(
+            channel=context.channel,
+            account=context.account,
+            target=info.reply.target,
+            event_id=context.message_id,
+            content=part.content,
+            at=info.clock.now(),
+        )
+        await self.store.put(UNKNOWN_SENDS, f"{info.key}-{len(entry.ids)}", doubt)
+        entry.ids.append(None)
+        entry.in_flight, entry.in_doubt = False, True
+        await self._save()
+
+    async def _save(self) -> None:
+        await self.store.put(OUTBOX, self.key, self.turn)
+
+
+def _digest(payload: Payload) -> str:
+    return sha256(payload.model_dump_json().encode()).hexdigest()[:16]

@@ -1,0 +1,211 @@
+"""A crash is staged by copying the store at some moment, and running again from the copy."""
+
+import asyncio
+from copy import deepcopy
+from functools import partial
+
+import pytest
+
+from kernel import (
+    Hooks,
+    MemoryStore,
+    NotDispatchedError,
+    Pacer,
+    Part,
+    Payload,
+    RateLimitedError,
+    SqliteStore,
+)
+from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
+from tests.kernel.support import Chat, event, failure, history, make, raising
+
+
+class Disk(MemoryStore):
+    """Keeps what a crash just after each write, or each send, would leave behind."""
+
+    persistent = True
+
+    def __init__(self):
+        super().__init__()
+        self.screen, self.moments = {}, []
+
+    def snapshot(self):
+        copy = Disk()
+        copy._tables, copy._history = deepcopy((self._tables, self._history))
+        copy.screen = dict(self.screen)
+        self.moments.append(copy)
+
+    async def put(self, table, key, value):
+        await super().put(table, key, deepcopy(value))
+        self.snapshot()
+
+
+class Words(Chat):
+    """Sends each word as a message of its own."""
+
+    durable = True
+
+    def __init__(self, disk, idempotent=False, script=(), **hooks):
+        super().__init__(**hooks)
+        self.disk, self.idempotent, self.script, self.pacer = disk, idempotent, [*script], Pacer()
+
+    async def post(self, key, text, id=None):
+        if self.script and (error := self.script.pop(0)):
+            raise error
+        screen = self.disk.screen
+        if id:
+            screen[id] = text
+        else:
+            id = key if self.idempotent else str(len(screen))
+            screen.setdefault(id, text)
+        self.disk.snapshot()
+        return id
+
+    async def deliver(self, payload, info):
+        parts = []
+        for n, word in enumerate(payload.text.split()):
+            send = partial(self.post, f"{info.key}-{n}", word, None if n else info.preview_id)
+            parts.append(Part(word, send, self.idempotent))
+        return await self.pacer.send(parts, info)
+
+
+def shown(disk):
+    return list(disk.screen.values())
+
+
+async def doubts(disk):
+    return [send.content for _, send in await disk.items(UNKNOWN_SENDS)]
+
+
+async def crashes(agent, **options):
+    disk = Disk()
+    await make(agent, store=disk).run(Words(disk, **options), event("1"))
+    assert await disk.items(OUTBOX) == []
+    return disk.moments
+
+
+def in_blocks(context):
+    yield Payload(text="a b", kind="block")
+    yield "c d"
+
+
+@pytest.mark.parametrize("agent", [lambda context: "a b c d", in_blocks])
+async def test_after_any_crash_an_idempotent_platform_shows_each_part_exactly_once(agent):
+    for disk in await crashes(agent, idempotent=True):
+        await make(agent, store=disk).run(Words(disk, idempotent=True), event("1"))
+        assert shown(disk) == ["a", "b", "c", "d"]
+        assert await doubts(disk) == []
+
+
+@pytest.mark.parametrize("agent", [lambda context: "a b c d", in_blocks])
+async def test_after_any_crash_elsewhere_nothing_is_doubled_and_any_gap_is_reported(agent):
+    gaps = 0
+    for disk in await crashes(agent, script=[None, RateLimitedError(30)]):
+        result = await make(agent, store=disk).run(Words(disk), event("1"))
+        unsure = await doubts(disk)
+        assert shown(disk) == sorted(set(shown(disk)))
+        assert set(shown(disk)) | set(unsure) == set("abcd")
+        assert len(unsure) == [each.outcome for each in result.deliveries].count("unknown") <= 1
+        gaps += len(shown(disk)) < 4
+    assert gaps == 5  # Just before each of five attempts; not during the wait between two.
+
+
+async def test_a_stored_reply_goes_on_without_the_agent_or_the_hooks():
+    disk = next(disk for disk in await crashes(lambda _: "a b") if shown(disk) == ["a"])
+    again = make(raising(AssertionError()), store=disk, hooks=Hooks(message_sending=lambda *_: "x"))
+    await again.run(Words(disk), event("1"))
+    assert shown(disk) == ["a", "b"]
+
+
+async def test_a_stream_that_comes_out_differently_is_sent_whole():
+    moments = await crashes(in_blocks, idempotent=True)
+    disk = next(disk for disk in moments if shown(disk) == ["a", "b"])
+    await make(lambda _: "x y", store=disk).run(Words(disk, idempotent=True), event("1"))
+    assert shown(disk) == ["a", "b", "x", "y"]
+
+
+async def test_a_draft_from_before_a_crash_is_finished_in_place():
+    def drafting(disk):
+        words = Words(disk, idempotent=True, preview_interval=0)
+        words.preview = lambda text, info: words.post(f"{info.key}-draft", text, info.preview_id)
+        return words
+
+    def agent(context):
+        yield from ("a", "b", Payload(text="c", kind="tool"), "d", "e")
+
+    first = Disk()
+    await make(agent, store=first).run(drafting(first), event("1"))
+    for disk in first.moments:
+        await make(agent, store=disk).run(drafting(disk), event("1"))
+        assert shown(disk) == ["ab", "c", "de"]
+
+
+async def test_a_reply_that_failed_half_way_resumes_on_redelivery():
+    disk = Disk()
+    inbound, words = make(store=disk), Words(disk, script=[None, NotDispatchedError()])
+    result = await failure(inbound.run(words, event("1", "@bot b c")))
+    assert (result.deliveries[0].outcome, result.retryable) == ("partial", True)
+    await inbound.run(words, event("1", "@bot b c"))
+    assert shown(disk) == ["@bot", "b", "c"]
+
+
+async def test_a_timeout_is_kept_for_the_operator_and_not_tried_again():
+    disk = Disk()
+    result = await failure(
+        make(store=disk).run(Words(disk, script=[OSError()]), event("1", "@bot"))
+    )
+    assert (result.retryable, await doubts(disk)) == (False, ["@bot"])
+
+
+async def test_a_resumed_reply_leaves_history_that_the_agent_never_saw():
+    disk = Disk()
+    inbound, words = make(store=disk), Words(disk, script=[NotDispatchedError()])
+    await inbound.run(words, event("1", "before"))
+    await failure(inbound.run(words, event("2")))
+    await inbound.run(words, event("3", "after"))
+    await inbound.run(words, event("2"))
+    assert history(await inbound.run(words, event("4"))) == ["after"]
+
+
+async def test_a_delivery_without_a_pacer_is_one_part_and_reports_message_sent(tmp_path):
+    entered, told = asyncio.Event(), []
+
+    async def hang(payload, info):
+        entered.set()
+        await asyncio.Event().wait()
+
+    async with SqliteStore(tmp_path / "state.db") as store:
+        run = asyncio.create_task(
+            make(store=store).run(Chat(durable=True, deliver=hang), event("1"))
+        )
+        await entered.wait()
+        run.cancel()
+        await asyncio.wait([run])
+    async with SqliteStore(tmp_path / "state.db") as store:
+        chat, hooks = Chat(durable=True), Hooks(message_sent=lambda s, _: told.append(s.outcome))
+        for id in "12":
+            await make(store=store, hooks=hooks).run(chat, event(id, f"@bot {id}"))
+        assert (chat.sent, told, await doubts(store)) == (
+            ["@bot 2"],
+            ["unknown", "sent"],
+            ["@bot hi"],
+        )
+
+
+async def test_without_opting_in_there_is_no_outbox():
+    disk = Disk()
+    await make(store=disk).run(Words(disk, durable=False), event("1"))
+    assert not any(moment._tables[OUTBOX.name] for moment in disk.moments)
+    assert shown(disk) == ["@bot", "hi"]
+
+
+async def test_a_part_that_cannot_be_noted_is_not_sent():
+    disk = Disk()
+
+    async def put(table, key, value):
+        if table is OUTBOX:
+            raise OSError("disk full")
+
+    disk.put = put
+    result = await failure(make(store=disk).run(Words(disk), event("1")))
+    assert (result.deliveries[0].outcome, result.retryable, shown(disk)) == ("not_sent", True, [])
