@@ -2,24 +2,32 @@
 
 from IPython.core.getipython import get_ipython
 
+from channels_demo.lab.comparison import side_by_side
 from channels_demo.lab.details import calls, concepts, payload, prompt, show
 from channels_demo.lab.diagram import path, pipeline
+from channels_demo.lab.durations import timing
 from channels_demo.lab.exercises import exercise
+from channels_demo.lab.explanation import explain
+from channels_demo.lab.inspection import Inspector
 from channels_demo.lab.lab import Lab
 from channels_demo.lab.results import Results, register, stages
 
 __all__ = [
+    "Inspector",
     "Lab",
     "Results",
     "calls",
     "concepts",
     "exercise",
+    "explain",
     "path",
     "payload",
     "pipeline",
     "prompt",
     "show",
+    "side_by_side",
     "stages",
+    "timing",
 ]
 
 if shell := get_ipython():

@@ -19,7 +19,10 @@ def place(post: Post) -> str:
     room = (
         f"DM with {post.room.partner.display_name}" if post.room.partner else f"#{post.room.name}"
     )
-    return f"{room} › {look.short(redact(post.thread.text), 24)}" if post.thread else room
+    if (root := post.thread) is None:
+        return room
+    # A thread that somebody opened under a name has no events of its own.
+    return f"{room} › {'thread' if root.events else look.short(root.text, 24)}"
 
 
 def words(post: Post) -> str:

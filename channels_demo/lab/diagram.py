@@ -15,7 +15,7 @@ from kernel import GATES, STAGES, Result
 
 STAGE_NAMES = [stage.name for stage in STAGES]
 GATE_NAMES = [gate.__name__ for gate in GATES]
-SLATE = "#5b6673"
+SLATE = "#626e7c"
 
 
 class Diagram(Shown):
@@ -43,12 +43,16 @@ class Diagram(Shown):
         self.row(GATE_NAMES, fills, counts)
         self.graph.edge("authorize", GATE_NAMES[0], weight="20", color=SLATE)
 
-    def exit(self, at: str, lines: list[str], colour: str, count: int | None = None) -> None:
+    def exit(self, at: str, ways: Mapping[str, str], count: int = 0, *, up: bool = False) -> None:
+        """Where runs end, with words for each admission kind."""
         # DOT reads a backslash as an escape, and a bar separates our lines.
-        words = "|".join(line.replace("\\", "∖").replace("|", "¦") for line in lines)
-        width, height = (12 + 6.5 * max(map(len, lines))) / 72, (10 + 14 * len(lines)) / 72
-        size = {"width": f"{width:.2f}", "height": f"{height:.2f}", "class": "exit"}
-        self.graph.node(f"{at}_exit", comment=graphviz.nohtml(words), fillcolor=colour, **size)
+        lines = [label(k, text.replace("\\", "∖").replace("|", "¦")) for k, text in ways.items()]
+        colours = [LOOKS[kind].colour for kind in ways]
+        width, height = (12 + 6.5 * max(map(len, lines))) / 72, 22 * len(lines) / 72
+        shape = {"width": f"{width:.2f}", "height": f"{height:.2f}", "class": "exit"}
+        with self.graph.subgraph(graph_attr={"rank": "source"} if up else None) as row:
+            row.node(f"{at}_exit", comment="|".join(lines), fillcolor=":".join(colours), **shape)
+        colour = colours[0] if len(colours) == 1 else SLATE
         self.graph.edge(at, f"{at}_exit", color=colour, comment=_number(count))
 
     def html(self) -> Html:
@@ -79,9 +83,9 @@ def _path(ran: tuple[str, ...], at: str, kind: str, reason: str) -> Diagram:
     if at in GATE_NAMES:
         passed = GATE_NAMES[: GATE_NAMES.index(at)]
         diagram.gates(dict.fromkeys(passed, SLATE) | {at: colour}, {})
-    diagram.exit(at, [outcome], colour)
+    diagram.exit(at, {kind: short(reason, 28)})
     if len(ran) > 1 and ran[-2] != STAGE_NAMES[-2]:  # It went straight on to finalize.
-        diagram.graph.edge(f"{ran[-2]}:n", f"{ran[-1]}:n", color=colour, constraint="false")
+        diagram.graph.edge(*ran[-2:], color=colour, constraint="false", **{"class": "bypass"})
     return diagram
 
 
@@ -122,10 +126,8 @@ def pipeline(counts: Iterable[Result] | Mapping[tuple[str, str], int] | None = N
     diagram.gates(fills, {})
     for at, kinds in exits.items():
         if kinds:
-            several = len(kinds) > 1
-            lines = [label(k, f"{n:,}" if several and n else k) for k, n in kinds.items()]
-            colour = SLATE if several else LOOKS[next(iter(kinds))].colour
-            diagram.exit(at, lines, colour, kinds.total())
+            words = {kind: f"{n:,}" if n and len(kinds) > 1 else kind for kind, n in kinds.items()}
+            diagram.exit(at, words, kinds.total(), up=at in STAGE_NAMES[split:])
     return diagram
 
 

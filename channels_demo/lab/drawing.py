@@ -22,13 +22,20 @@ def draw(source: str) -> tuple[str, int]:
     graph = pygraphviz.AGraph(string=source)
     graph.layout("dot")
     _, _, right, top = map(float, graph.graph_attr["bb"].split(","))
-    width, height = round(right) + 2 * MARGIN, round(top) + 2 * MARGIN + 10
+    width, height = round(right) + 2 * MARGIN, round(top) + 2 * MARGIN + 14
 
     def point(text: str) -> tuple[int, int]:
         x, y = map(float, text.split(",")[-2:])
         return round(x) + MARGIN, height - MARGIN - round(y)
 
-    shapes = [_edge(edge.attr, *map(point, edge.attr["pos"].split())) for edge in graph.edges()]
+    shapes = []
+    for edge in graph.edges():
+        points = [point(each) for each in edge.attr["pos"].split()]
+        if edge.attr["class"] == "bypass":  # dot would run it along the tops of the boxes.
+            (start, y), (end, _) = (point(node.attr["pos"]) for node in edge)
+            points = [(end, y - 12), (start, y - 12), (start, y - 32), (end - 20, y - 32)]
+            points.append((end - 5, y - 16))
+        shapes.append(_edge(edge.attr, *points))
     shapes += [_node(node.attr, *point(node.attr["pos"])) for node in graph.nodes()]
     font = "font-family='Helvetica,Arial,sans-serif' font-size='12' text-anchor='middle'"
     opening = f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' {font}>"
@@ -46,15 +53,17 @@ def image(source: str, description: str) -> Html:
 
 
 def _node(attr: Any, x: int, y: int) -> str:
+    """A box, or a stack of them with a fill for each line."""
+    lines, fills = attr["comment"].split("|"), (attr["fillcolor"] or "").split(":")
     width, height = (round(float(attr[side]) * 72) for side in ("width", "height"))
-    fill, lines = attr["fillcolor"], attr["comment"].split("|")
-    paint = f"fill='{fill}'" if fill else f"fill='none' stroke='{GREY}' stroke-dasharray='3'"
-    box = f"x='{x - width // 2}' y='{y - height // 2}' width='{width}' height='{height}'"
-    words = (
-        _words(line, x, y + 11 + 14 * n - 7 * len(lines), "white" if fill else GREY)
-        for n, line in enumerate(lines)
-    )
-    return f"<rect {box} rx='{11 if attr['class'] == 'exit' else 5}' {paint}/>{''.join(words)}"
+    each, top, svg = height // len(lines), y - height // 2, ""
+    for line, fill in zip(lines, fills, strict=True):
+        paint = f"fill='{fill}'" if fill else f"fill='none' stroke='{GREY}' stroke-dasharray='3'"
+        box = f"x='{x - width // 2}' y='{top}' width='{width}' height='{each}'"
+        svg += f"<rect {box} rx='{11 if attr['class'] == 'exit' else 5}' {paint}/>"
+        svg += _words(line, x, top + each // 2 + 4, "white" if fill else GREY)
+        top += each
+    return svg
 
 
 def _edge(attr: Any, tip: tuple[int, int], *curve: tuple[int, int]) -> str:

@@ -99,9 +99,9 @@ def prose(text: str) -> Html:
     return tag("div", text, dir="auto", style=style)
 
 
-def code(*children: object) -> Html:
+def code(*children: object, lines: int = 32) -> Html:
     style = "margin:4px 0;padding:6px 10px;border-radius:6px;font-size:12px;line-height:1.4"
-    scroll = "white-space:pre-wrap;word-break:break-word;max-height:32em;overflow-y:auto"
+    scroll = f"white-space:pre-wrap;word-break:break-word;max-height:{lines}em;overflow-y:auto"
     return tag("pre", *children, style=f"background:{WASH};{style};{scroll}")
 
 

@@ -174,11 +174,12 @@ def _record(result: Result) -> tuple[Any, ...]:
 
 def register(shell: Any) -> None:
     """Teach IPython to show the kernel's own types, which know nothing of notebooks."""
+
+    def plain(result: Result, printer: Any, cycle: bool) -> None:
+        inside_something = len(printer.stack) > 1
+        printer.text(repr(result if inside_something else result_view(result)))
+
     formatters = shell.display_formatter.formatters
-    views: dict[type, Any] = {Result: result_view, Trace: trace_view}
-    for cls, view in views.items():
-        formatters["text/html"].for_type(cls, lambda it, view=view: view(it)._repr_html_())
-        formatters["text/plain"].for_type(
-            cls,
-            lambda it, p, _, view=view: p.text(repr(view(it)) if len(p.stack) == 1 else repr(it)),
-        )
+    formatters["text/plain"].for_type(Result, plain)
+    formatters["text/html"].for_type(Result, lambda result: result_view(result)._repr_html_())
+    formatters["text/html"].for_type(Trace, lambda trace: trace_view(trace)._repr_html_())

@@ -1,0 +1,121 @@
+"""One scenario on every platform, with the facts lined up."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from channels_demo.lab import details, look
+from channels_demo.lab.chat import verdict
+from channels_demo.lab.lab import Lab
+from channels_demo.lab.look import Html, Shown, div, muted, tag
+from channels_demo.platforms import PLATFORMS
+from channels_demo.toolkit.simulator import UnsupportedError
+from kernel import Result
+
+Scenario = Callable[[Lab], Awaitable[Result | None]]
+# Ids differ on any two platforms. For these, what matters is whether there is one.
+_ID = re.compile(r"(\bid|_id|_id_full|_key|\bto|_to|target|label)$")
+_MARK = "background:rgba(250,190,20,0.25);border-radius:4px;padding:0 4px"
+
+
+@dataclass(repr=False)
+class Comparison(Shown):
+    results: dict[str, Result]
+    unsupported: dict[str, str]  # Why a platform could not play the scenario.
+
+    def __getitem__(self, platform: str) -> Result:
+        return self.results[platform]
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """A row per field, a column per platform, and whether they differ in more than ids."""
+        columns = {name: _fields(result) for name, result in self.results.items()}
+        order = ["admission", *details.CONCEPTS]
+        names = dict.fromkeys(field for column in columns.values() for field in column)
+        index = sorted(names, key=lambda field: order.index(field.partition(".")[0]))
+        frame = pd.DataFrame(columns, index=index).fillna("")
+        return frame.assign(differs=[any(_odd(str(k), list(row))) for k, row in frame.iterrows()])
+
+    def html(self) -> Html:
+        payloads = (
+            div(tag("b", name), look.code(details.payload(result).plain, lines=15))
+            for name, result in self.results.items()
+        )
+        rows: list[list[object]] = [[tag("b", "admission"), *map(verdict, self.results.values())]]
+        concept = ""
+        for field, *values, differs in list(self.frame.itertuples())[1:]:
+            group, _, name = field.partition(".")
+            if group != concept:
+                concept = group
+                rows.append([tag("b", group), *[""] * len(values)])
+            cells = map(_cell, values, _odd(field, values))
+            rows.append(
+                [div("≠ " if differs else "", muted(name), style="white-space:nowrap"), *cells]
+            )
+        legend = muted("≠ marks a difference in more than ids; the odd ones out are highlighted.")
+        notes = [div(muted(f"Not on {name}: {why}.")) for name, why in self.unsupported.items()]
+        table = look.table(rows, ["", *self.results])
+        return look.join([look.columns(*payloads, width=170), table, legend, *notes])
+
+    def text(self) -> str:
+        rows = [
+            ["≠" * differs, field, *(look.short(value or "–", 24) for value in values)]
+            for field, *values, differs in self.frame.itertuples()
+        ]
+        notes = [f"Not on {name}: {why}." for name, why in self.unsupported.items()]
+        return "\n".join([look.text_table(rows, ["", "", *self.results]), *notes])
+
+
+async def side_by_side(
+    scenario: str | Scenario,
+    text: str = "",
+    *,
+    platforms: Iterable[str | Lab] = PLATFORMS,
+    **where: Any,
+) -> Comparison:
+    """Give `Lab.say`'s arguments, or an async function of a lab whose last step is compared.
+
+    A Lab among the `platforms` stands for a fresh one like it, with its adapter and policy.
+    """
+    comparison = Comparison({}, {})
+    for platform in [platforms] if isinstance(platforms, str) else platforms:
+        lab = platform.twin() if isinstance(platform, Lab) else Lab(platform, raises=False)
+        name = lab.sim.platform
+        while name in comparison.results:
+            name += "′"
+        try:
+            result = await (
+                lab.say(scenario, text, **where) if isinstance(scenario, str) else scenario(lab)
+            )
+        except UnsupportedError as error:
+            comparison.unsupported[name] = str(error)
+            continue
+        if not lab.steps:
+            raise ValueError("the scenario did nothing; it should await lab.say(...)")
+        comparison.results[name] = result if isinstance(result, Result) else lab.results[-1]
+    return comparison
+
+
+def _fields(result: Result) -> dict[str, str]:
+    found = {"admission": result.summary if result.error else result.admission.reason}
+    for concept in details.CONCEPTS if (facts := result.facts or result.resolved) else ():
+        found |= {f"{concept}.{k}": v for k, v in details.fields(getattr(facts, concept)).items()}
+    return found
+
+
+def _odd(field: str, values: list[str]) -> list[bool]:
+    """Which values differ from the most common one."""
+    shapes = [bool(value) if _ID.search(field) else value for value in values]
+    usual = Counter(shapes).most_common(1)[0][0]
+    return [shape != usual for shape in shapes]
+
+
+def _cell(value: str, odd: bool) -> Html:
+    style = "word-break:break-word" + f";{_MARK}" * odd
+    return tag("div", look.short(value, 200) or "–", dir="auto", style=style)

@@ -1,0 +1,197 @@
+"""Why an event ended as it did, and the smallest changes that would have ended it otherwise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from inspect import getdoc
+
+from channels_demo.lab import look, policies
+from channels_demo.lab.changes import Change, Reach, closings, openings
+from channels_demo.lab.look import Html, Shown, badge, div, kind_of, muted, tag
+from channels_demo.lab.rerun import Case, rerun
+from channels_demo.lab.results import headline, said
+from kernel import GATES, STAGES, Admission, Policy, Result
+from kernel.errors import redact
+
+MAX_SUGGESTIONS = 5
+MAX_CHANGES = 4  # A bot that is not listed, in a closed room, without a mention.
+
+# What each gate's verdict rests on, as paths from a Result.
+READS = {
+    "self_gate": "facts.sender.id facts.sender.is_self",
+    "bot_gate": "facts.sender.is_bot policy.allow_bots facts.access.bot_resting",
+    "dm_gate": "facts.sender.id policy.dm facts.access.dm.allow_from prior.approved",
+    "group_gate": "facts.sender.id facts.conversation.id facts.access.group.policy "
+    "facts.access.group.allow_from",
+    "command_gate": "facts.message.first_word facts.sender.id policy.allow_from "
+    "policy.command_allow_from facts.access.commands.authorized",
+    "mention_gate": "facts.access.group.require_mention facts.message.mentioned "
+    "facts.message.implicit_mentions prior.thread_joined",
+    "classify": "event_class.kind event_class.can_start_agent_turn",
+    "preflight": "event.id preflight.admission.reason",
+    "resolve": "event.id resolved.admission.reason",
+}
+_FIXED = {
+    "duplicate": "An event with this id had been claimed already. Only a new id would run.",
+    "self": "No setting lets the bot answer itself: it would never stop.",
+    "merged": "It joined an earlier message's turn. Explain result.merged_into for that one.",
+    "queue_full": "The gates let it in, but its session was too busy. It can be delivered again.",
+    "too_large": "The kernel refuses this before it asks the policy.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Suggestion:
+    """One or more changes, and the admission that a rerun with them gave."""
+
+    words: str
+    reach: Reach
+    code: str  # To paste; empty if there is only something to do.
+    policy: Policy
+    admission: Admission
+
+    def __repr__(self) -> str:
+        outcome = look.label(self.admission.kind, self.admission.reason)
+        return f"{self.words} ({self.reach.words}) → {outcome}"
+
+
+@dataclass(repr=False)
+class Explanation(Shown):
+    result: Result
+    decided: str  # By which stage and gate.
+    read: dict[str, str]
+    suggestions: list[Suggestion]
+    note: str
+
+    def html(self) -> Html:
+        items = (suggestion_view(each) for each in self.suggestions)
+        return look.card(kind_of(self.result), headline(self.result), self.reasons(), *items)
+
+    def reasons(self) -> Html:
+        style = f"background:{look.WASH};border-radius:5px;padding:1px 7px;font-size:12px"
+        chips = (
+            div(muted(k), " ", tag("b", tag("bdi", v)), style=style) for k, v in self.read.items()
+        )
+        return look.join(
+            [
+                div(self.decided, style="margin:6px 0 4px"),
+                div(*chips, style="display:flex;flex-wrap:wrap;gap:4px"),
+                look.heading(self.note)
+                if self.suggestions
+                else div(self.note, style="margin:8px 0"),
+            ]
+        )
+
+    def text(self) -> str:
+        lines = [look.label(kind_of(self.result), self.result.summary), self.decided]
+        lines += [f"  {name} = {value}" for name, value in self.read.items()]
+        lines.append(self.note)
+        for number, each in enumerate(self.suggestions, 1):
+            lines += [f"  {number}. {each!r}", *(f"     {line}" for line in each.code.splitlines())]
+        return "\n".join(lines)
+
+
+def suggestion_view(suggestion: Suggestion) -> Html:
+    outcome = badge(suggestion.admission.kind, suggestion.admission.reason)
+    title = div(suggestion.words, " ", muted(f"({suggestion.reach.words}) → "), outcome)
+    return div(title, look.code(suggestion.code) if suggestion.code else "", style="margin:6px 0")
+
+
+async def explain(result: Result, *, on: str = "lab") -> Explanation:
+    """Say what decided, and what would change it. `on` names your Lab or Inbound in the code.
+
+    Each suggestion was proved by a rerun, which sends nothing and does not call your agent.
+    """
+    if not isinstance(result, Result):
+        raise TypeError("explain() takes a Result, as in: await explain(await lab.say(...))")
+    suggestions = []
+    if result.resolved and result.prior and (result.gate or result.admission.runs_agent):
+        start = Case(result.resolved, result.policy, result.prior)
+        found = await _search(result, start)
+        suggestions = [_suggest(result, start, *each, on) for each in found[:MAX_SUGGESTIONS]]
+    return Explanation(
+        result, _decided(result), _read(result), suggestions, _note(result, suggestions)
+    )
+
+
+async def _search(result: Result, start: Case) -> list[tuple[list[Change], Admission]]:
+    """Try each change; where another objection comes up, try each change to that one too."""
+    was_admitted = result.admission.runs_agent
+    guesses = closings if was_admitted else openings
+    found: list[tuple[list[Change], Admission]] = []
+
+    async def extend(made: list[Change], case: Case, run: Result) -> None:
+        for change in guesses(case, run):
+            after = await rerun(result, change.case)
+            if after.admission.runs_agent != was_admitted:
+                found.append(([*made, change], after.admission))
+            elif after.admission.reason != run.admission.reason and len(made) + 1 < MAX_CHANGES:
+                await extend([*made, change], change.case, after)
+
+    await extend([], start, result)
+    words = [{change.words for change in changes} for changes, _ in found]
+    needed = [
+        each for each, own in zip(found, words, strict=True) if not any(w < own for w in words)
+    ]
+    return sorted(needed, key=lambda each: sorted((c.reach for c in each[0]), reverse=True))
+
+
+def _suggest(
+    result: Result, start: Case, changes: list[Change], admission: Admission, on: str
+) -> Suggestion:
+    end, code = changes[-1].case, []
+    if settings := policies.difference(start.policy, end.policy):
+        code.append(f"{on}.policy = {on}.policy.replace({policies.arguments(settings)})")
+    if end.prior.approved and not start.prior.approved:
+        code += policies.approval("lab.inbound" if on == "lab" else on, end.facts.sender.id)
+    if end.facts.message.mentioned and not start.facts.message.mentioned:
+        text = look.short(said(result)[1])
+        still_a_command = end.facts.message.command_body != ""
+        code.append(f"# Say: @bot {text if still_a_command else text.lstrip('/')}")
+    words = ", and ".join(change.words for change in changes)
+    reach = max(change.reach for change in changes)
+    return Suggestion(words[0].upper() + words[1:], reach, "\n".join(code), end.policy, admission)
+
+
+def _decided(result: Result) -> str:
+    if not result.is_decided:
+        return f"The {result.stage} stage failed before there was a verdict."
+    if result.admission.runs_agent:
+        passed = "authorize" in result.trace.stages
+        return "No gate of the authorize stage objected." if passed else "The caller admitted it."
+    if gate := next((gate for gate in GATES if gate.__name__ == result.gate), None):
+        return f"Decided at authorize, by {result.gate}: {getdoc(gate)}"
+    purpose = next(stage.purpose for stage in STAGES if stage.name == result.stage)
+    return f"Decided at {result.stage}: {purpose}"
+
+
+def _read(result: Result) -> dict[str, str]:
+    deciders = [result.gate or result.stage]
+    if result.admission.runs_agent and result.facts:
+        direct = result.facts.conversation.kind == "direct"
+        deciders = ["dm_gate"] if direct else ["group_gate", "mention_gate"]
+        deciders += ["command_gate"] * (result.admission.reason == "command")
+    read = {}
+    for path in (path for name in deciders for path in READS.get(name, "").split()):
+        value: object = result
+        for name in path.split("."):
+            value = getattr(value, name, None)
+        if value is not None:
+            shown = policies.literal(sorted(value) if isinstance(value, frozenset) else value)
+            read[path.removeprefix("facts.").removeprefix("access.")] = look.short(
+                redact(shown), 200
+            )
+    return read
+
+
+def _note(result: Result, suggestions: list[Suggestion]) -> str:
+    if suggestions:
+        goal = "kept the bot quiet" if result.admission.runs_agent else "let it in"
+        return f"What would have {goal}, narrowest first:"
+    if not result.is_decided:
+        return "Fix the error first: result.error has its traceback."
+    if result.admission.reason in _FIXED:
+        return _FIXED[result.admission.reason]
+    if result.gate or result.admission.runs_agent:
+        return "No change to the policy would alter this: access was decided outside it."
+    return f"The adapter's {result.stage} hook decided this, so no policy would alter it."

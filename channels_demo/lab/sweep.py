@@ -1,0 +1,212 @@
+"""The fault sweep: break one thing at a time, and see what people are left with."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, get_args
+
+import pandas as pd
+
+from channels_demo.lab import chat, look
+from channels_demo.lab.look import Html, Shown, badge, muted
+from channels_demo.rig import Step
+from channels_demo.toolkit.simulator import Failure, UnsupportedError
+from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
+from kernel.adapter import HOOKS, identify
+from kernel.delivery.dispatcher import _items as each_item
+from kernel.errors import describe
+from kernel.store import Table
+
+if TYPE_CHECKING:
+    from channels_demo.lab.lab import Lab
+
+
+def two_parts(context: Context) -> Iterator[Payload]:
+    """A reply that can be cut in half."""
+    yield Payload(text="Rain at noon.", kind="block")
+    yield Payload(text="Dry by three.")
+
+
+@dataclass
+class Breaker:
+    """Notes each call that passes through it, and fails those that have the name `broken`."""
+
+    broken: str | None = None
+    called: dict[str, None] = field(default_factory=dict)
+    finalized: list[Result] = field(default_factory=list)
+
+    def check(self, name: str) -> None:
+        self.called[name] = None
+        if name == self.broken:
+            raise RuntimeError("broken on purpose")
+
+    def around(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def guarded(*args: object) -> Any:
+            self.check(name)
+            return function(*args)
+
+        return guarded
+
+    def around_agent(self, agent: Agent) -> Agent:
+        """A streaming agent can also fail after its first words."""
+
+        async def stream(items: AsyncIterable[Any] | Iterator[Any]) -> AsyncIterator[Any]:
+            async for item in each_item(items):
+                yield item
+                self.check("agent, midway")
+
+        def guarded(context: Context) -> Any:
+            reply = self.around("agent", agent)(context)
+            return stream(reply) if isinstance(reply, AsyncIterable | Iterator) else reply
+
+        return guarded
+
+    def around_hooks(self, hooks: Hooks) -> Hooks:
+        chains = {each.name: getattr(hooks, each.name) for each in fields(hooks)}
+        return Hooks(**{k: [self.around(f"hooks.{k}", h) for h in v] for k, v in chains.items()})
+
+
+class _Adapter:
+    def __init__(self, adapter: Any, breaker: Breaker) -> None:
+        self._adapter, self._breaker = adapter, breaker
+        self.channel, self.account = identify(adapter)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._adapter, name)
+        return self._breaker.around(f"adapter.{name}", found) if found and name in HOOKS else found
+
+    def finalize(self, result: Result) -> Any:
+        self._breaker.finalized.append(result)
+        self._breaker.check("adapter.finalize")
+        hook = getattr(self._adapter, "finalize", None)
+        return hook and hook(result)
+
+
+class _Store:
+    def __init__(self, breaker: Breaker) -> None:
+        self._store, self._breaker = MemoryStore(), breaker
+
+    def __getattr__(self, name: str) -> Any:
+        async def method(first: object, *args: object) -> Any:
+            table = f"({first.name})" if isinstance(first, Table) else ""
+            self._breaker.check(f"store.{name}{table}")
+            return await getattr(self._store, name)(first, *args)
+
+        return method
+
+
+@dataclass
+class Trial:
+    """One fault, and what came of it."""
+
+    fault: str
+    result: Result
+    saw: list[str]
+    finalized: int  # How often the adapter's `finalize` was called for the event.
+    again: Result | None  # A redelivery, once the fault was mended.
+    saw_in_the_end: list[str]
+
+
+@dataclass(repr=False)
+class Sweep(Shown):
+    """`sweep["agent"]` is the result of the run in which that failed."""
+
+    trials: list[Trial]  # The first has no fault.
+
+    def __getitem__(self, fault: str) -> Result:
+        return {trial.fault: trial.result for trial in self.trials}[fault]
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        columns = ["fault", "people saw", "raised", "finalize ran", "redelivery", "safe"]
+        return pd.DataFrame(map(self._row, self.trials), columns=columns)
+
+    def _row(self, trial: Trial) -> tuple[str, str, str, int, str, bool | None]:
+        whole, error = self.trials[0].saw, trial.result.error
+        safe = not Counter(trial.saw_in_the_end) - Counter(whole) if trial.again else None
+        if trial.again is None:
+            again = "this platform never redelivers"
+        elif not safe:
+            again = "answered twice"
+        elif trial.saw_in_the_end != trial.saw:
+            again = "answered then"
+        else:
+            missing = "; the rest stays unsent" if trial.saw else ", as the send may have arrived"
+            again = "ignored" + missing * (trial.saw != whole)
+        raised = describe(error) if error else "; ".join(trial.result.warnings)
+        raised = f"nothing (warning: {raised})" if raised and not error else raised or "nothing"
+        return trial.fault, " / ".join(trial.saw) or "nothing", raised, trial.finalized, again, safe
+
+    def _summary(self) -> str:
+        rows = list(map(self._row, self.trials[1:]))
+        once, unsafe = sum(row[3] == 1 for row in rows), sum(row[5] is False for row in rows)
+        again = f" A redelivery answered twice after {unsafe or 'none'}." * bool(
+            self.trials[0].again
+        )
+        return f"{len(rows)} faults. Finalize ran exactly once after {once}.{again}"
+
+    def html(self) -> Html:
+        rows = []
+        for trial in self.trials:
+            fault, saw, raised, finalized, again, safe = self._row(trial)
+            amount = (
+                "all" if trial.saw == self.trials[0].saw else "part" if trial.saw else "nothing"
+            )
+            seen = [look.tag("b", amount), " ", muted(look.short(saw, 40) if trial.saw else "")]
+            error = (
+                [badge("failed", "raised"), " ", raised] if trial.result.error else [muted(raised)]
+            )
+            mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
+            ran = "✓ once" if finalized == 1 else badge("failed", f"{finalized} times")
+            rows.append(
+                [fault, look.join(seen), look.join(error), ran, look.join([mark, " ", again])]
+            )
+        header = ["what failed", "people saw", "raised", "finalize", "a redelivery is"]
+        return look.join([look.heading(self._summary()), look.table(rows, header)])
+
+    def text(self) -> str:
+        rows = [[look.short(cell, 44) for cell in self._row(trial)] for trial in self.trials]
+        return f"{self._summary()}\n{look.text_table(rows, list(self.frame.columns))}"
+
+
+async def sweep(lab: Lab, agent: Agent, who: str, text: str, **where: Any) -> Sweep:
+    """A clean run shows which hooks, store calls and sends there are; then each fails in turn."""
+    probe = lab.twin(agent=agent)
+    first = await probe.say(who, text, **where)
+    if first.error or not first.admission.runs_agent:
+        raise ValueError(f"a sweep needs a message that is answered. This one: {first.summary}")
+    step = probe.step(first)
+    # A twin event would be a redelivery ahead of time, and hide what the fault did.
+    own = step.results[: len(step.events)]
+    wanted = [n for n, result in enumerate(own) if result.admission.reason != "duplicate"]
+    main = wanted.index(own.index(first))
+
+    async def attempt(
+        fault: str, breaker: Breaker, send: tuple[Failure, int] | None = None
+    ) -> Trial:
+        hooks = breaker.around_hooks(lab.inbound.hooks)
+        trial = lab.twin(agent=breaker.around_agent(agent), hooks=hooks, store=_Store(breaker))
+        trial.adapter = _Adapter(trial.adapter, breaker)
+        if send:
+            trial.sim.fail(send[0], after=send[1])
+        post = trial.sim.say(who, text, **where)
+        post.events = [post.events[n] for n in wanted]
+        await trial.take(broken := Step("say", {}, post.events, post))
+        result, saw = broken.results[main], [chat.words(each) for each in trial.sim.sent]
+        breaker.broken = None
+        again = await trial.redeliver(post) if "redelivery" in trial.sim.features else None
+        in_the_end = [chat.words(each) for each in trial.sim.sent]
+        return Trial(fault, result, saw, breaker.finalized.count(result), again, in_the_end)
+
+    trials = [await attempt("nothing", clean := Breaker())]
+    for name in sorted(clean.called, key=lambda name: name.partition(".")[0]):
+        trials.append(await attempt(name, Breaker(name)))
+    sends = [call for call in step.calls if probe.sim.is_send(call.method)]
+    for number in range(len(sends)):
+        for how in get_args(Failure):
+            with suppress(UnsupportedError):
+                trials.append(await attempt(f"send {number + 1}: {how}", Breaker(), (how, number)))
+    return Sweep(trials)
