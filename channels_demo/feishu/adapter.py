@@ -6,15 +6,21 @@ from typing import Any
 from urllib.parse import urlencode
 
 from channels_demo.feishu import wire
-from channels_demo.feishu.markup import Reading, read_content
-from channels_demo.feishu.outbound import FeishuOutbound, remember
+from channels_demo.feishu.outbound import FeishuOutbound
+from channels_demo.feishu.reading import Reading, read_content
 from channels_demo.feishu.wire import MESSAGES, Envelope, Fetched, Header, Incoming, Received
-from channels_demo.toolkit.packaged import Api
+from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
+from channels_demo.toolkit.packaged import Api, Download, own_echo
+from channels_demo.toolkit.sorts import (
+    HANDSHAKE,
+    INTERACTION,
+    LIFECYCLE,
+    REACTION,
+    UNKNOWN,
+)
 from kernel import (
-    Admission,
     Conversation,
     Event,
-    EventClass,
     Excerpt,
     Facts,
     Message,
@@ -26,16 +32,11 @@ from kernel import (
 from kernel.access import ImplicitMention
 from kernel.facts import ReplyMode
 
-MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
-LIFECYCLE = EventClass(kind="lifecycle", can_start_agent_turn=False)
-UNKNOWN = EventClass(kind="unknown", can_start_agent_turn=False)
+MAX_REMEMBERED = 1000
+
 ENCRYPTED = UNKNOWN.replace(reason="encrypted")
-CHALLENGE = LIFECYCLE.replace(requires_immediate_ack=True)
-INTERACTION = EventClass(
-    kind="interaction", can_start_agent_turn=False, requires_immediate_ack=True
-)
 _SORTS = {  # By the start of the event's type.
-    "im.message.reaction.": EventClass(kind="reaction", can_start_agent_turn=False),
+    "im.message.reaction.": REACTION,
     "im.message.recalled": LIFECYCLE,
     "im.message.message_read": LIFECYCLE,
     "im.chat.": LIFECYCLE,
@@ -60,7 +61,7 @@ class FeishuAdapter(FeishuOutbound):
     """`bot_id` is the bot's open id (`ou_...`). A raw event is JSON or a dict.
 
     `reply_mode` is how to answer outside a topic; by default with a quote in groups and without
-    one in DMs. "thread" opens a topic.
+    one in DMs. "thread" opens a topic. `download` gives a file its `path`.
     """
 
     def __init__(
@@ -71,18 +72,18 @@ class FeishuAdapter(FeishuOutbound):
         bot_name: str | None = None,
         account: str = "default",
         reply_mode: ReplyMode | None = None,
+        download: Download | None = None,
     ) -> None:
-        super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account)
-        ReplyPlan(to="anyone", source_reply_delivery_mode=reply_mode)  # Refuses a wrong mode now.
-        self.reply_mode = reply_mode
-        self._root_is_ours: dict[str, bool] = {}
+        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
+        self._root_is_ours: Recent[str, bool] = Recent(MAX_REMEMBERED)
+        self._edits_left = Recent(MAX_REMEMBERED)
 
     def ingest(self, raw: Any) -> Event | None:
         envelope = Envelope.read(raw)
         if (header := envelope.header) is None:
             if envelope.encrypt:
                 return Event(id="encrypted", raw=ENCRYPTED)
-            sort = {"url_verification": CHALLENGE, "event_callback": UNKNOWN}.get(
+            sort = {"url_verification": HANDSHAKE, "event_callback": UNKNOWN}.get(
                 envelope.type or ""
             )
             return Event(id=str(envelope.type), raw=sort) if sort else None
@@ -95,7 +96,7 @@ class FeishuAdapter(FeishuOutbound):
         if message.kind == "system":
             return Event(id=message.message_id, timestamp=message.create_time, raw=LIFECYCLE)
         reading = read_content(message, self.bot_id)
-        where = Conversation(
+        where = shared_conversation(
             kind="direct" if message.chat_type == "p2p" else "group",
             id=message.chat_id,
             space_id=header.tenant_key,
@@ -112,14 +113,10 @@ class FeishuAdapter(FeishuOutbound):
             raw=Said(header, message, sender, where, reading),
         )
 
-    def classify(self, event: Event) -> EventClass:
-        return event.raw if isinstance(event.raw, EventClass) else MESSAGE
-
     async def preflight(self, event: Event) -> Preflight | None:
         said: Said = event.raw
         if said.sender.is_self:
-            drop = Admission.drop("self")
-            return Preflight(admission=drop, sender=said.sender, conversation=said.conversation)
+            return own_echo(said.sender, said.conversation)
         message, quoted, thread = said.message, None, None
         if message.thread_id and message.root_id:
             thread = partial(self._earlier_in_topic, said)
@@ -130,9 +127,15 @@ class FeishuAdapter(FeishuOutbound):
             quoted = await self._fetch(message.parent_id, said.header)
             if quoted and quoted.sender and quoted.sender.is_self:
                 said.implicit += ("reply_to_bot",)
-        if not (quoted or thread):
+        media = self.loader(said.reading.media)
+        if not (quoted or thread or media):
             return None
-        return Preflight(supplemental=quoted and Supplemental(quote=quoted), thread=thread)
+        return Preflight(
+            supplemental=quoted and Supplemental(quote=quoted),
+            media=media or (),
+            quote_media=self.loader(quoted.media) if quoted else None,
+            thread=thread,
+        )
 
     def resolve(self, event: Event) -> Facts:
         said: Said = event.raw
@@ -177,15 +180,15 @@ class FeishuAdapter(FeishuOutbound):
 
     def _sender(self, id: str, sender_type: str, header: Header) -> Sender:
         if id in (self.bot_id, header.app_id):
-            return Sender(id=self.bot_id, name=self.bot_name, is_bot=True, is_self=True)
-        return Sender(id=id, is_bot=sender_type in ("app", "bot"))
+            return shared_sender(id=self.bot_id, name=self.bot_name, is_bot=True, is_self=True)
+        return shared_sender(id=id, is_bot=sender_type in ("app", "bot"))
 
     async def _topic_is_ours(self, root_id: str, header: Header) -> bool:
         if root_id not in self._root_is_ours:
             root = await self._fetch(root_id, header)
             if not (root and root.sender):
                 return False
-            remember(self._root_is_ours, root_id, root.sender.is_self)
+            self._root_is_ours.put(root_id, root.sender.is_self)
         return self._root_is_ours[root_id]
 
     async def _earlier_in_topic(self, said: Said) -> list[Excerpt]:

@@ -1,92 +1,12 @@
-"""Message content: read into plain text and media, and written as a `post`."""
+"""Replies as Feishu's rich text, the `post`."""
 
 import json
-import re
 from itertools import pairwise
-from typing import NamedTuple
 
-from channels_demo.feishu.wire import Content, Element, Native
 from channels_demo.toolkit.packaged import Json
-from kernel import Media, Span, Styled
-from kernel.media import MediaKind
+from kernel import Span, Styled
 
-_MEDIA: dict[str, MediaKind] = {
-    "image": "image",
-    "img": "image",
-    "media": "video",
-    "audio": "audio",
-    "sticker": "sticker",
-    "file": "document",
-    "folder": "unknown",
-}
 _STYLES = {"bold": "bold", "italic": "italic", "strike": "lineThrough"}
-_PLACEHOLDER = re.compile(r"(@_user_\d+|@_all(?![a-zA-Z_]))")  # Greedy: _10 is never read as _1.
-
-
-class Reading(NamedTuple):
-    shown: str  # As people see it.
-    text: str  # Without the bot's mention.
-    media: tuple[Media, ...]
-
-
-def read_content(message: Native, bot_id: str) -> Reading:
-    names = {m.key: f"@{m.name or 'someone'}" for m in message.mentions} | {"@_all": "@all"}
-    own = {mention.key for mention in message.mentions if mention.open_id == bot_id}
-    shown, text, media = [], [], []
-    after_own = False
-    for element in _elements(message):
-        if kind := _MEDIA.get(element.tag):
-            key = element.file_key or element.image_key  # A video's image is only its cover.
-            name, id = element.file_name, message.message_id
-            media.append(Media(kind=kind, id=key, name=name, message_id=id))
-            continue
-        words = _words(element, names)
-        shown.append(words)
-        is_own = element.tag == "at" and element.user_id in own
-        if not is_own:
-            text.append(words.removeprefix(" ") if after_own else words)
-        after_own = is_own
-    return Reading("".join(shown).strip(), "".join(text).strip(), tuple(media))
-
-
-def _elements(message: Native) -> list[Element]:
-    """A message of any type as one run of rich-text elements."""
-    if message.kind == "text":
-        text = Element.read(message.content).text or ""
-        return [
-            Element(tag="at", user_id=part) if number % 2 else Element(text=part)
-            for number, part in enumerate(_PLACEHOLDER.split(text))
-            if part
-        ]
-    if message.kind in _MEDIA:
-        return [Element.read(message.content).model_copy(update={"tag": message.kind})]
-    if message.kind == "post":
-        return _flatten(Content.read(message.content))
-    label = Element(text=f"[{message.kind}] ")  # A card, a place, a poll, or something newer.
-    try:
-        return [label, *_flatten(Content.read(message.content))]
-    except ValueError:
-        return [label]
-
-
-def _flatten(content: Content) -> list[Element]:
-    title = [[Element(text=content.title)]] if content.title else []
-    line_break = Element(text="\n")
-    return [element for line in title + content.paragraphs for element in (*line, line_break)]
-
-
-def _words(element: Element, names: dict[str, str]) -> str:
-    text = element.text or ""
-    if element.tag == "at":
-        key = element.user_id or ""
-        return names.get(key) or (f"@{element.user_name}" if element.user_name else key)
-    if element.tag == "a" and element.href and element.href != text:
-        return f"[{text}]({element.href})"
-    if element.tag == "code_block":
-        return f"```{(element.language or '').lower()}\n{text.rstrip()}\n```"
-    if element.tag == "emotion":
-        return f"[{element.emoji_type}]"
-    return "---" if element.tag == "hr" else text
 
 
 def write_post(piece: Styled) -> str:

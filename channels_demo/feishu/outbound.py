@@ -5,22 +5,23 @@
 """
 
 import json
-from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from channels_demo.feishu import wire
 from channels_demo.feishu.markup import write_post
 from channels_demo.feishu.wire import MESSAGES, message_path
-from channels_demo.toolkit.packaged import Json, PreviewingAdapter
+from channels_demo.toolkit.caches import Recent
+from channels_demo.toolkit.packaged import (
+    Json,
+    PreviewingAdapter,
+    file_size,
+    unseen,
+)
 from kernel import DeliveryInfo, Media, NotDispatchedError, Styled
 from kernel.delivery.sending import MAX_ATTEMPTS
 
-T = TypeVar("T")
-
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
 _MAX_PICTURE_BYTES = 10_000_000
-_MAX_REMEMBERED = 1000
 
 
 class FeishuOutbound(PreviewingAdapter):
@@ -30,10 +31,7 @@ class FeishuOutbound(PreviewingAdapter):
     limit = wire.MAX_POST_BYTES - 1000  # The rest is for the request's other fields.
     idempotent = True
     preview_interval = 2.0
-
-    @cached_property
-    def _edits_left(self) -> dict[str, int]:
-        return {}
+    _edits_left: Recent[str, int]
 
     def size(self, piece: Styled) -> int:
         """The content is a string in the request, so it is escaped twice; at worst to ASCII."""
@@ -53,17 +51,14 @@ class FeishuOutbound(PreviewingAdapter):
             return None
         if id := await super().preview(text, info):
             left = self._edits_left[id] - 1 if draft else wire.MAX_EDITS - MAX_ATTEMPTS
-            remember(self._edits_left, id, left)
+            self._edits_left.put(id, left)
         return id
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
-        try:
-            kind, form = _upload_form(Path(media.path or ""), media.name)
+        path = Path(media.path or "")
+        kind, form = _upload_form(path, await file_size(path), media.name)
+        with unseen("the upload"):
             handle = (await self._call(f"POST /open-apis/im/v1/{kind}s", form))[f"{kind}_key"]
-        except NotDispatchedError:
-            raise
-        except Exception as error:  # Nobody sees an upload until a message carries it.
-            raise NotDispatchedError(f"the upload failed: {error}") from error
         content = json.dumps({f"{kind}_key": handle})
         return await self._send({"msg_type": kind, "content": content}, info, key)
 
@@ -93,14 +88,7 @@ class FeishuOutbound(PreviewingAdapter):
         return wire.data_of(await self.api.call(method, body))
 
 
-def _upload_form(path: Path, name: str | None) -> tuple[str, Json]:
-    size = path.stat().st_size
+def _upload_form(path: Path, size: int, name: str | None) -> tuple[str, Json]:
     if path.suffix.lower() in _PICTURES and size <= _MAX_PICTURE_BYTES:
         return "image", {"image_type": "message", "image": path}
     return "file", {"file_type": "stream", "file_name": name or path.name, "file": path}
-
-
-def remember(cache: dict[str, T], key: str, value: T) -> None:
-    cache[key] = value
-    if len(cache) > _MAX_REMEMBERED:
-        del cache[next(iter(cache))]

@@ -1,4 +1,4 @@
-"""A Feishu tenant, as one app sees it."""
+"""The simulator's second half: the messaging API, with what it accepts and refuses."""
 
 import json
 import re
@@ -6,147 +6,29 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from channels_demo.feishu.wire import MAX_EDITS, MAX_POST_BYTES, MESSAGES, RECEIVE
+from channels_demo.feishu.events import FeishuEvents, topic_id
+from channels_demo.feishu.wire import MAX_EDITS, MAX_POST_BYTES, MESSAGES
 from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.scene import File, Person, Post, Room
-from channels_demo.toolkit.simulator import EVERYONE, Simulator
+from channels_demo.toolkit.scene import File, Post, Room
 
-TENANT = "drizzle"
-TOKEN = "simulated-verification-token"
 UUID_SECONDS = 3600
-
 _MESSAGE_PATH = re.compile(rf"{MESSAGES}/([^/]+)(/reply)?")
 _AT = re.compile(r"""<at user_id=["']?([^"'>]*)["']?>([^<]*)</at>""")
 _STYLE_TAG = re.compile(r"<([bius])>(.*?)</\1>")
 _UPLOADS = {"/open-apis/im/v1/images": ("image", 10), "/open-apis/im/v1/files": ("file", 30)}
 
 
-class RefusedError(Exception):
+class _RefusedError(Exception):
     """A code and a message."""
 
 
-class FeishuSimulator(Simulator):
+class FeishuSimulator(FeishuEvents):
     """The app has every scope, so it also hears other bots and talk that does not mention it."""
-
-    platform = "feishu"
-    features = frozenset(
-        {"threads", "subthreads", "replies", "files", "albums", "bots", "broadcasts", "redelivery"}
-    )
-    limit = 28_000
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._by_id: dict[str, Post] = {}  # Message ids are unique across chats.
-        self._recalled: set[Post] = set()
         self._uuids: dict[str, Post] = {}
         self._uploads: dict[str, File] = {}
-
-    def person_id(self, name: str, number: int) -> str:
-        return f"ou_{name}"
-
-    def room_id(self, name: str, number: int, partner: Person | None) -> str:
-        return f"oc_{name.replace('-', '_')}"
-
-    def post_id(self, room: Room) -> str:
-        return f"om_{next(self.serial)}"
-
-    def add_post(self, room: Room, author: Person, text: str, id: str = "", **details: Any) -> Post:
-        post = super().add_post(room, author, text, id, **details)
-        self._by_id[post.id] = post
-        return post
-
-    # Events
-
-    def message_events(self, post: Post) -> list[Any]:
-        posts = [post]
-        if not _fits_one_message(post):  # Only pictures can share a message with text or others.
-            place: Json = {"thread": post.thread, "reply_to": post.reply_to}
-            apart = post.files if post.text else post.files[1:]
-            posts += [self.add_post(post.room, post.author, "", files=[f], **place) for f in apart]
-        return [self._received(each) for each in posts]
-
-    def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
-        event = {
-            "message_id": post.id,
-            "reaction_type": {"emoji_type": {"👍": "THUMBSUP"}.get(emoji, emoji)},
-            "operator_type": "user",
-            "user_id": {"open_id": who.id},
-        }
-        return [self._event("im.message.reaction.created_v1", event)]
-
-    def join_events(self, who: Person, room: Room) -> list[Any]:
-        if who is self.bot:
-            return [self._event("im.chat.member.bot.added_v1", {"chat_id": room.id})]
-        users = [{"name": who.display_name, "user_id": {"open_id": who.id}}]
-        return [self._event("im.chat.member.user.added_v1", {"chat_id": room.id, "users": users})]
-
-    def recall(self, post: Post) -> list[Any]:
-        """Its author withdraws a message. Returns the native events."""
-        self._recalled.add(post)
-        event = {"message_id": post.id, "chat_id": post.room.id, "recall_type": "message_owner"}
-        return [self._event("im.message.recalled_v1", event)]
-
-    def _event(self, type: str, event: Json) -> Json:
-        header = {
-            "event_id": f"ev_{next(self.serial)}",
-            "token": TOKEN,
-            "create_time": str(round(self.clock.now() * 1000)),
-            "event_type": type,
-            "tenant_key": TENANT,
-            "app_id": _app_id(self.bot),
-        }
-        return {"schema": "2.0", "header": header, "event": event}
-
-    def _received(self, post: Post) -> Json:
-        kind, content, mentions = self._content(post)
-        message = _position(post) | {
-            "chat_type": "p2p" if post.room.partner else "group",
-            "message_type": kind,
-            "content": content,
-        }
-        if mentions:
-            message["mentions"] = [each | {"id": {"open_id": each["id"]}} for each in mentions]
-        sender_type = "bot" if post.author.is_bot else "user"
-        sender = {"sender_id": {"open_id": post.author.id}, "sender_type": sender_type}
-        return self._event(RECEIVE, {"sender": sender | {"tenant_key": TENANT}, "message": message})
-
-    def _item(self, post: Post) -> Json:
-        """A message as the API returns it, which is not quite as an event does."""
-        kind, content, mentions = self._content(post)
-        sender = {"id": post.author.id, "id_type": "open_id", "sender_type": "user"}
-        if post.author.is_bot:
-            sender = {"id": _app_id(post.author), "id_type": "app_id", "sender_type": "app"}
-        deleted = post in self._recalled
-        body = {"content": "This message was recalled" if deleted else content}
-        item = {"msg_type": kind, "sender": sender, "body": body, "deleted": deleted}
-        return _position(post) | item | ({"mentions": mentions} if mentions else {})
-
-    def _content(self, post: Post) -> tuple[str, str, list[Json]]:
-        line: list[Json] = []
-        mentions: list[Json] = []
-        for piece in [post.text] if post.author is self.bot else self.split_mentions(post.text):
-            if isinstance(piece, str):
-                line.append({"tag": "text", "text": piece})
-                continue
-            key = "@_all" if piece is EVERYONE else f"@_user_{len(mentions) + 1}"
-            line.append({"tag": "at", "user_id": key, "user_name": ""})
-            if piece is not EVERYONE:
-                mentions.append({"key": key, "id": piece.id, "name": piece.display_name})
-        files = post.files if _fits_one_message(post) else [] if post.text else post.files[:1]
-        content: Json
-        if not files:
-            kind, content = "text", {"text": "".join(e.get("user_id") or e["text"] for e in line)}
-        elif post.text or len(files) > 1:
-            pictures = [[{"tag": "img", "image_key": f"img_{file.id}"}] for file in files]
-            kind, content = "post", {"title": "", "content": [line, *pictures]}
-        elif (family := files[0].content_type.partition("/")[0]) == "image":
-            kind, content = "image", {"image_key": f"img_{files[0].id}"}
-        else:
-            kind = {"video": "media", "audio": "audio"}.get(family, "file")
-            content = {"file_key": f"file_{files[0].id}", "file_name": files[0].name}
-        return kind, json.dumps(content, ensure_ascii=False), mentions
-
-    # The API
 
     def is_send(self, method: str) -> bool:
         return method.startswith((f"POST {MESSAGES}", f"PUT {MESSAGES}"))
@@ -164,7 +46,7 @@ class FeishuSimulator(Simulator):
     def answer(self, method: str, body: Json) -> Json:
         try:
             return {"code": 0, "msg": "success", "data": self._obey(method, body)}
-        except RefusedError as refusal:
+        except _RefusedError as refusal:
             return {"code": refusal.args[0], "msg": refusal.args[1]}
 
     def _obey(self, method: str, body: Json) -> Json:
@@ -179,16 +61,16 @@ class FeishuSimulator(Simulator):
             return self._list(options)
         found = _MESSAGE_PATH.fullmatch(path)
         if not found or (verb, found[2]) not in (("GET", None), ("PUT", None), ("POST", "/reply")):
-            raise RefusedError(99991201, f"no such API: {verb} {path}")
+            raise _RefusedError(99991201, f"no such API: {verb} {path}")
         post = self._by_id.get(id := unquote(found[1]))
         if post is None and verb == "POST":
             post = self.find_post(Room("elsewhere", "elsewhere"), id)
         if post is None:
-            raise RefusedError(230001, "invalid message_id")
+            raise _RefusedError(230001, "invalid message_id")
         if verb == "GET":
             return {"items": [self._item(post)]}
         if post in self._recalled:
-            raise RefusedError(230011, "the message was recalled")
+            raise _RefusedError(230011, "the message was recalled")
         if verb == "PUT":
             return self._edit(post, body)
         if post.thread or body.get("reply_in_thread"):
@@ -197,18 +79,18 @@ class FeishuSimulator(Simulator):
 
     def _receiver(self, kind: str | None, body: Json) -> Room:
         if kind not in ("chat_id", "open_id", "user_id", "union_id", "email"):
-            raise RefusedError(99992402, "field validation failed: receive_id_type")
+            raise _RefusedError(99992402, "field validation failed: receive_id_type")
         id = body.get("receive_id")
         person = next((each for each in self.people.values() if each.id == id), None)
         if person and kind == "open_id":
             return self.room("dm", person)
         if (kind == "chat_id" or self.accept_any) and (room := self.find_room(id)):
             return room
-        raise RefusedError(230001, "invalid receive_id")
+        raise _RefusedError(230001, "invalid receive_id")
 
     def _post(self, room: Room, body: Json, **place: Post) -> Json:
         if len(uuid := str(body.get("uuid", ""))) > 50:
-            raise RefusedError(99992402, "field validation failed: uuid")
+            raise _RefusedError(99992402, "field validation failed: uuid")
         post = self._uuids.get(uuid)
         if post is None or self.clock.now() - post.time >= UUID_SECONDS:
             text, details = self._display(body)
@@ -219,9 +101,9 @@ class FeishuSimulator(Simulator):
 
     def _edit(self, post: Post, body: Json) -> Json:
         if post.author is not self.bot:
-            raise RefusedError(230071, "only its sender can edit a message")
+            raise _RefusedError(230071, "only its sender can edit a message")
         if post.edits >= MAX_EDITS:
-            raise RefusedError(230072, "the message has been edited too often")
+            raise _RefusedError(230072, "the message has been edited too often")
         post.text, details = self._display(body)  # No event tells an app of an edit.
         post.pings_room, post.edits = post.pings_room or details["pings_room"], post.edits + 1
         return self._item(post)
@@ -231,7 +113,7 @@ class FeishuSimulator(Simulator):
         kind = body.get("msg_type")
         size = len(json.dumps(body, ensure_ascii=False).encode(errors="replace"))
         if size > (150_000 if kind == "text" else MAX_POST_BYTES):
-            raise RefusedError(230025, "the content is too long")
+            raise _RefusedError(230025, "the content is too long")
         try:
             content = json.loads(body["content"])
             if kind in ("image", "file"):
@@ -241,14 +123,14 @@ class FeishuSimulator(Simulator):
             shown = [[_show(element) for element in line] for line in lines]
             text = "\n".join("".join(words for words, _ in line) for line in shown)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise RefusedError(230001, "invalid message content") from None
+            raise _RefusedError(230001, "invalid message content") from None
         if not text:
-            raise RefusedError(230001, "empty message content")
+            raise _RefusedError(230001, "empty message content")
         return text, {"pings_room": any(pings for line in shown for _, pings in line)}
 
     def _list(self, options: dict[str, str]) -> Json:
         topic = options.get("container_id")
-        posts = [post for post in self._by_id.values() if _topic_id(post.thread or post) == topic]
+        posts = [post for post in self._by_id.values() if topic_id(post.thread or post) == topic]
         if options.get("sort_type") == "ByCreateTimeDesc":
             posts.reverse()
         page = posts[: int(options.get("page_size", 20))]
@@ -257,35 +139,10 @@ class FeishuSimulator(Simulator):
     def _upload(self, kind: str, megabytes: int, form: Json) -> Json:
         path = form.get(kind)
         if not (isinstance(path, Path) and 0 < path.stat().st_size <= megabytes << 20):
-            raise RefusedError(234001, f"the {kind} must have from 1 byte to {megabytes} MB")
+            raise _RefusedError(234001, f"the {kind} must have from 1 byte to {megabytes} MB")
         file = File(form.get("file_name", path.name), str(next(self.serial)))
         self._uploads[key := f"{'img' if kind == 'image' else kind}_{file.id}"] = file
         return {f"{kind}_key": key}
-
-
-def _app_id(bot: Person) -> str:
-    return f"cli_{bot.name}"
-
-
-def _topic_id(root: Post) -> str:
-    return "omt_" + root.id.removeprefix("om_")
-
-
-def _fits_one_message(post: Post) -> bool:
-    only_pictures = all(file.content_type.startswith("image/") for file in post.files)
-    return only_pictures or (len(post.files) == 1 and not post.text)
-
-
-def _position(post: Post) -> Json:
-    """A plain reply has a root and a parent too. Only a topic has a thread_id."""
-    time = str(round(post.time * 1000))
-    ids = {"message_id": post.id, "chat_id": post.room.id, "create_time": time}
-    if parent := post.reply_to or post.thread:
-        root = post.thread or parent
-        while root.reply_to and not post.thread:
-            root = root.reply_to
-        ids |= {"root_id": root.id, "parent_id": parent.id}
-    return ids | ({"thread_id": _topic_id(post.thread)} if post.thread else {})
 
 
 def _show(element: Json) -> tuple[str, bool]:

@@ -1,17 +1,34 @@
-"""Matrix events as facts. The sending half is in outbound.py."""
+"""Matrix events, as facts. The sending half is in `outbound`."""
 
+import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import get_args
+from functools import partial
 
-from channels_demo.matrix.messages import MESSAGE_TYPES, Address, Posted, address, localpart
 from channels_demo.matrix.outbound import MatrixOutbound
-from channels_demo.matrix.rooms import edited
+from channels_demo.matrix.reading import (
+    MESSAGE_TYPES,
+    Address,
+    MatrixState,
+    Memory,
+    Posted,
+    address,
+    edited,
+    localpart,
+)
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, segment
-from channels_demo.toolkit.packaged import Api, Json
+from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
+from channels_demo.toolkit.sorts import (
+    EDIT,
+    LIFECYCLE,
+    MESSAGE,
+    NOTICE,
+    REACTION,
+    UNKNOWN,
+)
 from kernel import (
     Admission,
     Conversation,
@@ -19,7 +36,6 @@ from kernel import (
     EventClass,
     Excerpt,
     Facts,
-    Media,
     Message,
     Preflight,
     ReplyPlan,
@@ -32,13 +48,7 @@ from kernel.facts import ReplyMode
 
 THREAD_LIMIT = 50
 
-MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
-EDIT = EventClass(kind="message", can_start_agent_turn=False, reason="edit")
-NOTICE = EventClass(kind="message", can_start_agent_turn=False, reason="notice")
-ENCRYPTED = EventClass(kind="message", can_start_agent_turn=False, reason="encrypted")
-REACTION = EventClass(kind="reaction", can_start_agent_turn=False)
-LIFECYCLE = EventClass(kind="lifecycle", can_start_agent_turn=False)
-UNKNOWN = EventClass(kind="unknown", can_start_agent_turn=False)
+ENCRYPTED = EDIT.replace(reason="encrypted")
 
 _BY_TYPE = {
     "m.room.encrypted": ENCRYPTED,
@@ -59,6 +69,7 @@ class Incoming:
 
     posted: Posted
     address: Address
+    sort: EventClass
     quote: Excerpt | None = None
 
 
@@ -67,6 +78,7 @@ class MatrixAdapter(MatrixOutbound):
 
     `reply_mode` says how a message outside a thread is answered. With `notices`, replies are
     m.notice, which other bots leave alone. `download` gives an attachment a local `path`.
+    Matrix does not mark bots, so `bots` lists the user ids of those that are known.
     """
 
     def __init__(
@@ -78,14 +90,19 @@ class MatrixAdapter(MatrixOutbound):
         account: str = "default",
         reply_mode: ReplyMode = "reply",
         notices: bool = False,
-        download: Callable[[Media], Awaitable[Media]] | None = None,
+        download: Download | None = None,
+        bots: Iterable[str] = (),
     ) -> None:
-        if not re.fullmatch(r"@\S+:\S+", bot_id):  # The bot would not know its own echoes.
-            raise ValueError(f"bot_id is a full user id such as @bot:example.org, not {bot_id!r}")
-        if reply_mode not in get_args(ReplyMode):
-            raise ValueError(f"reply_mode is one of {', '.join(get_args(ReplyMode))}")
-        super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account, notices=notices)
-        self.reply_mode, self.download = reply_mode, download
+        self.bots = frozenset([bots] if isinstance(bots, str) else bots)
+        for id in (bot_id, *self.bots):
+            if not re.fullmatch(r"@\S+:\S+", id):  # It would match no sender, and a bot could loop.
+                raise ValueError(
+                    f"a bot's id is a full user id such as @bot:example.org, not {id!r}"
+                )
+        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
+        self.msgtype = "m.notice" if notices else "m.text"
+        self.state, self.memory = MatrixState(), Memory()
+        self._creating_room = asyncio.Lock()
 
     def ingest(self, raw: bytes | str | Json) -> Event:
         """Also learns from each event, since only this hook sees them all, and in order."""
@@ -94,7 +111,8 @@ class MatrixAdapter(MatrixOutbound):
         if event.type not in MESSAGE_TYPES or event.state_key is not None or not event.content:
             self._learn(event)
             id = event.event_id or " ".join(filter(None, (event.type, room, event.state_key)))
-            return Event(id=id, timestamp=time, conversation_id=room or None, raw=event)
+            sort = _BY_TYPE.get(event.type, UNKNOWN) if event.state_key is None else LIFECYCLE
+            return Event(id=id, timestamp=time, conversation_id=room or None, raw=sort)
         if not (event.event_id and room and event.sender):
             raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
         posted = Posted.of(event)
@@ -108,24 +126,13 @@ class MatrixAdapter(MatrixOutbound):
             text_for_agent=to.text,
             text_for_commands="" if posted.content.msgtype == "m.emote" else to.text,
             conversation_id=room,
-            raw=Incoming(posted, to),
+            raw=Incoming(posted, to, self._sort(posted)),
         )
-
-    def classify(self, event: Event) -> EventClass:
-        raw = event.raw
-        if not isinstance(raw, Incoming):
-            return LIFECYCLE if raw.state_key is not None else _BY_TYPE.get(raw.type, UNKNOWN)
-        if raw.posted.rel_type == "m.replace":
-            return EDIT
-        if raw.posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
-            return MESSAGE
-        return _BY_MSGTYPE.get(raw.posted.content.msgtype, MESSAGE)
 
     def preflight(self, event: Event) -> MaybeAsync[Preflight | Admission | None]:
         posted: Posted = event.raw.posted
         if posted.event.sender == self.bot_id:
-            me, where = self._sender(posted.event), self._conversation(posted)
-            return Preflight(admission=Admission.drop("self"), sender=me, conversation=where)
+            return own_echo(self._sender(posted.event), self._conversation(posted))
         if self.state.is_backlog(posted.event):
             return Admission.drop("backlog")
         if posted.reply_to or posted.thread_id or (posted.media and self.download):
@@ -161,6 +168,13 @@ class MatrixAdapter(MatrixOutbound):
             channel_context=extras,
         )
 
+    def _sort(self, posted: Posted) -> EventClass:
+        if posted.rel_type == "m.replace":
+            return EDIT
+        if posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
+            return MESSAGE
+        return _BY_MSGTYPE.get(posted.content.msgtype, MESSAGE)
+
     def _learn(self, event: RoomEvent) -> None:
         match event.type, event.state_key:
             case "m.direct", None if not event.sender:  # With one, a member made it up.
@@ -179,13 +193,20 @@ class MatrixAdapter(MatrixOutbound):
                 self.memory.redact(event)
 
     def _sender(self, event: RoomEvent) -> Sender:
-        name = self.memory.display_names.get((event.room_id, event.sender))
-        return _sender(event.sender, name, event.sender == self.bot_id)
+        id = event.sender
+        return shared_sender(
+            id=id,
+            name=self.memory.display_names.get((event.room_id, id)),
+            username=localpart(id),
+            is_bot=id in self.bots,
+            is_self=id == self.bot_id,
+        )
 
     def _conversation(self, posted: Posted) -> Conversation:
         room = posted.event.room_id
-        is_direct = self.state.partner(room) is not None
-        return _conversation(room, is_direct, self.memory.room_names.get(room), posted.thread_id)
+        kind = "group" if self.state.partner(room) is None else "direct"
+        label = self.memory.room_names.get(room)
+        return shared_conversation(kind=kind, id=room, label=label, thread_id=posted.thread_id)
 
     def _is_ours(self, room: str, id: str) -> bool:
         known = self.memory.messages.get((room, id))
@@ -220,12 +241,10 @@ class MatrixAdapter(MatrixOutbound):
             if incoming.quote is None and posted.fallback:  # Anybody can type any author there.
                 incoming.quote = Excerpt(id=posted.reply_to, body=posted.fallback)
         return Preflight(
-            media=partial(self._download, posted.media) if posted.media and self.download else (),
+            media=self.loader(posted.media) or (),
+            quote_media=self.loader(incoming.quote.media) if incoming.quote else None,
             thread=partial(self._thread, posted) if posted.thread_id else None,
         )
-
-    async def _download(self, media: tuple[Media, ...]) -> list[Media]:
-        return [await self.download(each) if self.download and each.id else each for each in media]
 
     async def _look_up(self, room: str, id: str) -> Excerpt | None:
         if (room, id) in self.memory.redacted:
@@ -274,17 +293,3 @@ def _read(raw: Json, room: str) -> Posted | None:
                 posted = edited(posted, RoomEvent.read(bundled["m.replace"]))
             return posted
     return None
-
-
-# These facts are frozen and come up again and again, so events share them.
-
-
-@lru_cache(maxsize=4096)
-def _sender(id: str, name: str | None, is_self: bool) -> Sender:
-    return Sender(id=id, name=name, username=localpart(id), is_self=is_self)
-
-
-@lru_cache(maxsize=4096)
-def _conversation(id: str, is_direct: bool, label: str | None, thread: str | None) -> Conversation:
-    kind = "direct" if is_direct else "group"
-    return Conversation(kind=kind, id=id, label=label, thread_id=thread)

@@ -6,11 +6,15 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 from channels_demo.matrix.markup import json_bytes, render
-from channels_demo.matrix.rooms import MatrixState, Memory, RoomState
+from channels_demo.matrix.reading import MatrixState, Memory, RoomState
 from channels_demo.matrix.wire import CLIENT, MAX_EVENT_BYTES, MatrixError, check, segment
-from channels_demo.toolkit.packaged import Api, Json, PreviewingAdapter
+from channels_demo.toolkit.packaged import (
+    Json,
+    PreviewingAdapter,
+    file_size,
+    unseen,
+)
 from kernel import DeliveryInfo, Media, NotDispatchedError, ReplyPlan, Styled
-from kernel.errors import describe
 
 ENVELOPE_BYTES = 4096  # Ids, the relation, and the hashes and signatures that the server adds.
 TYPING_MS = 30_000
@@ -22,14 +26,10 @@ class MatrixOutbound(PreviewingAdapter):
     idempotent = True  # A repeated transaction id gets the first answer again.
     preview_interval = 5.0  # An edit is an event, and Synapse allows one in 5 s after a burst.
     typing_interval = 20.0
-
-    def __init__(
-        self, api: Api, *, bot_id: str, bot_name: str | None, account: str, notices: bool
-    ) -> None:
-        super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account)
-        self.msgtype = "m.notice" if notices else "m.text"
-        self.state, self.memory = MatrixState(), Memory()
-        self._creating_room = asyncio.Lock()
+    msgtype: str
+    state: MatrixState
+    memory: Memory
+    _creating_room: asyncio.Lock
 
     def size(self, piece: Styled) -> int:
         return json_bytes(piece)
@@ -48,15 +48,13 @@ class MatrixOutbound(PreviewingAdapter):
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str:
         path = Path(media.path or "")
-        try:
-            size = (await asyncio.to_thread(path.stat)).st_size
-        except OSError as error:
-            raise NotDispatchedError(f"cannot read {path.name}: {error.strerror}") from None
+        size = await file_size(path)
         name = media.name or path.name
         mime = media.content_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
         room = await self._room(info)
         method = f"POST /_matrix/media/v3/upload?{urlencode({'filename': name})}"
-        url = await self._prepare(method, {"file": path, "content_type": mime}, "content_uri")
+        with unseen("the upload"):
+            url = await self._ask(method, {"file": path, "content_type": mime}, "content_uri")
         content = {**file_content(name, url, mime, size), "m.mentions": {}, **relation(info.reply)}
         return await self._send(room, content, key)
 
@@ -83,18 +81,10 @@ class MatrixOutbound(PreviewingAdapter):
         async with self._creating_room:
             if not (room := self.state.room_with(target)):
                 body = {"is_direct": True, "invite": [target], "preset": "trusted_private_chat"}
-                room = await self._prepare(f"POST {CLIENT}/createRoom", body, "room_id")
+                with unseen("creating a direct room"):
+                    room = await self._ask(f"POST {CLIENT}/createRoom", body, "room_id")
                 self.state.rooms[room] = RoomState(membership="join", partner=target)
         return room
-
-    async def _prepare(self, method: str, body: Json, field: str) -> str:
-        """A call that comes before a send. However it fails, no message is visible."""
-        try:
-            return await self._ask(method, body, field)
-        except NotDispatchedError:
-            raise
-        except Exception as error:
-            raise NotDispatchedError(f"got no {field} ({describe(error)})") from error
 
     async def _ask(self, method: str, body: Json, field: str) -> str:
         value = check(await self.api.call(method, body)).get(field)

@@ -1,21 +1,18 @@
-"""A homeserver with a small cast. What their clients write and show is in client.py."""
+"""The simulator's second half: the client-server API, with what it accepts and refuses."""
 
 import json
 import re
+from html import unescape
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from channels_demo.matrix import client
-from channels_demo.matrix.outbound import file_content
-from channels_demo.matrix.wire import MAX_EVENT_BYTES
+from channels_demo.matrix.events import SERVER, MatrixEvents
+from channels_demo.matrix.wire import HTML, MAX_EVENT_BYTES
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import File, Person, Post, Room
-from channels_demo.toolkit.simulator import Simulator, UnsupportedError
 
-SERVER = "example.org"
 SIGNED_BYTES = 700  # About what ids, hashes and signatures add to an event's content.
-
 _ROOM_CALL = re.compile(r"(\w+) /_matrix/client/(v\d)/rooms/([^/?#]+)/(\w+)/([^?#]+)(?:\?(.*))?")
 
 
@@ -23,128 +20,11 @@ class _RefusedError(Exception):
     """Its arguments are an errcode and a sentence."""
 
 
-class MatrixSimulator(Simulator):
-    platform = "matrix"
-    features = frozenset(
-        {"threads", "subthreads", "replies", "files", "bots", "echoes", "broadcasts", "redelivery"}
-    )
-    limit = MAX_EVENT_BYTES
-
+class MatrixSimulator(MatrixEvents):
     def __init__(self, **options: Any) -> None:
-        self.events: dict[tuple[str, str], Json] = {}  # By room id and event id.
+        super().__init__(**options)
         self.typing: set[str] = set()  # The rooms in which the bot is shown typing.
         self._transactions: dict[tuple[str, ...], Json] = {}
-        self._joined: set[Room] = set()  # Direct rooms that the bot is in.
-        self._sending: Json = {}  # The content of the bot's event that is being taken.
-        super().__init__(**options)
-
-    def person_id(self, name: str, number: int) -> str:
-        return f"@{name}:{SERVER}"
-
-    def room_id(self, name: str, number: int, partner: Person | None) -> str:
-        return f"!room{number}:{SERVER}"  # Opaque: nothing in it says that a room is direct.
-
-    def post_id(self, room: Room) -> str:
-        return f"$event{next(self.serial)}"
-
-    # Events
-
-    def message_events(self, post: Post) -> list[Json]:
-        if len(post.files) > 1:
-            raise UnsupportedError("a Matrix message holds one file; send the others separately")
-        events = [self._native(post)]
-        if (partner := post.room.partner) and post.room not in self._joined:
-            self._joined.add(post.room)
-            invite = {"membership": "invite", "is_direct": True}
-            events[:0] = [
-                self._member(self.bot, post.room, invite, sender=partner),
-                self._member(self.bot, post.room, {"membership": "join"}),
-            ]
-            events[1]["unsigned"] = {"prev_content": invite, "prev_sender": partner.id}
-        return events
-
-    def edit_events(self, post: Post, old_text: str) -> list[Json]:
-        content = self._sending
-        if not content:
-            new, before = self._words(post), client.write(self.split_mentions(old_text))
-            told = before["m.mentions"].get("user_ids", [])
-            added = [user for user in new["m.mentions"].get("user_ids", []) if user not in told]
-            content = {
-                "msgtype": new["msgtype"],
-                "body": f"* {new['body']}",
-                "m.mentions": {"user_ids": added} if added else {},  # Nobody is notified twice.
-                "m.new_content": new,
-                "m.relates_to": {"rel_type": "m.replace", "event_id": post.id},
-            }
-        edit = self._event("m.room.message", post.room, post.author, content)
-        # The server keeps the original as it was, and bundles the latest edit with it.
-        bundle = {"unsigned": {"m.relations": {"m.replace": edit}}}
-        self.events[post.room.id, post.id] = self._native(post) | bundle
-        return [edit]
-
-    def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Json]:
-        relation = {"rel_type": "m.annotation", "event_id": post.id, "key": emoji}
-        return [self._event("m.reaction", post.room, who, {"m.relates_to": relation})]
-
-    def join_events(self, who: Person, room: Room) -> list[Json]:
-        return [self._member(who, room, {"membership": "join"})]
-
-    def _member(self, who: Person, room: Room, content: Json, sender: Person | None = None) -> Json:
-        content = content | {"displayname": who.display_name}
-        return self._event("m.room.member", room, sender or who, content) | {"state_key": who.id}
-
-    def _event(
-        self, type: str, room: Room, sender: Person, content: Json, post: Post | None = None
-    ) -> Json:
-        event: Json = {
-            "type": type,
-            "event_id": post.id if post else self.post_id(room),
-            "room_id": room.id,
-            "sender": sender.id,
-            "origin_server_ts": round(1000 * (post.time if post else self.clock.now())),
-            "content": content,
-        }
-        self.events[room.id, event["event_id"]] = event
-        return event
-
-    def _native(self, post: Post) -> Json:
-        """A post's event. One from before the bot was listening gets it when first asked."""
-        if known := self.events.get((post.room.id, post.id)):
-            return known
-        content = self._sending or self._compose(post)
-        return self._event("m.room.message", post.room, post.author, content, post)
-
-    def _compose(self, post: Post) -> Json:
-        content = self._words(post)
-        relation: Json = {}
-        if root := post.thread:
-            earlier = (p for p in reversed(self.posts.values()) if p.thread is root and p != post)
-            relation = {
-                "rel_type": "m.thread",
-                "event_id": root.id,
-                "is_falling_back": post.reply_to is None,
-                "m.in_reply_to": {"event_id": next(earlier, root).id},
-            }
-        if quoted := post.reply_to:
-            relation["m.in_reply_to"] = {"event_id": quoted.id}
-            mentioned = content["m.mentions"].get("user_ids", [])
-            if quoted.author.id not in (*mentioned, post.author.id):
-                content["m.mentions"]["user_ids"] = [*mentioned, quoted.author.id]
-            if not post.files:
-                content |= client.fallback(content, quoted)
-        return content | ({"m.relates_to": relation} if relation else {})
-
-    def _words(self, post: Post) -> Json:
-        content = client.write(self.split_mentions(post.text))
-        if post.author.is_bot and post.author is not self.bot:
-            content["msgtype"] = "m.notice"
-        for file in post.files:
-            caption = {"body": content["body"]} if post.text else {}
-            url = f"mxc://{SERVER}/{file.id}"
-            content |= file_content(file.name, url, file.content_type, 1024) | caption
-        return content
-
-    # The API
 
     def is_send(self, method: str) -> bool:
         return "/send/" in method
@@ -195,7 +75,7 @@ class MatrixSimulator(Simulator):
 
     def _take(self, room: Room, content: Json) -> Json:
         """Check a message or an edit from the bot, and show it."""
-        if not client.is_message(content):
+        if not _is_message(content):
             raise _RefusedError("M_BAD_JSON", "A message needs a msgtype and a body")
         try:
             data = json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode()
@@ -204,7 +84,7 @@ class MatrixSimulator(Simulator):
         if len(data) + SIGNED_BYTES > MAX_EVENT_BYTES:
             raise _RefusedError("M_TOO_LARGE", "Event is too large")
         self._sending = content = json.loads(data)
-        relation = client.field(content, "m.relates_to")
+        relation = _field(content, "m.relates_to")
         kind, target = relation.get("rel_type"), self.find_post(room, relation.get("event_id"))
         if kind and target is None:
             raise _RefusedError("M_UNKNOWN", "Can't send relation to unknown event")
@@ -213,26 +93,26 @@ class MatrixSimulator(Simulator):
         root = target if kind == "m.thread" else None
         if root and root.thread:
             raise _RefusedError("M_UNKNOWN", "Cannot start threads from an event with a relation")
-        quoted = self.find_post(room, client.field(relation, "m.in_reply_to").get("event_id"))
+        quoted = self.find_post(room, _field(relation, "m.in_reply_to").get("event_id"))
         name, url = content.get("filename") or content["body"], content.get("url")
         if room.partner:
             self._joined.add(room)
         post = self.publish(
             room,
-            "" if url and name == content["body"] else client.read(content),
+            "" if url and name == content["body"] else _read(content),
             thread=root,
             reply_to=None if root and relation.get("is_falling_back") else quoted,
             files=[File(name, url)] if url else [],
-            pings_room=client.pings_room(content),
+            pings_room=_pings_room(content),
         )
         return {"event_id": post.id}
 
     def _take_edit(self, post: Post, content: Json) -> Json:
         """The server takes any edit. Clients show only a whole one by the message's author."""
-        new = client.field(content, "m.new_content")
-        if client.is_message(new) and post.author is self.bot:
-            post.pings_room |= client.pings_room(content)
-            self.revise(post, client.read(new))
+        new = _field(content, "m.new_content")
+        if _is_message(new) and post.author is self.bot:
+            post.pings_room |= _pings_room(content)
+            self.revise(post, _read(new))
             return {"event_id": self.echoes[-1]["event_id"]}
         return {"event_id": self._event("m.room.message", post.room, self.bot, content)["event_id"]}
 
@@ -274,3 +154,30 @@ class MatrixSimulator(Simulator):
         if not isinstance(path := body.get("file"), Path) or not path.is_file():
             raise _RefusedError("M_BAD_JSON", "An upload needs a file")
         return {"content_uri": f"mxc://{SERVER}/{next(self.serial)}"}
+
+
+# What a person's client shows and notifies about.
+
+
+def _field(content: Json, name: str) -> Json:
+    return value if isinstance(value := content.get(name), dict) else {}
+
+
+def _is_message(content: Json) -> bool:
+    return isinstance(content.get("msgtype"), str) and isinstance(content.get("body"), str)
+
+
+def _pings_room(content: Json) -> bool:
+    """Without m.mentions, the old push rule looks for "@room" in the body."""
+    if "m.mentions" in content:
+        return _field(content, "m.mentions").get("room") is True
+    return bool(re.search(r"(?<!\w)@room\b", content["body"], re.IGNORECASE))
+
+
+def _read(content: Json) -> str:
+    """What a client shows: the HTML if there is any, else the body."""
+    if content.get("format") != HTML or not isinstance(html := content.get("formatted_body"), str):
+        return str(content["body"])
+    html = html.rpartition("</mx-reply>")[2]
+    html = re.sub(r"<br\s*/?>|(?:</?(?:pre|blockquote|p|li|tr|h\d)>)+", "\n", html)
+    return unescape(re.sub(r"<[^<>]*>", "", html)).replace("\xa0", " ").strip("\n")

@@ -5,7 +5,7 @@ anything. So an optional field of the wrong shape counts as absent, and costs no
 """
 
 from functools import lru_cache
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import quote
 
 from pydantic import Field, GetPydanticSchema, ValidationError
@@ -81,6 +81,13 @@ class Unsigned(Wire):
     relations: Maybe[Json] = Field(None, alias="m.relations")
 
 
+class Place(NamedTuple):
+    """Where an event stood in a sync response, which is the order that our homeserver gives."""
+
+    timeline: str  # The id of that timeline's last event.
+    number: int
+
+
 class RoomEvent(Wire):
     """Any event. Account data has only a type and a content; an invite's state has no ids."""
 
@@ -93,6 +100,7 @@ class RoomEvent(Wire):
     state_key: str | None = None
     redacts: Maybe[str] = None
     unsigned: Maybe[Unsigned] = None
+    timeline_place: Maybe[Place] = None  # Not Matrix's: `sync_events` adds it.
 
 
 class Direct(Wire):
@@ -123,7 +131,7 @@ class _Sync(Wire):
 
 
 def sync_events(response: bytes | Json) -> list[Json]:
-    """A /sync response as single events, each room's with its `room_id`.
+    """A /sync response as single events, each room's with its `room_id` and `timeline_place`.
 
     Account data comes first, then invites, then each room's state and timeline. A timeline's
     membership changes are moved to its front: a message can be known to be older than the bot's
@@ -138,6 +146,9 @@ def sync_events(response: bytes | Json) -> list[Json]:
     events = sync.account_data.events
     for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
         for room_id, room in rooms.items():
+            ordered = room.state.events + room.timeline.events
+            for number, event in enumerate(ordered):
+                event["timeline_place"] = [str(ordered[-1].get("event_id")), number]
             timeline = sorted(room.timeline.events, key=lambda e: e.get("type") != "m.room.member")
             for event in _stripped(room.invite_state.events) + room.state.events + timeline:
                 event["room_id"] = room_id  # Validation made a copy, so the caller's is untouched.

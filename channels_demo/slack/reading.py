@@ -1,13 +1,49 @@
-"""From one of Slack's messages to who wrote it and what it says."""
+"""From whatever Slack sends to its sort, who wrote it and what it says."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple
 
-from channels_demo.slack.markup import from_attachment, from_blocks, readable
-from channels_demo.slack.wire import Attachment, Nested, Posted, Stored
-from kernel import Excerpt, Sender, Supplemental
+from pydantic_core import to_json
+
+from channels_demo.slack.markup import escape
+from channels_demo.slack.wire import (
+    Attachment,
+    Envelope,
+    Nested,
+    Other,
+    Posted,
+    SlashCommand,
+    Stored,
+)
+from channels_demo.toolkit.caches import Recent, shared_sender
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.sorts import (
+    COMMAND,
+    EDIT,
+    HANDSHAKE,
+    INTERACTION,
+    LIFECYCLE,
+    MESSAGE,
+    REACTION,
+    UNKNOWN,
+)
+from kernel import Event, EventClass, Excerpt, Sender, Supplemental
 
 MAX_NAMES = 10_000
+
+MENTION = re.compile(r"<@([^<>|]+)(?:\|[^<>]*)?>")
+_TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
+
+# Slack announces joins, topics and pins as messages too. Only these subtypes are somebody talking.
+_TALK = {"", "bot_message", "file_share", "me_message", "reply_broadcast", "thread_broadcast"}
+_NEWS = re.compile(
+    r"(?:app|assistant|bot|channel|ekm|file|group|huddle|im|member|message|pin|pinned|reminder"
+    r"|subteam|team|tokens|unpinned|user)_|tombstone"
+)
+_NOTICES = ("url_verification", "app_rate_limited", "hello", "disconnect")
+_CLICKS = ("block_", "view_", "dialog_", "interactive_message", "message_action", "shortcut")
 
 
 def source_of(message: Stored, raw: Any) -> str:
@@ -25,15 +61,9 @@ class Reader:
 
     def __init__(self, bot_id: str) -> None:
         self.bot_id = bot_id
-        self.names: dict[str, str] = {}
+        self.names: Recent[str, str] = Recent(MAX_NAMES)
         mention = f"<@{re.escape(bot_id)}" + r"(?:\|[^<>]*)?>"
         self._own_mention = re.compile(rf"^\s*{mention}[:,]?| {mention}(?!\w)|{mention}")
-
-    def learn(self, id: str, name: str) -> None:
-        self.names.pop(id, None)
-        self.names[id] = name
-        if len(self.names) > MAX_NAMES:
-            del self.names[next(iter(self.names))]
 
     def is_self(self, message: Stored) -> bool:
         bot = message.bot_profile
@@ -43,8 +73,8 @@ class Reader:
         id = message.user or message.bot_id or ""  # A webhook's post has no user.
         profile = message.user_profile or message.bot_profile
         if name := profile and profile.shown:
-            self.learn(id, name)
-        return Sender(
+            self.names.put(id, name)
+        return shared_sender(
             id=id,
             name=message.username or self.names.get(id),
             username=profile and profile.name,
@@ -84,3 +114,158 @@ class Reader:
             sender = Sender(id=author, name=share.author_name, is_self=author == self.bot_id)
         media = tuple(file.to_media(id) for file in share.files)
         return Excerpt(id=id, sender=sender, body=self.text(share.text or ""), media=media)
+
+
+class Parsed(NamedTuple):
+    """What `ingest` leaves for the later hooks."""
+
+    sort: EventClass
+    body: Any = None  # A Posted or a SlashCommand, for an event that can start a turn.
+    team: str | None = None
+
+
+def recognise(raw: bytes | str | Json, reader: Reader) -> Event | None:
+    outer = Envelope.read(raw)
+    envelope = outer.payload or outer
+    event = Posted.read(raw) if outer.type in ("message", "app_mention") else envelope.event
+    if event is None:
+        return _recognise_request(envelope, raw)
+    sort = sort_event(event)
+    if not isinstance(event, Posted):
+        if event.type in ("message", "app_mention"):
+            raise ValueError("a message needs a channel, a ts, and text fields that are text")
+        return Event(id=envelope.event_id or _digest(event.type, raw), raw=Parsed(sort))
+    # Not event_id: a mention arrives twice, under two of those.
+    id = f"{event.channel}:{event.ts}"
+    if sort is not MESSAGE:
+        id += ":edit" if sort is EDIT else ""
+    elif not (event.user or event.bot_id):
+        raise ValueError("a message needs a user or a bot_id")
+    source = source_of(event, raw)
+    return Event(
+        id=id,
+        conversation_id=event.channel,
+        timestamp=event.millis,
+        raw_text=source,
+        text_for_agent=reader.text(source),
+        raw=Parsed(sort, event, envelope.team_id),
+    )
+
+
+def sort_message(message: Stored) -> EventClass:
+    subtype = message.subtype or ""
+    if subtype in _TALK:
+        return LIFECYCLE if message.user == "USLACK" else MESSAGE  # Slack's own notices.
+    if subtype == "message_changed":
+        return EDIT
+    return LIFECYCLE if _NEWS.match(subtype) else UNKNOWN
+
+
+def sort_event(event: Posted | Other) -> EventClass:
+    if isinstance(event, Posted):
+        # An edit that adds a mention is reported as a mention too, under the old message's ts.
+        return EDIT if event.edited and event.type == "app_mention" else sort_message(event)
+    if event.type.startswith("reaction_"):
+        return REACTION
+    return LIFECYCLE if _NEWS.match(event.type) else UNKNOWN
+
+
+def _recognise_request(envelope: Envelope, raw: bytes | str | Json) -> Event | None:
+    """What Slack sends besides events: slash commands, clicks and notices about the connection."""
+    if envelope.command:
+        slash = SlashCommand.read(Nested.read(raw).payload or raw)
+        text = f"{slash.command} {slash.text}".strip()
+        return Event(
+            id=f"{slash.channel_id}:{slash.trigger_id}",
+            conversation_id=slash.channel_id,
+            raw_text=text,
+            text_for_agent=readable(text, {}),
+            raw=Parsed(COMMAND, slash),
+        )
+    kind = envelope.type or ""
+    if kind in _NOTICES:
+        sort = HANDSHAKE if kind == "url_verification" else LIFECYCLE
+    elif kind.startswith(_CLICKS):
+        sort = INTERACTION
+    elif kind == "event_callback":
+        raise ValueError("an event_callback needs an event")
+    else:
+        return None
+    return Event(id=envelope.trigger_id or _digest(kind, raw), raw=Parsed(sort))
+
+
+def _digest(kind: str, raw: bytes | str | Json) -> str:
+    """An id for something that comes with none."""
+    return f"{kind}:{sha256(to_json(raw)).hexdigest()[:16]}"
+
+
+def unescape(text: str) -> str:
+    # Only these three: to Slack, "&copy;" in an address is not a character.
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+
+
+def readable(mrkdwn: str, names: Mapping[str, str]) -> str:
+    """Mentions, links and entities as a person would type them. `names` are by user id."""
+
+    def spell(token: re.Match[str]) -> str:
+        target, label = token[1], token[2]
+        sigil, id = target[0], target[1:]
+        if sigil in "@#":
+            return sigil + (label or escape(names.get(id, id)))
+        if sigil == "!":  # A broadcast, a user group or a date.
+            return label or "@" + id.removeprefix("subteam^")
+        if not label or label == target:
+            return target
+        # Slack links whatever looks like an address, and keeps what was typed as the label.
+        typed = target in (f"http://{label}", f"mailto:{label}", f"tel:{label}")
+        return label if typed else f"{label} ({target})"
+
+    if "<" in mrkdwn:
+        mrkdwn = _TOKEN.sub(spell, mrkdwn)
+    return unescape(mrkdwn) if "&" in mrkdwn else mrkdwn
+
+
+def from_attachment(card: Attachment) -> str:
+    """A bot's card or a pasted table, as mrkdwn."""
+    parts = (
+        card.pretext,
+        card.title,
+        card.text,
+        from_blocks(card.fields),
+        from_blocks(card.blocks),
+    )
+    return "\n".join(filter(None, parts)) or card.fallback or ""
+
+
+_INLINE = ("rich_text_section", "rich_text_preformatted", "rich_text_quote")
+_ELEMENTS = {
+    "user": ("user_id", "<@{}>"),
+    "channel": ("channel_id", "<#{}>"),
+    "usergroup": ("usergroup_id", "<!subteam^{}>"),
+    "broadcast": ("range", "<!{}>"),
+    "link": ("url", "<{}>"),
+    "emoji": ("name", ":{}:"),
+    "raw_number": ("value", "{}"),
+    "image": ("alt_text", "{}"),
+}
+
+
+def from_blocks(node: Any, between: str = "\n") -> str:
+    """The words of any Block Kit tree, as mrkdwn. Slack adds kinds of block, so none is refused."""
+    if isinstance(node, list):
+        return between.join(filter(None, map(from_blocks, node)))
+    if not isinstance(node, dict):
+        return ""
+    kind, text, rows = str(node.get("type")), node.get("text"), node.get("rows")
+    if kind in _ELEMENTS:
+        key, form = _ELEMENTS[kind]
+        return form.format(escape(str(node.get(key, ""))))
+    if isinstance(rows, list):
+        cells = (map(from_blocks, row) for row in rows if isinstance(row, list))
+        return "\n".join(map(" | ".join, cells))
+    if isinstance(text, str):
+        return text if kind == "mrkdwn" else escape(text)
+    if "type" not in node:  # A field of an old-style card.
+        return ": ".join(str(node[key]) for key in ("title", "value") if node.get(key))
+    elements = from_blocks(node.get("elements"), "" if kind in _INLINE else "\n")
+    return "\n".join(filter(None, (from_blocks([text, node.get("fields")]), elements)))

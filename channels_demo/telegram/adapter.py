@@ -1,16 +1,22 @@
 """Telegram updates, as facts. The sending half is in `outbound`."""
 
 import fnmatch
-from collections.abc import Awaitable, Callable
-from functools import lru_cache, partial
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from channels_demo.telegram import wire
-from channels_demo.telegram.content import Body, Reading, body_of, read
-from channels_demo.telegram.outbound import Outbound, TelegramState
-from channels_demo.toolkit.packaged import Api, Json
+from channels_demo.telegram.outbound import TelegramOutbound
+from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
+from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
+from channels_demo.toolkit.sorts import (
+    EDIT,
+    INTERACTION,
+    LIFECYCLE,
+    MESSAGE,
+    REACTION,
+    UNKNOWN,
+)
 from kernel import (
-    Admission,
     Conversation,
     Event,
     EventClass,
@@ -24,16 +30,7 @@ from kernel import (
     Supplemental,
 )
 from kernel.facts import ConversationKind, ReplyMode
-from kernel.history import LazyMedia
 
-MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
-EDIT = EventClass(kind="message", can_start_agent_turn=False, reason="edit")
-REACTION = EventClass(kind="reaction", can_start_agent_turn=False)
-INTERACTION = EventClass(
-    kind="interaction", can_start_agent_turn=False, requires_immediate_ack=True
-)
-LIFECYCLE = EventClass(kind="lifecycle", can_start_agent_turn=False)
-UNKNOWN = EventClass(kind="unknown", can_start_agent_turn=False)
 # These come from chats that are not the bot's own. An ordinary answer would go to another chat
 # with the same id, or speak in somebody else's name.
 BUSINESS = EDIT.replace(reason="business_message")
@@ -57,11 +54,6 @@ _SORTS = {
         purchased_* subscription pinned_message connected_website write_access_* proximity_*""",
 }
 _KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
-_SELF = Preflight(admission=Admission.drop("self"))
-
-# The same few people and rooms come up again and again, and facts are frozen, so they are shared.
-_sender = lru_cache(4096)(Sender)
-_conversation = lru_cache(4096)(Conversation)
 
 
 class Incoming(NamedTuple):
@@ -73,7 +65,7 @@ class Incoming(NamedTuple):
     supplemental: Supplemental | None
 
 
-class TelegramAdapter(Outbound):
+class TelegramAdapter(TelegramOutbound):
     """`bot_name` is the bot's username. A raw event is one Update, as JSON or a dict.
 
     `reply_mode` is how to answer; by default with a quote in groups and without one in DMs.
@@ -91,14 +83,11 @@ class TelegramAdapter(Outbound):
         account: str = "default",
         reply_mode: ReplyMode | None = None,
         album_wait: float = 1.0,
-        download: Callable[[Media], Awaitable[Media]] | None = None,
+        download: Download | None = None,
         link_previews: bool = False,
     ) -> None:
-        if reply_mode not in (None, *get_args(ReplyMode)):
-            raise ValueError(f"reply_mode is one of {', '.join(get_args(ReplyMode))}")
-        super().__init__(api, bot_id=bot_id, bot_name=bot_name, account=account)
-        self.reply_mode, self.album_wait = reply_mode, album_wait
-        self.download, self.link_previews = download, link_previews
+        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
+        self.album_wait, self.link_previews = album_wait, link_previews
         self.state = TelegramState()
 
     def ingest(self, raw: bytes | str | Json) -> Event:
@@ -135,18 +124,15 @@ class TelegramAdapter(Outbound):
             raw=Incoming(message, reading, body.media, self._supplemental(message)),
         )
 
-    def classify(self, event: Event) -> EventClass:
-        return event.raw if isinstance(event.raw, EventClass) else MESSAGE
-
     def preflight(self, event: Event) -> Preflight | None:
         message, _, media, extra = event.raw
         if self._is_ours(message):
-            return _SELF
+            return own_echo(self._author(message), self._conversation(message))
         if not (media or extra):
             return None
         return Preflight(
-            media=self._loader(media) or (),
-            quote_media=self._loader(extra.quote.media) if extra and extra.quote else None,
+            media=self.loader(media) or (),
+            quote_media=self.loader(extra.quote.media) if extra and extra.quote else None,
             # An album is one update per file, and nothing marks the last.
             debounce_key=message.media_group_id,
             debounce=self.album_wait if message.media_group_id else None,
@@ -156,17 +142,7 @@ class TelegramAdapter(Outbound):
         incoming: Incoming = event.raw
         message, reading = incoming.message, incoming.reading
         chat, sender, replied = message.chat, self._author(message), _replied_to(message)
-        # A reply in General has a thread id too, but is in no topic.
-        topic = message.message_thread_id if message.is_topic_message else None
-        id, native = self._chat_id(chat), str(chat.id)
-        where = _conversation(
-            kind=_KINDS.get(chat.type, "group"),
-            id=id,
-            label=chat.title,
-            thread_id=topic,
-            is_topic=topic is not None,
-            native_channel_id=None if native == id else native,
-        )
+        where = self._conversation(message)
         # "/warn@otherbot" in reply to us is about our message, and not for us.
         for_other = not reading.may_be_command and reading.text.startswith("/")
         to_bot = replied and self._is_ours(replied) and not (message.forward_origin or for_other)
@@ -201,6 +177,20 @@ class TelegramAdapter(Outbound):
             self.state.note_migration(message.migrate_from_chat_id, chat.id)
         return _sort_by_name(*message.model_fields_set)
 
+    def _conversation(self, message: wire.Message) -> Conversation:
+        chat = message.chat
+        # A reply in General has a thread id too, but is in no topic.
+        topic = message.message_thread_id if message.is_topic_message else None
+        id, native = self._chat_id(chat), str(chat.id)
+        return shared_conversation(
+            kind=_KINDS.get(chat.type, "group"),
+            id=id,
+            label=chat.title,
+            thread_id=topic,
+            is_topic=topic is not None,
+            native_channel_id=None if native == id else native,
+        )
+
     def _chat_id(self, chat: wire.Chat) -> str:
         """A group keeps its first id, and with it its policy, session and history."""
         id = str(chat.id)
@@ -219,9 +209,6 @@ class TelegramAdapter(Outbound):
             source_reply_delivery_mode=mode,
         )
 
-    def _loader(self, media: tuple[Media, ...]) -> LazyMedia | None:
-        return partial(_download_all, self.download, media) if self.download and media else None
-
     def _is_ours(self, message: wire.Message) -> bool:
         return message.user is not None and str(message.user.id) == self.bot_id
 
@@ -232,8 +219,8 @@ class TelegramAdapter(Outbound):
     def _person(self, who: wire.User | wire.Chat) -> Sender:
         id = str(who.id)
         if isinstance(who, wire.Chat):
-            return _sender(id=id, name=who.title, username=who.username)
-        return _sender(
+            return shared_sender(id=id, name=who.title, username=who.username)
+        return shared_sender(
             id=id,
             name=f"{who.first_name} {who.last_name}".strip() or None,
             username=who.username,
@@ -288,9 +275,3 @@ def _sort_by_name(*names: str) -> EventClass:
         if any(fnmatch.filter(names, pattern) for pattern in patterns.split()):
             return sort
     return UNKNOWN
-
-
-async def _download_all(
-    download: Callable[[Media], Awaitable[Media]], media: tuple[Media, ...]
-) -> list[Media]:
-    return [await download(item) for item in media]

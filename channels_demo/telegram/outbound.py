@@ -3,15 +3,16 @@
 import mimetypes
 from pathlib import Path
 
-from pydantic import BaseModel, Field
-
 from channels_demo.telegram import markup, wire
-from channels_demo.toolkit.markdown import parse_markdown
-from channels_demo.toolkit.packaged import Json, PreviewingAdapter
-from kernel import DeliveryInfo, Media, NotDispatchedError, RateLimitedError, Styled, chunk
+from channels_demo.telegram.reading import TelegramState
+from channels_demo.toolkit.packaged import (
+    Json,
+    PreviewingAdapter,
+    file_size,
+)
+from kernel import DeliveryInfo, Media, NotDispatchedError, RateLimitedError, Styled
 
 GENERAL_TOPIC = 1
-MAX_MIGRATIONS = 10_000
 
 # Telegram shows these formats in the chat. Any other goes as a document.
 _SHOWN_AS = {
@@ -24,17 +25,6 @@ _SHOWN_AS = {
 }
 
 
-class TelegramState(BaseModel):
-    """What the adapter has learned, for a transport to keep across restarts."""
-
-    old_ids: dict[str, str] = Field({}, description="A supergroup's id, and its id as a group.")
-
-    def note_migration(self, old: int | str, new: int | str) -> None:
-        self.old_ids[str(new)] = str(old)
-        if len(self.old_ids) > MAX_MIGRATIONS:
-            del self.old_ids[next(iter(self.old_ids))]
-
-
 class RefusedError(NotDispatchedError):
     """Telegram understood a call and said no."""
 
@@ -44,7 +34,7 @@ class RefusedError(NotDispatchedError):
         self.moved_to = response.parameters and response.parameters.migrate_to_chat_id
 
 
-class Outbound(PreviewingAdapter):
+class TelegramOutbound(PreviewingAdapter):
     """Every call takes its address from `_place`, so text, drafts and files cannot part ways."""
 
     channel = "telegram"
@@ -53,8 +43,8 @@ class Outbound(PreviewingAdapter):
     state: TelegramState
     link_previews: bool
 
-    def pieces(self, text: str) -> list[Styled]:
-        return list(chunk(markup.adapt(parse_markdown(text)), self.limit, self.size))
+    def pieces(self, whole: Styled, info: DeliveryInfo) -> list[Styled]:
+        return super().pieces(markup.adapt(whole), info)
 
     def size(self, piece: Styled) -> int:
         return markup.size(piece)
@@ -76,6 +66,7 @@ class Outbound(PreviewingAdapter):
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
         path = Path(media.path or "")
+        await file_size(path)  # A missing file is known not to be sent, whatever the client says.
         mime = media.content_type or mimetypes.guess_type(path.name)[0] or ""
         if media.kind != "document" and (field := _SHOWN_AS.get(mime)):
             try:

@@ -1,172 +1,37 @@
-"""A Telegram that lives in memory: it makes Updates, and answers Bot API calls."""
+"""The simulator's second half: the Bot API, with what it accepts and refuses."""
 
 import math
 import re
-from collections import defaultdict
-from itertools import count
+from html.parser import HTMLParser
+from itertools import combinations
 from pathlib import Path
-from typing import Any
 
-from channels_demo.telegram.rules import ApiError, accept_text, units
-from channels_demo.telegram.wire import native_id
+from channels_demo.telegram.events import TelegramEvents, units, user_object
 from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.scene import File, Person, Post, Room
-from channels_demo.toolkit.simulator import Simulator, UnsupportedError
+from channels_demo.toolkit.scene import File, Post, Room
+from channels_demo.toolkit.simulator import UnsupportedError
 from kernel import NotDispatchedError
-
-SUPERGROUPS = -1_001_000_000_000
-ALBUM_SIZE = 10
 
 _FIELDS = ("photo", "document", "video", "audio", "animation")
 _UPLOADS = {f"send{field.title()}": field for field in _FIELDS}
-_NAMES = re.compile(r"(?<![\w@/])(?:@\w+|/\w+(?:@\w+)?(?![\w/]))", re.ASCII)
 
 
-class TelegramSimulator(Simulator):
+class ApiError(Exception):
+    """A refusal, which the simulator turns into a response."""
+
+    def __init__(self, reason: str, code: int = 400, **parameters: int) -> None:
+        titles = {400: "Bad Request", 403: "Forbidden", 404: "Not Found", 429: "Too Many Requests"}
+        description = f"{titles[code]}: {reason}"
+        self.response: Json = {"ok": False, "error_code": code, "description": description}
+        if parameters:
+            self.response["parameters"] = parameters
+
+
+class TelegramSimulator(TelegramEvents):
     """Every room is a forum whose named threads are topics, except "random", an ordinary group.
 
     The bot sees all messages, as it does with privacy mode off, and never its own.
     """
-
-    platform = "telegram"
-    features = frozenset(
-        {"threads", "replies", "forwards", "files", "albums", "bots", "redelivery"}
-    )
-    limit = 4096
-
-    def __init__(self, **options: Any) -> None:
-        self._update_ids = count(700_001)
-        # Each chat counts for itself. In a forum, 1 is the General topic.
-        self._message_ids: defaultdict[str, count[int]] = defaultdict(lambda: count(2))
-        self._album_parts: dict[tuple[str, str], Post] = {}
-        self._entities: dict[Post, list[Json]] = {}  # Of the bot's own messages.
-        self._moved: dict[str, str] = {}
-        super().__init__(**options)
-
-    def person_id(self, name: str, number: int) -> str:
-        return str(5000 + number)
-
-    def room_id(self, name: str, number: int, partner: Person | None) -> str:
-        if partner:
-            return partner.id
-        return str(-4000 - number if name == "random" else SUPERGROUPS - number)
-
-    def post_id(self, room: Room) -> str:
-        return str(next(self._message_ids[room.id]))
-
-    def thread(self, thread: str | Post, room: Room) -> Post:
-        if room.name == "random":
-            raise UnsupportedError('"random" is no forum, so it has no topics; use "general"')
-        return super().thread(thread, room)
-
-    def find_post(self, room: Room, id: object) -> Post | None:
-        return self._album_parts.get((room.id, str(id))) or super().find_post(room, id)
-
-    # Updates
-
-    def message_events(self, post: Post) -> list[Any]:
-        """One update, or one per file of an album. Only the first has the caption."""
-        messages = [self._message(post)]
-        for file in post.files[1:]:
-            id = self.post_id(post.room)
-            self._album_parts[post.room.id, id] = post
-            part = self._envelope(post) | self._reply_fields(post) | _attachment(file, post.files)
-            messages.append(part | {"message_id": int(id)})
-        if len(messages) > 1:
-            for number, message in enumerate(messages):
-                message["media_group_id"] = post.files[number - number % ALBUM_SIZE].id
-        return [self._update(message=message) for message in messages]
-
-    def edit_events(self, post: Post, old_text: str) -> list[Any]:
-        return [self._update(edited_message=self._message(post))]
-
-    def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
-        reaction = {
-            "chat": _chat(post.room),
-            "message_id": int(post.id),
-            "user": _user(who),
-            "date": int(self.clock.now()),
-            "old_reaction": [],
-            "new_reaction": [{"type": "emoji", "emoji": emoji}],
-        }
-        return [self._update(message_reaction=reaction)]
-
-    def join_events(self, who: Person, room: Room) -> list[Any]:
-        return [self._notice(who, room, new_chat_members=[_user(who)])]
-
-    def migrate(self, name: str = "random") -> list[Any]:
-        """Turn a group into a supergroup, which has a new id. Returns the two notices."""
-        room, owner = self.room(name), self.person("ada")
-        if _chat(room)["type"] != "group":
-            raise ValueError(f"only an ordinary group can migrate, and {name} is not one")
-        old, new = int(room.id), SUPERGROUPS + int(room.id)
-        farewell = self._notice(owner, room, migrate_to_chat_id=new)
-        self._moved[str(old)] = room.id = str(new)
-        return [farewell, self._notice(owner, room, migrate_from_chat_id=old)]
-
-    def _update(self, **content: Json) -> Json:
-        return {"update_id": next(self._update_ids), **content}
-
-    def _notice(self, who: Person, room: Room, **news: object) -> Json:
-        post = Post(self.post_id(room), room, who, "", self.clock.now())
-        return self._update(message=self._envelope(post) | news)
-
-    def _message(self, post: Post) -> Json:
-        return self._envelope(post) | self._reply_fields(post) | self._content(post)
-
-    def _envelope(self, post: Post) -> Json:
-        message = {
-            "message_id": int(post.id),
-            "from": _user(post.author),
-            "chat": _chat(post.room),
-            "date": int(post.time),
-        }
-        if post.thread:
-            message |= {"message_thread_id": int(post.thread.id), "is_topic_message": True}
-        elif post.reply_to and _chat(post.room)["type"] == "supergroup":
-            root = post.reply_to  # A chain of replies has a thread id too, though it is no topic.
-            while root.reply_to:
-                root = root.reply_to
-            message["message_thread_id"] = int(root.id)
-        if post.edits:
-            message["edit_date"] = int(self.clock.now())
-        if origin := post.forwarded_from:
-            sender = {"type": "user", "sender_user": _user(origin)}
-            message["forward_origin"] = sender | {"date": int(post.time) - 3600}
-        return message
-
-    def _reply_fields(self, post: Post) -> Json:
-        if post.reply_to:
-            replied = self._envelope(post.reply_to) | self._content(post.reply_to)
-        elif topic := post.thread:  # It answers nothing, yet "replies" to the topic's creation.
-            replied = self._envelope(topic) | {
-                "message_thread_id": int(topic.id),
-                "is_topic_message": True,
-                "forum_topic_created": {"name": topic.text, "icon_color": 0x6FB9F0},
-            }
-        else:
-            return {}
-        return {"reply_to_message": replied}
-
-    def _content(self, post: Post) -> Json:
-        text, entities = post.text, self._entities.get(post)
-        if entities is None:
-            text = _NAMES.sub(lambda name: re.sub("@bot$", f"@{self.bot.name}", name[0]), text)
-            entities = [
-                {
-                    "type": "mention" if name[0][0] == "@" else "bot_command",
-                    "offset": units(text[: name.start()]),
-                    "length": len(name[0]),
-                }
-                for name in _NAMES.finditer(text)
-            ]
-        fields: Json = {"text": text, "entities": entities}
-        if post.files:
-            fields = _attachment(post.files[0], post.files)
-            fields |= {"caption": text, "caption_entities": entities}
-        return {name: value for name, value in fields.items() if value}
-
-    # The API
 
     def is_send(self, method: str) -> bool:
         return method in ("sendMessage", "editMessageText", *_UPLOADS)
@@ -188,7 +53,7 @@ class TelegramSimulator(Simulator):
 
     def _carry_out(self, method: str, body: Json) -> Json | bool:
         if method == "getMe":
-            return _user(self.bot) | {"can_read_all_group_messages": True}
+            return user_object(self.bot) | {"can_read_all_group_messages": True}
         if method == "sendChatAction":
             room = self._room(body)
             if str(body.get("message_thread_id")) != "1":  # Typing alone takes General's id.
@@ -266,32 +131,100 @@ class TelegramSimulator(Simulator):
         return File(Path(str(file)).name, str(next(self.serial)))
 
 
-def _user(person: Person) -> Json:
-    names = {"first_name": person.display_name, "username": person.name}
-    return {"id": native_id(person.id), "is_bot": person.is_bot, **names}
+# What the Bot API accepts as a message's text.
+
+_STYLES = {"bold", "italic", "underline", "strikethrough", "spoiler"}
+_QUOTES = {"blockquote", "expandable_blockquote"}
+_CODE = {"code", "pre"}
+_OTHERS = {"text_link", "text_mention", "mention", "url", "bot_command", "custom_emoji"}
+_TAGS = {
+    "b": "bold", "strong": "bold", "i": "italic", "em": "italic", "u": "underline",
+    "ins": "underline", "s": "strikethrough", "strike": "strikethrough", "del": "strikethrough",
+    "tg-spoiler": "spoiler", "span": "spoiler", "a": "text_link", "code": "code", "pre": "pre",
+    "blockquote": "blockquote",
+}  # fmt: skip
 
 
-def _chat(room: Room) -> Json:
-    id = native_id(room.id)
-    if room.partner:
-        names = {"first_name": room.partner.display_name, "username": room.partner.name}
-        return {"id": id, "type": "private", **names}
-    kind = "supergroup" if room.id.startswith("-100") else "group"
-    forum = {} if room.name == "random" else {"is_forum": True}
-    return {"id": id, "type": kind, "title": room.name, **forum}
+def accept_text(body: Json, field: str) -> tuple[str, list[Json]]:
+    """The `text` or `caption` of a call as people will see it, and its entities."""
+    is_caption = field == "caption"
+    text = str(body.get(field) or "")
+    entities = body.get("caption_entities" if is_caption else "entities") or []
+    if len(text.encode(errors="replace")) > 32 * 1024:
+        raise ApiError("text is too long")
+    if mode := body.get("parse_mode"):
+        if str(mode).lower() != "html":
+            raise UnsupportedError('the telegram simulator reads entities or parse_mode="HTML"')
+        text, entities = _Html().read(text)
+    else:
+        _check(text, entities)
+    if not text.strip() and not is_caption:
+        raise ApiError("message text is empty")
+    if units(text) > (1024 if is_caption else 4096):
+        raise ApiError(f"message {'caption ' * is_caption}is too long")
+    if sum(len(entity.get("url", "").encode()) for entity in entities) > 9500:
+        raise ApiError("ENTITIES_TOO_LONG")
+    return text, entities[:100]  # The rest are dropped in silence.
 
 
-def _attachment(file: File, album: list[File]) -> Json:
-    """An album is all photos and videos, all audio, or else all documents."""
-    kinds = {each.content_type.partition("/")[0] for each in album}
-    kind = file.content_type.partition("/")[0]
-    ids = {"file_id": f"file{file.id}", "file_unique_id": f"u{file.id}"}
-    named = ids | {"file_name": file.name, "mime_type": file.content_type}
-    if kinds == {"audio"}:
-        return {"audio": named | {"duration": 9}}
-    if not kinds <= {"image", "video"}:
-        return {"document": named}
-    if kind == "video":
-        return {"video": named | {"duration": 9, "width": 1280, "height": 720}}
-    small = {name: f"{id}s" for name, id in ids.items()} | {"width": 90, "height": 60}
-    return {"photo": [small, ids | {"width": 1280, "height": 853}]}
+def _check(text: str, entities: list[Json]) -> None:
+    encoded = text.encode("utf-16-le", "replace")
+    ranges = []
+    for entity in entities:
+        kind, start, length = entity.get("type"), entity.get("offset"), entity.get("length")
+        if kind not in _STYLES | _QUOTES | _CODE | _OTHERS:
+            raise ApiError("can't parse MessageEntity: Unsupported type specified")
+        if not (isinstance(start, int) and isinstance(length, int)):
+            raise ApiError("can't parse MessageEntity: offset and length must be numbers")
+        if not 0 <= start < start + length <= len(encoded) // 2:
+            raise ApiError(f"entity beginning at UTF-16 offset {start} ends after the text")
+        if any(
+            b"\xdc" <= encoded[2 * at + 1 : 2 * at + 2] <= b"\xdf" for at in (start, start + length)
+        ):
+            raise ApiError(f"entity at offset {start} is in a middle of a UTF-16 symbol")
+        if kind == "text_link" and not re.match(r"(?i)tg:|https?://[^/]+\.", entity.get("url", "")):
+            raise ApiError(f"entity URL '{entity.get('url')}' is invalid: Wrong HTTP URL")
+        ranges.append((start, start + length, kind))
+    # Telegram would drop or trim one of the two. Refusing makes the loss plain.
+    for (_, end, outer), (start, inner_end, inner) in combinations(
+        sorted(ranges[:100], key=lambda each: (each[0], -each[1])), 2
+    ):
+        if start < end and (inner_end > end or not _may_nest({outer}, {inner})):
+            raise ApiError(f"can't parse entities: {outer} can't overlap {inner} at {start}")
+
+
+def _may_nest(one: set[str], other: set[str]) -> bool:
+    both = one | other
+    if both & _QUOTES:
+        return not both <= _QUOTES
+    return bool(both & _STYLES) and not both & _CODE
+
+
+class _Html(HTMLParser):
+    def read(self, source: str) -> tuple[str, list[Json]]:
+        self.text = ""
+        self.entities: list[Json] = []
+        self.open: list[tuple[str, Json]] = []
+        if re.search(r"<(?![a-zA-Z/][^<>]*>)", source):
+            raise ApiError("can't parse entities: Unsupported start tag")
+        self.feed(source)
+        self.close()
+        if self.open:
+            raise ApiError(f"can't parse entities: Can't find end tag for {self.open[-1][0]}")
+        return self.text, [entity for entity in self.entities if entity["length"]]
+
+    def handle_data(self, data: str) -> None:
+        self.text += data
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag not in _TAGS:
+            raise ApiError(f'can\'t parse entities: Unsupported start tag "{tag}"')
+        link = {"url": dict(attrs).get("href") or ""} if tag == "a" else {}
+        self.entities.append({"type": _TAGS[tag], "offset": units(self.text), **link})
+        self.open.append((tag, self.entities[-1]))
+
+    def handle_endtag(self, tag: str) -> None:
+        if not self.open or self.open[-1][0] != tag:
+            raise ApiError(f'can\'t parse entities: Unexpected end tag "{tag}"')
+        entity = self.open.pop()[1]
+        entity["length"] = units(self.text) - entity["offset"]

@@ -1,27 +1,45 @@
 """The half that the packaged adapters have in common: from a payload to native messages."""
 
+import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar, Protocol, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
 
 from channels_demo.toolkit.markdown import parse_markdown
+from channels_demo.toolkit.sorts import MESSAGE
 from kernel import (
+    Admission,
+    Conversation,
     Delivered,
     DeliveryInfo,
+    Event,
+    EventClass,
     Media,
     NotDispatchedError,
     Pacer,
     Part,
     Payload,
+    Preflight,
     RateLimitedError,
+    Sender,
     Styled,
     chunk,
+    utf8_bytes,
 )
+from kernel.errors import describe
+from kernel.facts import ReplyMode
+from kernel.history import LazyMedia
 
 Json = dict[str, Any]
 W = TypeVar("W", bound="Wire")
+Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.
+
+_SELF = Admission.drop("self")
 
 
 class Api(Protocol):
@@ -57,18 +75,42 @@ class PackagedAdapter(ABC):
     channel: ClassVar[str]
     limit: ClassVar[int]
     idempotent: ClassVar[bool] = False  # The platform ignores a second post with the same key.
+    uploads: ClassVar[bool] = True
     observe_message_sent = True
 
     def __init__(
-        self, api: Api, *, bot_id: str | int, bot_name: str | None = None, account: str = "default"
+        self,
+        api: Api,
+        bot_id: str | int,
+        bot_name: str | None = None,
+        account: str = "default",
+        reply_mode: ReplyMode | None = None,
+        download: Download | None = None,
     ) -> None:
+        if reply_mode not in (None, *get_args(ReplyMode)):
+            modes = ", ".join(get_args(ReplyMode))
+            raise ValueError(f"reply_mode is one of {modes}; not {reply_mode!r}")
         self.api, self.account = api, account
         self.bot_id, self.bot_name = str(bot_id), bot_name and bot_name.removeprefix("@")
+        self.reply_mode, self.download = reply_mode, download
         self.pacer = Pacer()
 
-    @abstractmethod
+    def classify(self, event: Event) -> EventClass:
+        """`ingest` has decided: `raw` is the event's class, or has one as `sort`, or is talk."""
+        raw = event.raw
+        return raw if type(raw) is EventClass else getattr(raw, "sort", MESSAGE)
+
+    def loader(self, media: tuple[Media, ...]) -> LazyMedia | None:
+        """For a `Preflight`: downloads these files if the kernel turns out to need them."""
+        return partial(_download_all, self.download, media) if self.download and media else None
+
     def size(self, piece: Styled) -> int:
         """What a piece counts against `limit`, after markup."""
+        return utf8_bytes(piece)
+
+    def shown(self, piece: Styled) -> str:
+        """What people read of a piece."""
+        return piece.text
 
     @abstractmethod
     async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
@@ -82,17 +124,24 @@ class PackagedAdapter(ABC):
         """Post a local file, and return the message's id."""
         raise NotDispatchedError(f"{self.channel} cannot upload files; give the media a url")
 
-    def pieces(self, text: str) -> list[Styled]:
-        """Markdown, as messages that each fit."""
-        return list(chunk(parse_markdown(text), self.limit, self.size))
+    def pieces(self, whole: Styled, info: DeliveryInfo) -> list[Styled]:
+        """A text as messages that each fit."""
+        return list(chunk(whole, self.limit, self.size))
 
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
         """Text first, then media in order: a local file is uploaded, an address is posted."""
-        items: list[Styled | Media] = [*self.pieces(payload.text)]
+        items: list[Styled | Media] = [*self.pieces(parse_markdown(payload.text), info)]
         for media in payload.media:
-            if not (media.path or media.url):
+            if media.path and self.uploads:
+                items.append(media)
+            elif media.url:
+                items += self.pieces(Styled(media.url), info)
+            elif self.uploads:
                 raise NotDispatchedError("media to send needs a path or a url")
-            items += [media] if media.path else chunk(media.url or "", self.limit, self.size)
+            else:
+                raise NotDispatchedError(
+                    f"{self.channel} cannot upload files; give the media a url"
+                )
 
         parts = []
         for number, item in enumerate(items):
@@ -100,9 +149,10 @@ class PackagedAdapter(ABC):
             if isinstance(item, Media):
                 parts.append(Part("", partial(self.upload, item, info, key), self.idempotent))
             elif number == 0 and info.preview_id:
-                parts.append(Part(item.text, partial(self._replace_draft, item, info, key)))
+                parts.append(Part(self.shown(item), partial(self._replace_draft, item, info, key)))
             else:
-                parts.append(Part(item.text, partial(self.post, item, info, key), self.idempotent))
+                post = partial(self.post, item, info, key)
+                parts.append(Part(self.shown(item), post, self.idempotent))
         return await self.pacer.send(parts, info)
 
     async def _replace_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
@@ -125,7 +175,7 @@ class PreviewingAdapter(PackagedAdapter):
         """A draft is never worth a wait: during a cool-down it is skipped."""
         target = info.reply.target
         # One message's worth is all that is shown, so a long block is not parsed again and again.
-        pieces = self.pieces(text[: 2 * self.limit])
+        pieces = self.pieces(parse_markdown(text[: 2 * self.limit]), info)
         if not pieces or self.pacer.wait_left(target, info.clock):
             return None
         try:
@@ -136,3 +186,40 @@ class PreviewingAdapter(PackagedAdapter):
             self.pacer.cool_down(target, error.retry_after, info.clock)
             return None
         return info.preview_id
+
+
+def own_echo(sender: Sender, conversation: Conversation) -> Preflight:
+    """Drops one of the bot's own posts, and tells the kernel which thread it has spoken in."""
+    return Preflight(admission=_SELF, sender=sender, conversation=conversation)
+
+
+@contextmanager
+def unseen(what: str) -> Iterator[None]:
+    """Around a call that shows nothing, such as an upload: however it fails, nothing was sent."""
+    try:
+        yield
+    except NotDispatchedError:
+        raise
+    except Exception as error:
+        raise NotDispatchedError(f"{what} failed ({describe(error)})") from error
+
+
+async def file_size(path: Path) -> int:
+    """The size of a file to upload, or a refusal that names it."""
+    try:
+        return (await asyncio.to_thread(path.stat)).st_size
+    except OSError as error:
+        raise NotDispatchedError(f"cannot read {path.name}: {error.strerror}") from None
+
+
+async def _download_all(download: Download, media: tuple[Media, ...]) -> list[Media]:
+    """A file that cannot be fetched keeps its place, and costs none of the others."""
+
+    async def fetch(item: Media) -> Media:
+        return await download(item) if item.id or item.url else item
+
+    loaded = await asyncio.gather(*map(fetch, media), return_exceptions=True)
+    errors = [each for each in loaded if isinstance(each, Exception)]
+    if len(errors) == len(media):
+        raise errors[0]  # The kernel shows it as a warning, and the turn goes on.
+    return [new if isinstance(new, Media) else old for old, new in zip(media, loaded, strict=True)]

@@ -3,8 +3,8 @@ from copy import deepcopy
 
 import pytest
 
-from channels_demo.matrix import rooms, sync_events
-from channels_demo.matrix.rooms import MatrixState
+from channels_demo.matrix import reading, sync_events
+from channels_demo.matrix.reading import MatrixState
 from channels_demo.rig import Rig
 from tests.matrix.events import ADA, BOB, BOT, EVE, ROOM, TO_BOT, event, member, message, outcome
 
@@ -111,13 +111,14 @@ async def test_the_state_survives_a_restart_as_json(rig):
     await rig.feed(member(BOT, "invite", sender=ADA, content=DIRECT), member(BOT, "join", ts=2000))
     restarted = Rig("matrix")
     restarted.adapter.state = MatrixState.model_validate_json(rig.adapter.state.model_dump_json())
-    found = await reasons(restarted, sync(message("old", ts=1), message("downtime", ts=3000)))
-    assert found == {"old": "backlog", "downtime": "direct_message"}
+    assert outcome(await restarted.feed(message("old", ts=1))) == ("drop", "backlog")
+    found = await reasons(restarted, sync(message("downtime", ts=3000)))
+    assert found == {"downtime": "direct_message"}
 
 
 async def test_what_is_remembered_is_bounded_and_keeps_joined_rooms(monkeypatch):
     for name in ("MAX_ROOMS", "MAX_NAMES", "MAX_MESSAGES"):
-        monkeypatch.setattr(rooms, name, 5)
+        monkeypatch.setattr(reading, name, 5)
     rig = Rig("matrix")
     await rig.feed(member(BOT, "join"))
     for number in range(20):

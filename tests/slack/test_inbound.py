@@ -100,7 +100,7 @@ async def test_an_echo_is_dropped_and_marks_its_thread_as_joined():
 
 
 async def test_a_thread_under_the_bots_message_is_addressed_to_it():
-    rig = Rig("slack", adapter=with_options(reply_in_thread=False))
+    rig = Rig("slack", adapter=with_options(reply_mode="channel"))
     await rig.say("ada", "@bot hello")
     answer = rig.sim.sent[0]
     result = await rig.say("bob", "really?", thread=answer)
@@ -352,7 +352,7 @@ async def test_a_failed_name_lookup_costs_no_message():
 def test_remembered_names_are_bounded():
     reader = reading.Reader("U0BOT")
     for number in range(reading.MAX_NAMES + 5):
-        reader.learn(f"U{number}", "x")
+        reader.names.put(f"U{number}", "x")
     assert len(reader.names) == reading.MAX_NAMES
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from channels_demo.rig import Rig
 from channels_demo.slack.markup import EDGE, GLUE, to_mrkdwn
-from channels_demo.slack.screen import display
+from channels_demo.slack.simulator import display
 from channels_demo.toolkit.markdown import parse_markdown
 from kernel import Media, Payload, ReplyPlan, Styled
 from tests.slack.payloads import intercept, methods

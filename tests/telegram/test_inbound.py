@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from channels_demo.telegram.outbound import MAX_MIGRATIONS, TelegramState
+from channels_demo.telegram.reading import MAX_MIGRATIONS, TelegramState
 from kernel import Override, Policy
 from tests.telegram.helpers import (
     BOT,

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from channels_demo.telegram import TelegramAdapter, markup
-from channels_demo.telegram.rules import accept_text
+from channels_demo.telegram.simulator import accept_text
 from channels_demo.toolkit.markdown import parse_markdown
 from kernel import Media, Payload
 from tests.telegram.helpers import CALL, GENERAL, bodies, rig_with, update

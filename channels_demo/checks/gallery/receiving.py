@@ -7,9 +7,8 @@ from channels_demo.checks.gallery.index import caught_by
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.slack import SlackAdapter
 from channels_demo.telegram import TelegramAdapter
+from channels_demo.toolkit.sorts import MESSAGE
 from kernel import Admission, Event, EventClass, Facts, Route
-
-A_MESSAGE = EventClass(kind="message", can_start_agent_turn=True)
 
 
 def spoil(facts: Any, part: str, **changes: Any) -> Any:
@@ -189,7 +188,7 @@ class AnswersEdits(MatrixAdapter):
 
     def classify(self, event: Event) -> EventClass:
         sort = super().classify(event)
-        return A_MESSAGE if sort.reason == "edit" else sort
+        return MESSAGE if sort.reason == "edit" else sort
 
 
 @caught_by("a_reaction_starts_no_turn")
@@ -207,7 +206,7 @@ class AnswersJoinNotices(SlackAdapter):
     """Overlooks `subtype`, which marks "has joined the channel" as a notice."""
 
     def classify(self, event: Event) -> EventClass:
-        return A_MESSAGE if "has joined" in event.raw_text else super().classify(event)
+        return MESSAGE if "has joined" in event.raw_text else super().classify(event)
 
 
 @caught_by("a_picture_alone_is_a_message")

@@ -4,9 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from pydantic import BaseModel, Field
+
 from channels_demo.telegram import wire
 from kernel import Media, Styled, utf16_units
 from kernel.media import MediaKind
+
+MAX_MIGRATIONS = 10_000
 
 # In this order, because an animation is also sent as a document, and a venue as a location.
 _FILES: dict[str, MediaKind] = {
@@ -28,6 +32,17 @@ _CARDS = (
 _VERBATIM = ("code", "pre", "blockquote", "expandable_blockquote")
 _NAMING = ("mention", "text_mention", "bot_command")
 _AFTER_NAME = re.compile(r"\s|[,.:;!?]|$")
+
+
+class TelegramState(BaseModel):
+    """What the adapter has learned, for a transport to keep across restarts."""
+
+    old_ids: dict[str, str] = Field({}, description="A supergroup's id, and its id as a group.")
+
+    def note_migration(self, old: int | str, new: int | str) -> None:
+        self.old_ids[str(new)] = str(old)
+        if len(self.old_ids) > MAX_MIGRATIONS:
+            del self.old_ids[next(iter(self.old_ids))]
 
 
 class Body(NamedTuple):

@@ -1,0 +1,80 @@
+"""The sending half of the IRC adapter: one PRIVMSG per line.
+
+`api.call(command, {"params": [...], "tags": {...}})` writes one line. It returns the server's
+answer to it as `{"command", "params", "tags"}`, or `{}`: a plain server says nothing on success.
+"""
+
+import re
+
+from channels_demo.irc.markup import strip_codes, to_lines
+from channels_demo.irc.reading import Network
+from channels_demo.irc.wire import MAX_LINE
+from channels_demo.toolkit.packaged import (
+    Json,
+    PackagedAdapter,
+)
+from kernel import (
+    DeliveryInfo,
+    NotDispatchedError,
+    RateLimitedError,
+    Styled,
+)
+
+_ONE_TARGET = re.compile(r"[^\x00\r\n ,:][^\x00\r\n ,]*")
+_TRY_AGAIN = ("263", "439", "707")
+_DEFAULT_WAIT = 30  # Those numerics give no time in a form that programs can read.
+
+
+class IrcOutbound(PackagedAdapter):
+    channel = "irc"
+    limit = MAX_LINE
+    uploads = False
+    network: Network
+
+    def pieces(self, whole: Styled, info: DeliveryInfo) -> list[Styled]:
+        """Unlike elsewhere, how much fits in a message depends on where it goes."""
+        room = self.network.room_for_text(self._target(info))
+        if room < 32:
+            raise NotDispatchedError("the target's name leaves no room for text in an IRC line")
+        return [Styled(line) for line in to_lines(whole, room)]
+
+    def shown(self, piece: Styled) -> str:
+        return strip_codes(piece.text)
+
+    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        body: Json = {"params": [self._target(info), piece.text]}
+        plan = info.reply
+        if plan.mode in ("reply", "thread") and plan.reply_to_id and self._takes_tags(info):
+            body["tags"] = {"+draft/reply": plan.reply_to_id}
+        id: str | None = ((await self._call("PRIVMSG", body)).get("tags") or {}).get("msgid")
+        return id
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        if self._takes_tags(info):
+            tags = {"+typing": "active" if on else "done"}
+            await self._call("TAGMSG", {"params": [self._target(info)], "tags": tags})
+
+    def _takes_tags(self, info: DeliveryInfo) -> bool:
+        if (capabilities := self.network.capabilities) is None:
+            return info.reply.reply_to_id is not None  # A msgid comes only with message-tags.
+        return "message-tags" in capabilities
+
+    def _target(self, info: DeliveryInfo) -> str:
+        target = info.reply.target
+        if info.reply.mode == "direct" and self.network.channel_of(target):
+            target = info.context.sender.username or ""
+        if not _ONE_TARGET.fullmatch(target):
+            raise NotDispatchedError(f"{target!r} is not one IRC nick or channel")
+        return target
+
+    async def _call(self, command: str, body: Json) -> Json:
+        response = await self.api.call(command, body)
+        answer = str(response.get("command", ""))
+        if answer in _TRY_AGAIN:
+            raise RateLimitedError(float(response.get("retry_after", _DEFAULT_WAIT)))
+        if answer == "FAIL" or answer.startswith(("4", "5", "716", "9")):
+            reason = (response.get("params") or [""])[-1]
+            raise NotDispatchedError(f"{command} was refused: {answer} {reason}")
+        if answer == "ERROR":
+            raise ConnectionError("the server closed the connection")
+        return response
