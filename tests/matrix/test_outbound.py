@@ -87,14 +87,6 @@ async def test_only_the_compatibility_link_is_marked_as_falling_back():
     assert relation(plan) == {}
 
 
-async def test_mode_none_shows_nothing_and_a_wrong_mode_is_refused():
-    rig = rig_with(reply_mode="none")
-    assert outcomes(await rig.say("ada", "@bot hi")) == ["suppressed"]
-    assert not rig.sim.calls
-    with pytest.raises(ValueError, match="thread, reply"):
-        rig_with(reply_mode="dm")
-
-
 async def test_direct_mode_makes_one_room_and_another_only_when_its_partner_has_left():
     def created():
         return sum("createRoom" in call.method for call in rig.sim.calls)
@@ -115,26 +107,6 @@ async def test_a_direct_answer_that_cannot_be_sent_does_not_go_to_the_room():
     answer_with(rig, "createRoom", TimeoutError())
     assert outcomes(await rig.say("ada", "@bot hi")) == ["not_sent"]
     assert not sends(rig)
-
-
-async def test_a_long_reply_arrives_whole_in_order_and_once_through_a_rate_limit():
-    block = (
-        'Part w{0}a 天气预报 👨‍👩‍👧‍👦 **w{0}b** & "so" on.\n\n'
-        "```python\nprint('w{0}c' < 2)\n```\n\n"
-        "| city | sky |\n|---|---|\n| 東京 | w{0}d |\n\n"
-    )
-    text = "".join(block.format(number) for number in range(900))
-    assert len(text) > 100_000
-    rig = saying(text)
-    rig.sim.fail("rate_limit", after=3, retry_after=30)
-    result = await rig.say("ada", "@bot all", thread="launch")
-    posts, calls = rig.answers(result), sends(rig)
-    seen = "\n".join(post.text for post in posts)
-    assert re.findall(r"w\d+[a-d]", seen) == re.findall(r"w\d+[a-d]", text)
-    assert seen.count("👨‍👩‍👧‍👦") == seen.count("天气预报") == 900
-    assert {post.thread for post in posts} == {rig.post(result).thread}
-    assert len(calls) == len(posts) + 1
-    assert calls[4].time - calls[3].time >= 30
 
 
 async def test_a_split_code_block_keeps_its_fence_and_language():
@@ -173,22 +145,6 @@ async def test_errors_are_sorted_honestly_and_waits_are_kept(response, expected,
     assert sends(rig)[:2][-1].time - sends(rig)[0].time == waited
 
 
-@pytest.mark.parametrize("how", ["refused", "unreachable"])
-async def test_a_send_that_surely_failed_can_be_redelivered(how):
-    rig = saying("hello")
-    rig.sim.fail(how)
-    result = await rig.say("ada", "@bot hi")
-    assert outcomes(result) == ["not_sent"]
-    await rig.redeliver(result)
-    assert [post.text for post in rig.sim.sent] == ["hello"]
-
-
-async def test_a_refusal_half_way_is_partial():
-    rig = saying("word " * 10_000)
-    rig.sim.fail("refused", after=1)
-    assert outcomes(await rig.say("ada", "@bot hi")) == ["partial"]
-
-
 def streaming(*words, between=None):
     async def agent(context):
         for word in words:
@@ -209,14 +165,6 @@ async def test_a_stream_grows_in_one_message_while_the_bot_types():
     assert {call.body["m.relates_to"]["event_id"] for call in sends(rig)[1:]} == {post.id}
     typing = [call.body["typing"] for call in rig.sim.calls if "/typing/" in call.method]
     assert typing[0] and not typing[-1] and not rig.sim.typing
-
-
-async def test_edits_pause_during_a_rate_limit():
-    rig = streaming("a ", "b ", "c ", "d")
-    rig.sim.fail("rate_limit", after=1, retry_after=60)
-    [post] = rig.answers(await rig.say("ada", "@bot go"))
-    assert post.text == "a b c d"
-    assert len(sends(rig)) == 3
 
 
 @pytest.mark.parametrize("filler", ['"', "雨", "\x01", "<"])
@@ -245,10 +193,3 @@ async def test_a_file_is_uploaded_and_shown_once_in_the_same_thread(tmp_path):
     assert (image.text, image.files[0].name, image.thread) == ("", path.name, text.thread)
     body = sends(rig)[-1].body
     assert (body["msgtype"], body["info"]) == ("m.image", {"mimetype": "image/png", "size": 5})
-
-
-async def test_a_missing_file_is_not_sent_and_is_named(tmp_path):
-    rig = saying(Payload(media=[Media(path=str(tmp_path / "gone.pdf"))]))
-    result = await rig.say("ada", "@bot map")
-    assert outcomes(result) == ["not_sent"]
-    assert "gone.pdf" in result.summary

@@ -102,6 +102,26 @@ async def test_an_old_join_seen_again_does_not_reopen_the_past(rig):
     assert outcome(await rig.feed(message("hi", TO_BOT, ts=2))) == ("drop", "backlog")
 
 
+async def test_a_syncs_order_decides_backlog_whatever_the_clocks_say(rig):
+    fast, slow = message("fast", TO_BOT, ts=9000), message("slow", TO_BOT, ts=1)
+    found = await reasons(rig, sync(fast, member(BOT, "join", ts=5000), slow))
+    assert found == {"fast": "backlog", "slow": "mentioned"}
+    assert await reasons(rig, sync(message("next", TO_BOT, ts=2))) == {"next": "mentioned"}
+
+
+async def test_an_invite_from_a_fast_clock_does_not_hide_the_join(rig):
+    invite, join = member(BOT, "invite", sender=ADA, ts=9000), member(BOT, "join", ts=5000)
+    found = await reasons(rig, sync(invite, message("early", TO_BOT), join, message("now", TO_BOT)))
+    assert found == {"early": "backlog", "now": "mentioned"}
+
+
+async def test_a_sync_repeated_from_an_old_token_keeps_its_backlog(rig):
+    old, join = message("old", TO_BOT), member(BOT, "join")
+    await reasons(rig, sync(join))
+    found = await reasons(rig, sync(old, join, message("new", TO_BOT)))
+    assert found == {"old": "backlog", "new": "mentioned"}
+
+
 async def test_a_room_that_the_bot_has_left_gets_no_answer(rig):
     left = sync(message("hi", TO_BOT, ts=1), member(BOT, "leave", ts=2), section="leave")
     assert await reasons(rig, left) == {"hi": "backlog"}

@@ -1,9 +1,6 @@
-import asyncio
 import json
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from channels_demo.rig import Rig
 from channels_demo.slack import reading
@@ -243,6 +240,12 @@ async def test_a_slash_command_is_answered_once_and_in_private(rig, raw):
     assert "secret" not in repr(result.context)
 
 
+async def test_reply_mode_none_holds_for_a_slash_command_too():
+    rig = Rig("slack", adapter=with_options(reply_mode="none"))
+    assert (await rig.feed(SLASH)).deliveries[0].outcome == "suppressed"
+    assert not rig.sim.calls
+
+
 async def test_a_share_is_a_quote_here_and_a_forward_from_elsewhere(rig):
     photo = await rig.say("bob", "look, @bot", attach="sky.png")
     quoting = await rig.say("ada", "@bot what is it?", reply_to=photo)
@@ -311,28 +314,6 @@ async def test_no_fact_holds_a_files_token():
     assert result.resolved.media[0].url == "https://files.slack.com/a.png"
 
 
-async def test_files_are_downloaded_only_for_allowed_people_and_one_failure_costs_no_other():
-    asked = []
-
-    async def download(media):
-        asked.append(media.name)
-        if media.name == "huge.png":
-            raise OSError("too large")
-        return media.replace(path=f"/cache/{media.name}")
-
-    policy = Policy(dm="allowlist", allow_from=["U0ADA"])
-    rig = Rig("slack", adapter=with_options(download=download), policy=policy)
-    await rig.say("eve", room="dm", attach="virus.png")
-    both = await rig.say("ada", room="dm", attach=["huge.png", "a.png"])
-    alone = await rig.say("ada", room="dm", attach="huge.png")
-    assert "virus.png" not in asked
-    assert [media.path for media in both.context.media] == [None, "/cache/a.png"]
-    quoting = await rig.say("ada", "and this?", reply_to=both)
-    assert [media.path for media in quoting.context.media] == [None, "/cache/a.png"]
-    assert alone.warnings
-    assert [media.name for media in alone.context.media] == ["huge.png"]
-
-
 async def test_names_are_looked_up_once_and_only_on_request():
     plain, rig = open_rig(), Rig("slack", adapter=with_options(look_up_names=True))
     await plain.feed(message("<@U0BOT> ask <@U0BOB>"))
@@ -354,33 +335,3 @@ def test_remembered_names_are_bounded():
     for number in range(reading.MAX_NAMES + 5):
         reader.names.put(f"U{number}", "x")
     assert len(reader.names) == reading.MAX_NAMES
-
-
-JUNK = st.sampled_from([None, "", "x", "\ud800", "<@", 0, -1.5, True, [], [[]], [{}], {}])
-
-
-def places(node, path=()):
-    children = node.items() if isinstance(node, dict) else enumerate(node)
-    for key, child in children:
-        yield (*path, key)
-        if isinstance(child, dict | list):
-            yield from places(child, (*path, key))
-
-
-@settings(max_examples=400)
-@given(st.data())
-def test_a_mutated_payload_never_raises(data):
-    rig = open_rig(agent=lambda context: None)
-    quoted = rig.sim.say("bob", "x", attach="a.png")
-    post = rig.sim.say("ada", "@bot hi", thread="launch", reply_to=quoted, attach="b.png")
-    bare = message("", blocks=post.events[0]["event"]["blocks"])
-    choices = [*post.events, *rig.sim.edit(post, "y"), *rig.sim.react("bob", post), SLASH, bare]
-    raw = json.loads(json.dumps(choices[data.draw(st.integers(0, len(choices) - 1))]))
-    for _ in range(2):
-        *path, last = data.draw(st.sampled_from(list(places(raw))))
-        node = raw
-        for key in path:
-            node = node[key]
-        node[last] = json.loads(json.dumps(data.draw(JUNK)))
-    raw = json.dumps(raw).encode() if data.draw(st.booleans()) else raw
-    assert asyncio.run(rig.feed(raw)).is_decided

@@ -70,40 +70,6 @@ async def test_the_limit_counts_markup():
     assert "".join(post.text for post in rig.sim.sent) == "&" * 3000
 
 
-async def test_a_huge_reply_arrives_whole_and_once_through_a_rate_limit():
-    section = (
-        "## Part {0}\n\n**雨のち晴れ** 👩‍👩‍👧 <b> & [map {0}](https://x.io/{0})\n\n"
-        "| city | mm |\n|---|---|\n| 東京 | {0} |\n\n```py\n"
-        + "rain({0}) < 2 * x\n" * 40
-        + "```\n\n"
-    )
-    reply = "".join(section.format(number) for number in range(130))
-    assert len(reply) > 100_000
-    rig = answering(reply)
-    rig.sim.fail("rate_limit", after=10, retry_after=30)
-    result = await rig.say("ada", "@bot report")
-
-    shown = "".join(post.text for post in rig.sim.sent)
-    assert "".join(shown.split()) == "".join(parse_markdown(reply).text.split())
-    assert {post.thread for post in rig.sim.sent} == {rig.post(result)}
-    assert result.deliveries[0].message_ids == tuple(post.id for post in rig.sim.sent)
-    calls = rig.sim.calls
-    assert (len(calls) - len(rig.sim.sent), calls[11].time - calls[10].time) == (1, 30)
-    for call in calls:
-        assert len(call.body["text"].encode()) <= 4000
-        assert call.body["text"].count("```") % 2 == 0
-
-
-@pytest.mark.parametrize("how", ["refused", "unreachable", "timeout"])
-@pytest.mark.parametrize("after", [0, 1])
-async def test_a_failed_send_is_reported_and_never_repeated(how, after):
-    rig, arrived = answering("word " * 2000), how == "timeout"
-    rig.sim.fail(how, after=after)
-    (settled,) = (await rig.say("ada", "go", room="dm")).deliveries
-    assert settled.outcome == ("partial" if after else "unknown" if arrived else "not_sent")
-    assert (len(rig.sim.calls), len(rig.sim.sent)) == (after + 1, after + arrived)
-
-
 @pytest.mark.parametrize(
     ("response", "outcome"),
     [
@@ -164,14 +130,6 @@ async def test_a_streamed_reply_grows_in_one_message_under_a_status():
     ]
 
 
-async def test_edits_pause_for_a_rate_limit_and_the_last_one_still_lands():
-    rig = streaming()
-    rig.sim.fail("rate_limit", after=2, retry_after=20)
-    await rig.say("ada", "go", room="dm")
-    assert [post.text for post in rig.sim.sent] == [WORDS]
-    assert [call.response["ok"] for call in rig.sim.calls] == [True, True, False, True]
-
-
 @pytest.fixture
 def chart(tmp_path):
     (tmp_path / "chart.png").write_bytes(b"png")
@@ -195,10 +153,3 @@ async def test_an_upload_that_fails_before_sharing_was_not_sent(chart):
     intercept(rig, "upload", TimeoutError())
     assert (await rig.say("ada", "go", room="dm")).deliveries[0].outcome == "not_sent"
     assert "files.completeUploadExternal" not in methods(rig)
-
-
-async def test_a_missing_file_is_named(tmp_path):
-    rig = answering(Payload(media=[Media(path=str(tmp_path / "gone.png"))]))
-    result = await rig.say("ada", "go", room="dm")
-    assert result.deliveries[0].outcome == "not_sent"
-    assert "cannot read gone.png" in result.summary

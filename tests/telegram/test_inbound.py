@@ -1,7 +1,5 @@
 import asyncio
-import copy
 import json
-from random import Random
 
 import pytest
 
@@ -17,7 +15,6 @@ from tests.telegram.helpers import (
     bodies,
     entity,
     message,
-    rig_with,
     update,
 )
 
@@ -249,32 +246,6 @@ async def test_a_lone_file_has_an_empty_body_an_id_and_no_wait(rig):
     assert (result.context.text, media.id, media.url, rig.clock.now()) == ("", "big", None, start)
 
 
-async def test_files_are_downloaded_only_for_messages_that_count():
-    fetched = []
-
-    async def download(media):
-        fetched.append(media.name)
-        return media.replace(path=f"/files/{media.name}")
-
-    rig = rig_with(download=download)
-    rig.policy = Policy(allow_from=["5001"])
-    await rig.say("eve", "@bot look", attach="no.pdf")
-    result = await rig.say("ada", "@bot look", attach=["a.pdf", "b.pdf"])
-    assert fetched == ["a.pdf", "b.pdf"]
-    assert [media.path for media in result.context.media] == ["/files/a.pdf", "/files/b.pdf"]
-    quoting = await rig.say("ada", "@bot and this?", reply_to=result)
-    assert quoting.context.supplemental.quote.media[0].path == "/files/a.pdf"
-
-
-async def test_a_failed_download_loses_no_message():
-    async def download(media):
-        raise OSError("file is too big")
-
-    result = await rig_with(download=download).say("ada", "@bot look", attach="a.pdf")
-    assert result.replies and result.context.media[0].id
-    assert "too big" in result.warnings[0]
-
-
 PLACE = {"latitude": 59.9, "longitude": 0.0}
 
 
@@ -371,36 +342,3 @@ def test_remembered_migrations_are_bounded():
 @pytest.mark.parametrize("raw", [b"", b"\xff", b"[]", "{", None, 7, {}, {"message": 1}])
 async def test_what_is_no_update_is_malformed(rig, raw):
     assert (await rig.feed(raw)).admission.reason == "malformed"
-
-
-def slots(node):
-    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
-    for key in keys:
-        yield node, key
-        yield from slots(node[key])
-
-
-async def test_a_damaged_update_never_raises():
-    rig, random = rig_with(lambda context: None), Random(0)
-    quoted = rig.sim.say("bob", "/new@hal", thread="launch", attach="a.pdf", forward_from="eve")
-    rich = {"type": "url", "text": ["a", {"type": "mention", "text": "@bot"}], "url": "u"}
-    seeds = [
-        *rig.sim.say("ada", "🌧 @bot /reset@bot", reply_to=quoted, attach="a.png").events,
-        *quoted.events,
-        *rig.sim.edit(quoted, "x"),
-        *rig.sim.migrate(),
-        update(chat=DM, rich_message={"blocks": [rich, {"type": "photo", "photo": PHOTO}]}),
-        update(chat=DM, poll={"question": "?", "options": [{"text": "a"}]}),
-        update(**CALL, external_reply={"origin": FROM_EVE, "photo": PHOTO}, quote={"text": "a"}),
-    ]
-    junk = [None, "", "x", -1, 0, 1, 2**70, 1.5, True, [], [None], [[]], {}, {"a": 1}]
-    reasons = set()
-    for number in range(2000):
-        raw = copy.deepcopy(random.choice(seeds))
-        raw.get("message", {})["message_id"] = 100 + number
-        node, key = random.choice(list(slots(raw)))
-        node[key] = random.choice(junk)
-        if number % 4 == 0:
-            del node[key]
-        reasons.add((await rig.inbound.run(rig.adapter, raw)).admission.reason)
-    assert {"malformed", "mentioned", "direct_message"} <= reasons

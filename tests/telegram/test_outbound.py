@@ -1,11 +1,10 @@
 import asyncio
-from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from channels_demo.telegram import TelegramAdapter, markup
+from channels_demo.telegram import markup
 from channels_demo.telegram.simulator import accept_text
 from channels_demo.toolkit.markdown import parse_markdown
 from kernel import Media, Payload
@@ -21,10 +20,6 @@ def covered(body):
         (e["type"], units[2 * e["offset"] : 2 * (e["offset"] + e["length"])].decode("utf-16-le"))
         for e in body.get("entities", ())
     ]
-
-
-def squeezed(text):
-    return "".join(text.split())
 
 
 async def sent_for(reply):
@@ -102,24 +97,6 @@ def test_telegram_accepts_whatever_markdown_becomes(bits):
     assert (text, len(entities)) == (styled.text, len(styled.spans))
 
 
-async def test_a_huge_reply_arrives_whole_and_in_order_through_a_rate_limit():
-    section = (
-        "## Day {0}\n\n明日は雨です。{0} 👩‍👩‍👧 **wet** [map](https://example.org/{0})\n\n"
-        "| city | mm |\n|---|---|\n| 東京 | {0} |\n\n```python\n" + "rain({0})\n" * 20 + "```\n\n"
-    )
-    reply = "".join(section.format(number) for number in range(320))
-    assert len(reply) > 100_000
-    rig = rig_with(lambda context: reply)
-    rig.sim.fail("rate_limit", after=11, retry_after=37)
-    result = await rig.say("ada", "@bot go", thread="launch")
-    assert result.deliveries[0].outcome == "sent"
-    shown = "".join(post.text for post in rig.sim.sent)
-    assert squeezed(shown) == squeezed(parse_markdown(reply).text)
-    assert {post.thread.text for post in rig.sim.sent} == {"launch"}
-    assert len(rig.sim.calls) == len(rig.sim.sent) + 1
-    assert rig.sim.calls[12].time - rig.sim.calls[11].time == 37
-
-
 @pytest.mark.parametrize(
     ("mode", "room", "in_topic", "quotes"),
     [
@@ -136,18 +113,6 @@ async def test_drafts_chunks_and_files_all_follow_the_plan(picture, mode, room, 
     assert len(rig.sim.sent) == 4
     places = {(post.room.name, bool(post.thread), bool(post.reply_to)) for post in rig.sim.sent}
     assert places == {(room, in_topic, quotes)}
-
-
-async def test_reply_mode_none_makes_no_call():
-    rig = rig_with(reply_mode="none")
-    streaming(rig)
-    assert (await rig.say("ada", "@bot go")).admission.kind == "dispatch"
-    assert not rig.sim.calls
-
-
-def test_a_wrong_reply_mode_names_the_right_ones():
-    with pytest.raises(ValueError, match="thread, reply, channel"):
-        TelegramAdapter(None, bot_id=1, reply_mode="topic")
 
 
 async def test_a_private_answer_never_falls_back_to_the_group():
@@ -175,24 +140,6 @@ async def test_a_deleted_question_is_still_answered_in_its_topic(rig):
     assert (rig.sim.sent[0].thread, rig.sim.sent[0].reply_to) == (post.thread, None)
 
 
-@pytest.mark.parametrize(
-    ("how", "after", "outcome", "visible"),
-    [
-        ("refused", 0, "not_sent", 0),
-        ("unreachable", 0, "not_sent", 0),
-        ("timeout", 0, "unknown", 1),
-        ("refused", 1, "partial", 1),
-        ("timeout", 1, "partial", 2),
-    ],
-)
-async def test_a_failure_is_reported_as_it_is_and_not_repeated(how, after, outcome, visible):
-    rig = rig_with(lambda context: LONG)
-    rig.sim.fail(how, after=after)
-    result = await rig.say("ada", "@bot go")
-    assert (result.deliveries[0].outcome, len(rig.sim.sent)) == (outcome, visible)
-    assert (len(rig.sim.calls), result.retryable) == (after + 1, not visible)
-
-
 @pytest.mark.parametrize("response", [{"ok": False, "error_code": 502}, {"ok": False}, {}])
 async def test_a_server_error_may_have_arrived(rig, response):
     rig.sim.answer = lambda method, body: response
@@ -215,15 +162,6 @@ async def test_a_streamed_reply_is_one_message_edited_at_a_groups_rate(rig):
     (post,) = rig.sim.sent
     assert (post.text, post.thread.text) == (text, "launch")
     assert 10 < post.edits < 20
-
-
-async def test_edits_stop_for_as_long_as_a_rate_limit_says(rig):
-    text = streaming(rig)
-    rig.sim.fail("rate_limit", after=1, retry_after=40)
-    await rig.say("ada", "@bot go")
-    sends = [call for call in rig.sim.calls if rig.sim.is_send(call.method)]
-    assert [b.time - a.time for a, b in pairwise(sends)] == [4, 40]
-    assert [post.text for post in rig.sim.sent] == [text]
 
 
 async def test_a_draft_that_is_already_final_is_not_posted_again():
@@ -271,11 +209,6 @@ async def test_a_file_is_uploaded_in_the_best_form_that_fits(tmp_path, name, siz
     await rig.say("ada", "@bot go")
     assert [call.method for call in rig.sim.calls] == methods
     assert [post.files[0].name for post in rig.sim.sent] == [name]
-
-
-async def test_a_missing_file_after_the_text_is_a_partial_delivery(tmp_path):
-    rig = rig_with(lambda context: Payload(text="Here", media=[Media(path=f"{tmp_path}/a.png")]))
-    assert (await rig.say("ada", "@bot go")).deliveries[0].outcome == "partial"
 
 
 @pytest.mark.parametrize("on", [False, True])

@@ -3,14 +3,13 @@ from copy import deepcopy
 from functools import partial
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from channels_demo.agents import echo
 from channels_demo.feishu import FeishuAdapter, FeishuSimulator
 from channels_demo.feishu.events import TOKEN
 from channels_demo.rig import OPEN, Rig
 from kernel import Inbound
+from tests.platforms.helpers import slots
 
 
 @pytest.fixture
@@ -211,25 +210,6 @@ async def test_a_system_message_and_our_own_start_no_turn(rig):
     assert outcome(system) == ("handled", "lifecycle")
     own = await rig.say("bot", "hi", room="general")
     assert (outcome(own), own.stage) == (("drop", "self"), "preflight")
-
-
-def slots(value):
-    keys = value if isinstance(value, dict) else range(len(value)) if type(value) is list else ()
-    return [slot for key in keys for slot in [(value, key), *slots(value[key])]]
-
-
-@given(st.data(), st.sampled_from([None, "", "x", -1, 1e400, True, [], {}, [[]], [{}], "\ud800"]))
-async def test_no_damage_to_an_event_raises(data, junk):
-    rig = Rig("feishu", agent=lambda _: None)
-    quoted = rig.sim.say("bob", "x", thread="launch")
-    [raw] = rig.sim.say("ada", "@bot hi", reply_to=quoted, attach="a.png").events
-    message = raw["event"]["message"]
-    content = message["content"] = json.loads(message["content"])
-    holder, key = data.draw(st.sampled_from(slots(raw)))
-    holder[key] = junk
-    if message["content"] is content:
-        message["content"] = json.dumps(content)
-    assert (await rig.feed(raw, json.dumps(raw))).is_decided
 
 
 async def test_the_recorded_events_have_the_right_outcomes(shared):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from channels_demo.irc import IrcAdapter, IrcSimulator
-from channels_demo.irc.markup import strip_codes, to_lines
+from channels_demo.irc.markup import to_lines
 from channels_demo.rig import Rig
 from channels_demo.toolkit.markdown import parse_markdown
 from kernel import Media, Payload
@@ -69,19 +69,6 @@ def test_a_new_host_changes_the_room_for_text():
     assert adapter.network.room_for_text("#a") < before - 63
 
 
-async def test_a_huge_reply_arrives_whole_and_in_order_through_a_rate_limit():
-    block = "**w{0}a** {1} w{0}b\n\n```py\n  w{0}c\n```\n\n|w{0}d|天|\n|-|-|\n|w{0}e|👩‍👩‍👧|\n\n"
-    reply = "".join(block.format(n, "雨🌧️" * 100) for n in range(280))
-    rig = replying(reply)
-    rig.sim.fail("rate_limit", after=500, retry_after=25)
-    result = await rig.say("ada", "@bot go")
-    words = partial(re.findall, r"w\d+[a-e]|雨|🌧️|天|👩‍👩‍👧")
-    assert len(reply) > 100_000 and result.deliveries[0].outcome == "sent"
-    assert words("\n".join(post.text for post in rig.sim.sent)) == words(reply)
-    assert rig.sim.calls[501].time - rig.sim.calls[500].time == 25
-    assert result.deliveries[0].content.split("\n") == [strip_codes(p.text) for p in rig.sim.sent]
-
-
 @pytest.mark.parametrize(
     ("mode", "places"),
     [
@@ -98,31 +85,10 @@ async def test_the_reply_mode_decides_where_an_answer_goes(mode, places):
     assert [(post.room.name, post.reply_to is asked) for post in rig.sim.sent] == places
 
 
-def test_an_unknown_reply_mode_is_refused_at_once():
-    with pytest.raises(ValueError, match="channel"):
-        IrcAdapter(IrcSimulator(), bot_id="bot", reply_mode="loud")
-
-
 async def test_an_answer_never_goes_to_a_list_of_targets():
     rig = replying("hi")
     result = await rig.feed(":ada!a@h PRIVMSG #general,#random :bot: hi")
     assert result.deliveries[0].outcome == "not_sent" and not rig.sim.calls
-
-
-@pytest.mark.parametrize(
-    ("how", "after", "outcome", "shown"),
-    [
-        ("refused", 0, "not_sent", 0),
-        ("unreachable", 0, "not_sent", 0),
-        ("timeout", 0, "unknown", 1),
-        ("refused", 1, "partial", 1),
-    ],
-)
-async def test_a_failure_is_told_truly_and_nothing_is_resent(how, after, outcome, shown):
-    rig = replying("one\ntwo")
-    rig.sim.fail(how, after=after)
-    result = await rig.say("ada", "@bot go")
-    assert (result.deliveries[0].outcome, len(rig.sim.sent)) == (outcome, shown)
 
 
 async def test_media_goes_as_its_address_and_a_local_file_is_refused_before_any_text():

@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.rig import Rig
@@ -129,6 +127,24 @@ async def test_only_new_messages_from_people_start_a_turn(rig):
 async def test_a_notice_is_not_answered_even_where_bots_are_allowed(rig):
     rig.policy = Policy(groups="open", allow_bots=True, require_mention=False)
     assert outcome(await rig.say("hal", "@bot hi")) == ("handled", "notice")
+
+
+async def test_a_listed_bot_that_speaks_as_a_person_cannot_loop():
+    peer = "@hal:example.org"
+    rig = rig_with(bots=[peer])
+    assert not (await rig.feed(message("hi", TO_BOT, sender=peer))).replies
+    assert (await rig.feed(message("hi", TO_BOT))).replies
+    rig.policy = Policy(groups="open", allow_bots=True)
+    answered = [
+        bool((await rig.feed(message("hi", TO_BOT, sender=peer))).replies) for _ in range(40)
+    ]
+    assert answered[0] and not answered[-1]
+
+
+def test_bots_are_listed_by_their_full_ids():
+    assert rig_with(bots=BOB).adapter.bots == {BOB}
+    with pytest.raises(ValueError, match=r"full user id.*'hal'"):
+        rig_with(bots=["hal"])
 
 
 @pytest.mark.parametrize("msgtype", ["m.text", "m.notice"])
@@ -328,37 +344,3 @@ async def test_a_broken_optional_field_costs_no_message(rig, field, junk):
 )
 async def test_what_is_no_event_is_dropped_as_malformed(rig, raw):
     assert outcome(await rig.feed(raw)) == ("drop", "malformed")
-
-
-JUNK = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text(max_size=5) | st.sampled_from([BOT, "$x"]),
-    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner),
-    max_leaves=3,
-)
-
-
-def slots(value):
-    for key, inner in value.items():
-        yield value, key
-        if isinstance(inner, dict):
-            yield from slots(inner)
-
-
-@given(st.data())
-async def test_no_mutation_of_an_event_makes_a_hook_raise(data):
-    rig = Rig("matrix", agent=lambda context: None)
-    sim = rig.sim
-    first = sim.say("ada", "@bot look", room="dm", attach="a.png", thread="launch")
-    reply = sim.say("ada", "@bot and @bob", reply_to=first)
-    others = [
-        {"type": "m.direct", "content": {ADA: [ROOM]}},
-        event("m.room.name", {"name": "Launch"}, state_key=""),
-        event("m.room.redaction", {"redacts": first.id}),
-    ]
-    events = json.loads(json.dumps(first.events + reply.events + sim.edit(reply, "x") + others))
-    places = [place for each in events for place in slots(each)]
-    for index in data.draw(st.lists(st.integers(0, len(places) - 1), min_size=1, max_size=12)):
-        holder, key = places[index]
-        holder[key] = data.draw(JUNK)
-    for each in events:
-        assert (await rig.feed(each)).is_decided
