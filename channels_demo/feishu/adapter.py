@@ -11,13 +11,7 @@ from channels_demo.feishu.reading import Reading, read_content
 from channels_demo.feishu.wire import MESSAGES, Envelope, Fetched, Header, Incoming, Received
 from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
 from channels_demo.toolkit.packaged import Api, Download, own_echo
-from channels_demo.toolkit.sorts import (
-    HANDSHAKE,
-    INTERACTION,
-    LIFECYCLE,
-    REACTION,
-    UNKNOWN,
-)
+from channels_demo.toolkit.sorts import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
 from kernel import (
     Conversation,
     Event,

@@ -11,12 +11,7 @@ from channels_demo.feishu import wire
 from channels_demo.feishu.markup import write_post
 from channels_demo.feishu.wire import MESSAGES, message_path
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.packaged import (
-    Json,
-    PreviewingAdapter,
-    file_size,
-    unseen,
-)
+from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
 from kernel import DeliveryInfo, Media, NotDispatchedError, Styled
 from kernel.delivery.sending import MAX_ATTEMPTS
 

@@ -9,16 +9,8 @@ import re
 from channels_demo.irc.markup import strip_codes, to_lines
 from channels_demo.irc.reading import Network
 from channels_demo.irc.wire import MAX_LINE
-from channels_demo.toolkit.packaged import (
-    Json,
-    PackagedAdapter,
-)
-from kernel import (
-    DeliveryInfo,
-    NotDispatchedError,
-    RateLimitedError,
-    Styled,
-)
+from channels_demo.toolkit.packaged import Json, PackagedAdapter
+from kernel import DeliveryInfo, NotDispatchedError, RateLimitedError, Styled
 
 _ONE_TARGET = re.compile(r"[^\x00\r\n ,:][^\x00\r\n ,]*")
 _TRY_AGAIN = ("263", "439", "707")

@@ -21,14 +21,7 @@ from channels_demo.matrix.reading import (
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, segment
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.sorts import (
-    EDIT,
-    LIFECYCLE,
-    MESSAGE,
-    NOTICE,
-    REACTION,
-    UNKNOWN,
-)
+from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from kernel import (
     Admission,
     Conversation,

@@ -8,12 +8,7 @@ from urllib.parse import urlencode
 from channels_demo.matrix.markup import json_bytes, render
 from channels_demo.matrix.reading import MatrixState, Memory, RoomState
 from channels_demo.matrix.wire import CLIENT, MAX_EVENT_BYTES, MatrixError, check, segment
-from channels_demo.toolkit.packaged import (
-    Json,
-    PreviewingAdapter,
-    file_size,
-    unseen,
-)
+from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
 from kernel import DeliveryInfo, Media, NotDispatchedError, ReplyPlan, Styled
 
 ENVELOPE_BYTES = 4096  # Ids, the relation, and the hashes and signatures that the server adds.

@@ -9,31 +9,10 @@ from pydantic import ValidationError
 
 from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
-from channels_demo.slack.wire import (
-    Page,
-    Posted,
-    Profile,
-    SlashCommand,
-    Stored,
-)
-from channels_demo.toolkit.packaged import (
-    Api,
-    Download,
-    Json,
-    own_echo,
-)
+from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
+from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import MESSAGE
-from kernel import (
-    Conversation,
-    Event,
-    Excerpt,
-    Facts,
-    Message,
-    Peer,
-    Preflight,
-    ReplyPlan,
-    Sender,
-)
+from kernel import Conversation, Event, Excerpt, Facts, Message, Peer, Preflight, ReplyPlan, Sender
 from kernel.access import ImplicitMention
 from kernel.facts import ReplyMode
 

@@ -4,21 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from channels_demo.slack.markup import to_mrkdwn
-from channels_demo.slack.wire import (
-    checked,
-)
-from channels_demo.toolkit.packaged import (
-    Json,
-    PreviewingAdapter,
-    file_size,
-    unseen,
-)
-from kernel import (
-    DeliveryInfo,
-    Media,
-    Styled,
-    utf8_bytes,
-)
+from channels_demo.slack.wire import checked
+from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
+from kernel import DeliveryInfo, Media, Styled, utf8_bytes
 
 
 class SlackOutbound(PreviewingAdapter):

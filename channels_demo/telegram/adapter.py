@@ -8,14 +8,7 @@ from channels_demo.telegram.outbound import TelegramOutbound
 from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.sorts import (
-    EDIT,
-    INTERACTION,
-    LIFECYCLE,
-    MESSAGE,
-    REACTION,
-    UNKNOWN,
-)
+from channels_demo.toolkit.sorts import EDIT, INTERACTION, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
 from kernel import (
     Conversation,
     Event,

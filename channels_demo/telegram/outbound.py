@@ -5,11 +5,7 @@ from pathlib import Path
 
 from channels_demo.telegram import markup, wire
 from channels_demo.telegram.reading import TelegramState
-from channels_demo.toolkit.packaged import (
-    Json,
-    PreviewingAdapter,
-    file_size,
-)
+from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size
 from kernel import DeliveryInfo, Media, NotDispatchedError, RateLimitedError, Styled
 
 GENERAL_TOPIC = 1
