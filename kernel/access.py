@@ -8,13 +8,14 @@ from pydantic import Field
 from kernel.model import Model, SortedSet
 
 ImplicitMention = Literal["reply_to_bot", "quoted_bot", "bot_thread_participant", "native"]
+DmDecision = Literal["allow", "pairing", "deny"]
 GroupPolicy = Literal["allowlist", "open", "disabled"]
 
 
 class DmAccess(Model):
     """May this person write to the bot directly?"""
 
-    decision: Literal["allow", "pairing", "deny"] = Field(description="Yes, once paired, or no.")
+    decision: DmDecision = Field(description="Yes, once paired, or no.")
     allow_from: SortedSet = Field(SortedSet(), description="The list that was consulted.")
 
 

@@ -1,6 +1,7 @@
 """The four outcomes of an event, and every reason that the kit gives for one."""
 
-from typing import Literal, Self
+from functools import lru_cache
+from typing import Literal
 
 from pydantic import Field
 
@@ -60,25 +61,27 @@ class Admission(Model):
     detail: str | None = Field(None, description="More for a person to read; never message text.")
     record_history: bool = Field(False, description="Keep the message as context for later.")
 
-    @classmethod
-    def dispatch(cls, reason: str) -> Self:
+    @staticmethod
+    def dispatch(reason: str) -> "Admission":
         """Run the agent and show its reply. The gates still apply."""
-        return cls(kind="dispatch", reason=reason)
+        return _shared("dispatch", reason)
 
-    @classmethod
-    def observe_only(cls, reason: str = "observer") -> Self:
+    @staticmethod
+    def observe_only(reason: str = "observer") -> "Admission":
         """Run the agent and show nothing. The gates still apply."""
-        return cls(kind="observe_only", reason=reason)
+        return _shared("observe_only", reason)
 
-    @classmethod
-    def handled(cls, reason: str) -> Self:
+    @staticmethod
+    def handled(reason: str) -> "Admission":
         """The event was consumed without a turn."""
-        return cls(kind="handled", reason=reason)
+        return _shared("handled", reason)
 
-    @classmethod
-    def drop(cls, reason: str, *, detail: str | None = None, record_history: bool = False) -> Self:
+    @staticmethod
+    def drop(
+        reason: str, *, detail: str | None = None, record_history: bool = False
+    ) -> "Admission":
         """Skip the event."""
-        return cls(kind="drop", reason=reason, detail=detail, record_history=record_history)
+        return _shared("drop", reason, detail, record_history)
 
     @property
     def runs_agent(self) -> bool:
@@ -89,3 +92,10 @@ class Admission(Model):
         """The reason in words."""
         words = REASONS.get(self.reason) or self.reason.replace("_", " ")
         return f"{words} ({self.detail})" if self.detail else words
+
+
+@lru_cache  # Admissions are frozen and few, so events share them.
+def _shared(
+    kind: AdmissionKind, reason: str, detail: str | None = None, keep: bool = False
+) -> Admission:
+    return Admission(kind=kind, reason=reason, detail=detail, record_history=keep)

@@ -1,7 +1,7 @@
 """From facts to what the agent is given. Pure: the same facts always make the same context."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field
@@ -58,54 +58,53 @@ def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> C
     """Filter other people's words, strip credentials from media, and write the envelope."""
     hidden: list[ContextKind] = []
 
-    def show(kind: ContextKind, *excerpts: Excerpt | None) -> Iterator[Excerpt]:
+    def show(kind: ContextKind, *excerpts: Excerpt | None) -> tuple[Excerpt, ...]:
+        shown = []
         for excerpt in filter(None, excerpts):
-            if not is_visible(visibility, kind, excerpt.sender_allowed):
+            if is_visible(visibility, kind, excerpt.sender_allowed):
+                shown.append(
+                    excerpt._with(media=_safe(excerpt.media)) if excerpt.media else excerpt
+                )
+            elif kind not in hidden:
                 hidden.append(kind)
-            elif excerpt.media:
-                yield excerpt.model_copy(update={"media": _safe(excerpt.media)})
-            else:
-                yield excerpt
+        return tuple(shown)
 
-    message, media, extra = facts.message, _safe(facts.media), facts.supplemental
-    history = tuple(show("history", *message.inbound_history))
-    lines: list[str] = []
+    message, where, extra = facts.message, facts.conversation, facts.supplemental
+    text, media, history = (
+        message.text,
+        _safe(facts.media),
+        show("history", *message.inbound_history),
+    )
+    lines = _section("Since your last turn", history)
+    referenced: tuple[Media, ...] = ()
     if extra:
+        thread = show("thread", *extra.thread)
+        quote, forward = show("quote", extra.quote), show("forwarded", extra.forwarded)
+        lines = _section("Earlier in this thread", thread) + lines
+        lines += _section("Replying to", quote) + _section("Forwarded from", forward)
+        if "forwarded" in hidden:  # Or the agent would take a stranger's words for the sender's.
+            lines.append("[Forwarded from someone else]")
+        referenced = tuple(item for excerpt in quote + forward for item in excerpt.media)
         extra = Supplemental(
-            thread=tuple(show("thread", *extra.thread)),
-            quote=next(show("quote", extra.quote), None),
-            forwarded=next(show("forwarded", extra.forwarded), None),
+            thread=thread, quote=next(iter(quote), None), forwarded=next(iter(forward), None)
         )
-        lines += _section("Earlier in this thread", *extra.thread)
-    lines += _section("Since your last turn", *history)
-    if extra:
-        lines += _section("Replying to", extra.quote)
-        lines += _section("Forwarded from", extra.forwarded)
-    if "forwarded" in hidden:  # Or the agent would take a stranger's words for the sender's.
-        lines.append("[Forwarded from someone else]")
-    where = facts.conversation
     origin = message.envelope_from or f"{facts.channel} {where.kind} {where.label or where.id}"
     lines.append(f"[Current message, {_plain(origin)}]")
-    lines.append(_line(facts.sender, message.text, media, message.sender_label))
+    lines.append(_line(facts.sender, text, media, message.sender_label))
 
     finished = {
-        "inbound_history": history,
-        "body_for_agent": message.text,
-        "body": "\n".join(lines) if message.body is None else message.body,
-        "preview": make_preview(message.text if message.preview is None else message.preview),
+        "route": facts.route or Routing().route(facts),
+        "message": message._with(
+            inbound_history=history,
+            body_for_agent=text,
+            body="\n".join(lines) if message.body is None else message.body,
+            preview=make_preview(text if message.preview is None else message.preview),
+        ),
+        "supplemental": extra,
+        "media": media + referenced,
+        "hidden": hidden,
     }
-    for excerpt in (extra.quote, extra.forwarded) if extra else ():
-        media += excerpt.media if excerpt else ()
-    return Context(
-        **vars(facts)
-        | {
-            "route": facts.route or Routing().route(facts),
-            "message": message.model_copy(update=finished),
-            "supplemental": extra,
-            "media": media,
-            "hidden": tuple(dict.fromkeys(hidden)),
-        }
-    )
+    return Context(**vars(facts) | finished)
 
 
 def make_preview(text: str) -> str:
@@ -125,9 +124,8 @@ def indent(text: str) -> str:
     return "\n    ".join(text.splitlines())
 
 
-def _section(title: str, *excerpts: Excerpt | None) -> list[str]:
-    lines = [format_excerpt(excerpt) for excerpt in excerpts if excerpt]
-    return lines and [f"[{title}]", *lines]
+def _section(title: str, excerpts: tuple[Excerpt, ...]) -> list[str]:
+    return [f"[{title}]", *map(format_excerpt, excerpts)] if excerpts else []
 
 
 def _line(
@@ -146,6 +144,7 @@ def _line(
 _STRUCTURE = re.compile(r"[][():\s]+")
 
 
+@lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     return _STRUCTURE.sub(" ", name).strip()
 

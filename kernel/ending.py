@@ -23,7 +23,7 @@ async def settle_history(run: Run) -> None:
     if run.borrowed:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else [entry.id for entry in run.borrowed]
-        await finish(history.settle(run.history_key, run.borrowed, () if result.error else read))
+        await history.settle(run.history_key, run.borrowed, () if result.error else read)
     if result.error or result.admission.runs_agent or not result.admission.record_history:
         return
     if result.facts is None and not await _may_keep_early_drop(run):

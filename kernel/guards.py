@@ -4,9 +4,10 @@ from collections import OrderedDict
 from collections.abc import Sequence
 
 from kernel.policy import Policy
-from kernel.store import MemoryStore, Store, Table
+from kernel.store import Store, Table
 
 DEDUPE_SECONDS = 24 * 60 * 60  # Some platforms redeliver for more than seven hours.
+MAX_UNSAVED = 1000
 SEEN = Table("seen", float, capacity=100_000, keep_days=1)
 
 
@@ -16,7 +17,7 @@ class Dedupe:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._claimed: set[str] = set()
-        self._unsaved = MemoryStore()  # Finished events that the store failed to take.
+        self._unsaved: dict[str, float] = {}  # Finished events that the store failed to take.
 
     async def claim(self, key: str, now: float) -> bool:
         """True for exactly one of any number of deliveries."""
@@ -25,7 +26,7 @@ class Dedupe:
         self._claimed.add(key)  # Before the first await, which is what makes it atomic.
         fresh = False
         try:
-            seen = await self._unsaved.get(SEEN, key) or await self.store.get(SEEN, key)
+            seen = self._unsaved.get(key) or await self.store.get(SEEN, key)
             fresh = seen is None or now - seen >= DEDUPE_SECONDS
         finally:
             if not fresh:
@@ -38,11 +39,11 @@ class Dedupe:
             for key in keys:
                 await self.store.put(SEEN, key, now)
         except BaseException:
-            for key in keys:
-                await self._unsaved.put(SEEN, key, now)
+            newest = list(self._unsaved.items())[-MAX_UNSAVED:]
+            self._unsaved = dict(newest) | dict.fromkeys(keys, now)
             raise
         finally:
-            self.release(*keys)
+            self._claimed.difference_update(keys)
 
     def release(self, *keys: str) -> None:
         """Let a redelivery try again."""

@@ -23,8 +23,8 @@ class HistoryWindow:
 
     def __init__(self, store: Store | None = None) -> None:
         self.store = store or MemoryStore()
-        self._borrowed: set[tuple[str, str | None]] = set()
-        self._queues = Queues()  # Or a slow read could return entries that were just cleared.
+        self._borrowed: dict[str, frozenset[str | None]] = {}
+        self._queues = Queues()  # One turn borrows from a window at a time.
 
     async def record(
         self,
@@ -54,15 +54,21 @@ class HistoryWindow:
 
     async def pending(self, key: str) -> list[Excerpt]:
         """The entries that the next turn would get, oldest first."""
-        entries = await self.store.read_history(key)
-        return [entry for entry in entries if (key, entry.id) not in self._borrowed]
+        # Looked up first, or a slow read could return entries that have just been cleared.
+        borrowed = self._borrowed.get(key, ())
+        return [entry for entry in await self.store.read_history(key) if entry.id not in borrowed]
 
     async def borrow(self, key: str) -> list[Excerpt]:
         """Take the pending entries for one turn, which must then `settle` them."""
-        async with self._queues.join(key):
-            entries = await self.pending(key)
-            self._borrowed.update([(key, entry.id) for entry in entries])
+        ticket = self._queues.join(key)
+        try:
+            await ticket.wait()
+            if entries := await self.pending(key):
+                ids = frozenset([entry.id for entry in entries])
+                self._borrowed[key] = ids.union(self._borrowed.get(key, ()))
             return entries
+        finally:
+            ticket.leave()
 
     async def settle(
         self, key: str, entries: Sequence[Excerpt], used: Collection[str | None]
@@ -70,10 +76,10 @@ class HistoryWindow:
         """End a loan: clear the entries whose ids are in `used`, and hand back the others."""
         try:
             if used:
-                async with self._queues.join(key):
-                    await self.store.clear_history(key, used)
+                await self.store.clear_history(key, used)
         finally:
-            self._borrowed.difference_update([(key, entry.id) for entry in entries])
+            if still := self._borrowed.pop(key, frozenset()) - {entry.id for entry in entries}:
+                self._borrowed[key] = still
 
     async def build_pending_context(
         self, key: str, current: str, format_entry: Callable[[Excerpt], str] | None = None

@@ -34,7 +34,7 @@ from kernel.routing import Routing
 from kernel.run import Run
 from kernel.sessions import RecordOptions, record_session
 from kernel.store import MemoryStore, Store
-from kernel.trace import StageEvent
+from kernel.trace import Mark, StageEvent, Status
 
 
 async def ingest(run: Run) -> Admission | None:
@@ -71,7 +71,7 @@ async def classify(run: Run) -> Admission | None:
 
 async def preflight(run: Run) -> Admission | None:
     """Claim the event, so that it runs once; then let the adapter look at it early."""
-    key = join_key(run.result.channel, run.result.account, run.event.id)
+    key = f"{join_key(run.result.channel, run.result.account)}:{run.event.id}"
     if not await run.inbound.dedupe.claim(key, run.now):
         return Admission.drop("duplicate")
     run.claims.append(key)
@@ -259,24 +259,35 @@ class Inbound:
     async def _walk(self, run: Run, stages: Sequence[Stage]) -> Result:
         result = run.result
         for step, _ in stages:
-            started, verdict, failure = perf_counter(), None, None
+            started = perf_counter()
             try:
                 verdict = await step(run)
             except BaseException as error:
-                run.fail(step.__name__, failure := error)
-            if verdict:
-                result.admission, result.stage = verdict, step.__name__
-            event = run.note(step.__name__, started, verdict, failure)
+                run.fail(step.__name__, error)
+                mark = _failed(step.__name__, started, error)
+            else:
+                mark = (
+                    step.__name__,
+                    perf_counter() - started,
+                    "stopped" if verdict else "done",
+                    None,
+                )
+                if verdict:
+                    result.admission, result.stage = verdict, step.__name__
+            result.marks.append(mark)
             if self.log:
-                await run.notify("log", self.log, event)
-            if verdict or result.error:
+                await run.notify("log", self.log, result.stage_event(mark))
+            if mark[2] != "done" or result.error:
                 break
 
         started, earlier = perf_counter(), result.error
         await finalize(run)
-        event = run.note("finalize", started, None, None if earlier else result.error)
+        mark = "finalize", perf_counter() - started, "done", None
+        if result.error and not earlier:
+            mark = _failed("finalize", started, result.error)
+        result.marks.append(mark)
         if self.log:
-            await run.notify("log", self.log, event)
+            await run.notify("log", self.log, result.stage_event(mark))
 
         if run.observers:
             if run.interrupt:
@@ -303,6 +314,11 @@ async def _offer_pairing(run: Run) -> None:
                     await inbound.pairing.withdraw(request)  # So their next message gets one.
     except Exception as error:
         result.warn("the pairing notice", error)
+
+
+def _failed(stage: str, started: float, error: BaseException) -> Mark:
+    status: Status = "failed" if isinstance(error, Exception) else "cancelled"
+    return stage, perf_counter() - started, status, type(error).__name__
 
 
 def _is_typo(error: Exception) -> bool:

@@ -13,6 +13,7 @@ from kernel.errors import ConfigError, did_you_mean, list_problems
 
 Id = Annotated[str, Field(min_length=1)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_set = object.__setattr__
 
 
 class Model(BaseModel):
@@ -29,6 +30,15 @@ class Model(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
+
+    def _with(self, **changes: Any) -> Self:
+        """An unchecked copy, for the kernel's own values. A third of the cost of `model_copy`."""
+        copy = object.__new__(type(self))
+        _set(copy, "__dict__", self.__dict__ | changes)
+        _set(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__.union(changes))
+        _set(copy, "__pydantic_extra__", None)
+        _set(copy, "__pydantic_private__", None)
+        return copy
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         for name, field in type(self).model_fields.items():

@@ -8,10 +8,13 @@ from pydantic import AfterValidator, Field
 from kernel.access import (
     Access,
     Authorizer,
+    CommandAccess,
     DmAccess,
+    DmDecision,
     GroupAccess,
     GroupPolicy,
     ImplicitMention,
+    MentionDecision,
     decide_command,
     decide_mention,
 )
@@ -80,37 +83,38 @@ class Policy(Settings):
     debounce: float = Field(0, ge=0, le=60, description="Seconds to wait for more from a sender.")
 
     def dm_access(self, channel: str, sender: Sender, approved: bool = False) -> DmAccess:
-        listed = _listed(channel, sender, self.allow_from)
-        if self.dm == "open" or (self.dm != "disabled" and listed):
-            return _dm(decision="allow", allow_from=self.allow_from)
+        if self.dm == "open" or (
+            self.dm != "disabled" and _listed(channel, sender, self.allow_from)
+        ):
+            return _dm("allow", self.allow_from)
         if self.dm == "pairing":
-            return _dm(decision="allow" if approved else "pairing", allow_from=self.allow_from)
-        return _dm(decision="deny", allow_from=self.allow_from)
+            return _dm("allow" if approved else "pairing", self.allow_from)
+        return _dm("deny", self.allow_from)
 
     def group_access(self, channel: str, sender: Sender, where: Conversation) -> GroupAccess:
-        here = self._override(channel, where)
-        groups = here.groups or self.groups
-        senders = _first(here.group_allow_from, _first(self.group_allow_from, self.allow_from))
-        roles = _first(here.group_allow_roles, self.group_allow_roles)
-        return _group(
-            policy=groups,
-            route_allowed=groups != "disabled",
-            sender_allowed=groups == "open"
+        groups, roles, mention = self.groups, self.group_allow_roles, self.require_mention
+        senders = self.allow_from if self.group_allow_from is None else self.group_allow_from
+        if here := self._override(channel, where):
+            groups = here.groups or groups
+            senders = _first(here.group_allow_from, senders)
+            roles = _first(here.group_allow_roles, roles)
+            mention = _first(here.require_mention, mention)
+        allowed = (
+            groups == "open"
             or _listed(channel, sender, senders)
-            or not roles.isdisjoint(sender.roles),
-            allow_from=senders,
-            require_mention=_first(here.require_mention, self.require_mention),
+            or not roles.isdisjoint(sender.roles)
         )
+        return _group(groups, allowed, senders, mention)
 
     def is_off(self, channel: str, where: Conversation) -> bool:
         """Is the bot disabled in this group? No adapter's own access rules can undo that."""
-        return (self._override(channel, where).groups or self.groups) == "disabled"
+        return self._groups(channel, where) == "disabled"
 
     def is_open(self, channel: str, where: Conversation) -> bool:
         """Would anybody at all be let into this conversation?"""
         if where.kind == "direct":
             return self.dm == "open"
-        return (self._override(channel, where).groups or self.groups) == "open"
+        return self._groups(channel, where) == "open"
 
     def allows(self, channel: str, sender: Sender, where: Conversation) -> bool:
         """Would this sender be let into this conversation? Decides what context is visible."""
@@ -129,43 +133,42 @@ class Policy(Settings):
         else:
             group = given.group or self.group_access(channel, sender, facts.conversation)
 
-        lists = [self.allow_from, group.allow_from] if group else [self.allow_from]
-        if self.command_allow_from is not None:
-            lists = [self.command_allow_from]
-        commands = given.commands or _commands(
-            tuple([Authorizer(True, _listed(channel, sender, ids)) for ids in lists if ids]),
-            has_control_command=message.first_word in self.commands,
-        )
-
+        operators = self.command_allow_from
+        if operators is None:
+            may_command = _listed(channel, sender, self.allow_from)
+            may_command |= group is not None and _listed(channel, sender, group.allow_from)
+        else:
+            may_command = _listed(channel, sender, operators)
         implicit = message.implicit_mentions
         if prior.thread_joined:
             implicit += ("bot_thread_participant",)
-        mentions = given.mentions or _mentions(
-            was_mentioned=message.mentioned,
-            can_detect_mention=message.can_detect_mention,
-            has_any_mention=message.mentions_others,
+        return _access(
+            dm,
+            group,
+            given.commands or _commands(may_command, message.first_word in self.commands),
+            given.mentions,
+            (message.mentioned, message.mentions_others, message.can_detect_mention),
             # Two bots in one thread would otherwise answer each other for ever.
-            implicit_kinds=() if sender.is_bot else implicit,
-            allowed_implicit_kinds=self.implicit_mentions,
-            is_group=group is not None,
-            require_mention=group is not None and group.require_mention,
-            has_control_command=commands.is_command,
-            command_authorized=commands.authorized,
+            () if sender.is_bot else implicit,
+            self.implicit_mentions,
+            given.bot_resting or prior.bot_resting,
         )
-        resting = given.bot_resting or prior.bot_resting
-        return Access(dm=dm, group=group, commands=commands, mentions=mentions, bot_resting=resting)
 
-    def _override(self, channel: str, where: Conversation) -> Override:
+    def _groups(self, channel: str, where: Conversation) -> GroupPolicy:
+        here = self._override(channel, where)
+        return (here and here.groups) or self.groups
+
+    def _override(self, channel: str, where: Conversation) -> Override | None:
         if self.conversations:
             for id in filter(None, (where.native_channel_id, where.id, where.parent_id)):
                 for name in (f"{channel}:{id}", id):
                     if name in self.conversations:
                         return self.conversations[name]
-        return _NO_OVERRIDE
+        return None
 
 
 def _listed(channel: str, sender: Sender, ids: SortedSet) -> bool:
-    return sender.id in ids or f"{channel}:{sender.id}" in ids
+    return bool(ids) and (sender.id in ids or f"{channel}:{sender.id}" in ids)
 
 
 def _first(special: T | None, general: T) -> T:
@@ -173,10 +176,51 @@ def _first(special: T | None, general: T) -> T:
     return general if special is None else special
 
 
-_NO_OVERRIDE = Override()
-
 # These answers are frozen and have few distinct values, so events share them.
-_dm = lru_cache(DmAccess)
-_group = lru_cache(GroupAccess)
-_commands = lru_cache(decide_command)
-_mentions = lru_cache(decide_mention)
+
+
+@lru_cache
+def _dm(decision: DmDecision, allow_from: SortedSet) -> DmAccess:
+    return DmAccess(decision=decision, allow_from=allow_from)
+
+
+@lru_cache
+def _group(policy: GroupPolicy, allowed: bool, senders: SortedSet, mention: bool) -> GroupAccess:
+    return GroupAccess(
+        policy=policy,
+        route_allowed=policy != "disabled",
+        sender_allowed=allowed,
+        allow_from=senders,
+        require_mention=mention,
+    )
+
+
+@lru_cache
+def _commands(allowed: bool, is_command: bool) -> CommandAccess:
+    return decide_command([Authorizer(True, allowed)], has_control_command=is_command)
+
+
+@lru_cache(maxsize=1024)
+def _access(
+    dm: DmAccess | None,
+    group: GroupAccess | None,
+    commands: CommandAccess,
+    mentions: MentionDecision | None,
+    naming: tuple[bool, bool, bool],
+    implicit: tuple[ImplicitMention, ...],
+    implicit_allowed: tuple[ImplicitMention, ...],
+    resting: bool,
+) -> Access:
+    names_bot, names_others, can_tell = naming
+    mentions = mentions or decide_mention(
+        was_mentioned=names_bot,
+        has_any_mention=names_others,
+        can_detect_mention=can_tell,
+        implicit_kinds=implicit,
+        allowed_implicit_kinds=implicit_allowed,
+        is_group=group is not None,
+        require_mention=group is not None and group.require_mention,
+        has_control_command=commands.is_command,
+        command_authorized=commands.authorized,
+    )
+    return Access(dm=dm, group=group, commands=commands, mentions=mentions, bot_resting=resting)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable
+from dataclasses import dataclass
 
 from kernel.errors import ContractError
 
@@ -16,30 +17,31 @@ class Queues:
         self._lines: dict[Hashable, OrderedDict[Ticket, None]] = {}
 
     def join(self, key: Hashable) -> Ticket:
-        return Ticket(self._lines, key)
+        line = self._lines.get(key)
+        if line is None:
+            line = self._lines[key] = OrderedDict()
+        ticket = Ticket(self._lines, key, line, asyncio.Event() if line else None)
+        line[ticket] = None
+        return ticket
 
     def length(self, key: Hashable) -> int:
         return len(self._lines.get(key, ()))
 
 
+@dataclass(slots=True, eq=False)
 class Ticket:
     """One place in a queue."""
 
-    __slots__ = ("_called", "_key", "_line", "_lines", "_task")
-
-    def __init__(self, lines: dict[Hashable, OrderedDict[Ticket, None]], key: Hashable) -> None:
-        line = lines.get(key)
-        self._called = asyncio.Event() if line else None
-        if line is None:
-            line = lines[key] = OrderedDict()
-        line[self] = None
-        self._lines, self._key, self._line = lines, key, line
-        self._task = asyncio.current_task()
+    _lines: dict[Hashable, OrderedDict[Ticket, None]]
+    _key: Hashable
+    _line: OrderedDict[Ticket, None]
+    _called: asyncio.Event | None  # None if nobody was ahead.
+    task: object = None  # Set by a holder that runs users' code, which could join behind it.
 
     async def wait(self) -> None:
         """Until everyone who joined earlier has left."""
         if self._called and not self._called.is_set():
-            if next(iter(self._line))._task is self._task:
+            if next(iter(self._line)).task is asyncio.current_task():
                 raise ContractError(
                     "a run inside a run would wait for itself; "
                     "yield a Payload instead, or start it with asyncio.create_task(...)"
@@ -55,13 +57,3 @@ class Ticket:
             del self._lines[self._key]
         elif called := next(iter(self._line))._called:
             called.set()
-
-    async def __aenter__(self) -> None:
-        try:
-            await self.wait()
-        except BaseException:
-            self.leave()
-            raise
-
-    async def __aexit__(self, *error: object) -> None:
-        self.leave()

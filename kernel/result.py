@@ -16,9 +16,9 @@ from kernel.facts import Event, EventClass, Facts
 from kernel.policy import Policy, Prior
 from kernel.routing import Routing
 from kernel.sessions import Session
-from kernel.trace import Trace
+from kernel.trace import Mark, StageEvent, Trace
 
-UNDECIDED = Admission.drop("error")
+UNDECIDED = Admission(kind="drop", reason="error")
 
 _VERBS = {
     "dispatch": "Dispatched",
@@ -40,7 +40,7 @@ class Result:
     admission: Admission = UNDECIDED
     stage: str = "finalize"  # Where the outcome was decided.
     gate: str | None = None  # The gate that objected.
-    trace: Trace = field(default_factory=Trace)
+    marks: list[Mark] = field(default_factory=list)  # `trace` is made from these when it is read.
 
     event: Event | None = None
     event_class: EventClass | None = None
@@ -69,6 +69,33 @@ class Result:
     def session_key(self) -> str | None:
         facts = self.context or self.facts
         return facts.route.session_key if facts and facts.route else None
+
+    @property
+    def trace(self) -> Trace:
+        """One event for each stage that has ended."""
+        return Trace(map(self.stage_event, self.marks))
+
+    def stage_event(self, mark: Mark) -> StageEvent:
+        """A mark, with what was known when it was made."""
+        assembled_id = self.context.message_id if self.context else None
+        stage, duration, status, error = mark
+        unrouted = stage in ("ingest", "classify", "preflight")
+        unassembled = unrouted or stage in ("resolve", "authorize")
+        undecided = not self.is_decided or unrouted or stage == "resolve"
+        shown = None if undecided and stage not in (self.stage, "finalize") else self.admission
+        return StageEvent(
+            stage=stage,
+            event=status,
+            duration=duration,
+            channel=self.channel,
+            account_id=self.account,
+            message_id=self.event.id if self.event else assembled_id,
+            session_key=None if unrouted else self.session_key,
+            admission=shown.kind if shown else None,
+            reason=shown.reason if shown else None,
+            preview=self.context.message.preview if self.context and not unassembled else None,
+            error=error,
+        )
 
     @property
     def replies(self) -> list[str]:

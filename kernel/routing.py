@@ -1,11 +1,12 @@
 """Which agent takes a message, and in which session."""
 
+from functools import lru_cache
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from kernel.facts import ConversationKind, Facts, Route
-from kernel.keys import join_key
+from kernel.keys import escape, join_key
 from kernel.model import AnyCase, Id, Settings, SortedSet
 
 TIERS = ("conversation", "parent", "kind", "roles", "space", "account", "channel")
@@ -87,7 +88,7 @@ class Routing(Settings):
 
     def route(self, facts: Facts) -> Route:
         """The agent and session for a message."""
-        matches = [(tier, binding) for binding in self.bindings if (tier := binding.tier(facts))]
+        matches = self.bindings and [(tier, b) for b in self.bindings if (tier := b.tier(facts))]
         if not matches:
             return self.route_to(self.default_agent, facts, "default", self.observers)
         tier, binding = min(matches, key=lambda match: TIERS.index(match[0]))
@@ -111,17 +112,23 @@ class Routing(Settings):
                 # A "direct" room can hold more than two people, and one person can have several.
                 key += ":" + join_key("with", sender)
 
+        route = _route(agent, key, main, matched_by, observers)
+
         # A message that opens a thread already belongs to that thread's session.
         thread = where.thread_id or facts.reply.message_thread_id
         split = self.dm_thread_sessions if peer.kind == "direct" else self.thread_sessions
-        parent = None
         if thread and (split or (where.is_topic and peer.kind == "direct" and not main)):
-            parent, key = key, f"{key}:{join_key('thread', thread)}"
-        return Route(
-            agent_id=agent,
-            route_session_key=key,
-            parent_session_key=parent,
-            main_session_key=main,
-            matched_by=matched_by,
-            observers=observers and tuple(n for n in dict.fromkeys(observers) if n != agent),
-        )
+            own = f"{key}:thread:{escape(thread)}"
+            return route._with(route_session_key=own, parent_session_key=key)
+        return route
+
+
+@lru_cache(maxsize=4096)
+def _route(agent: str, key: str, main: str | None, tier: str, observers: tuple[str, ...]) -> Route:
+    return Route(
+        agent_id=agent,
+        route_session_key=key,
+        main_session_key=main,
+        matched_by=tier,
+        observers=tuple(name for name in dict.fromkeys(observers) if name != agent),
+    )

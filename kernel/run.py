@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
-from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
 from kernel import limits
@@ -25,7 +24,6 @@ from kernel.policy import Prior
 from kernel.queues import Ticket
 from kernel.result import Result
 from kernel.sessions import JOINED_THREADS, RecordOptions
-from kernel.trace import StageEvent, Status
 
 if TYPE_CHECKING:
     from kernel.bursts import Burst
@@ -62,7 +60,6 @@ class Run:
         self.inbound, self.adapter, self.record = inbound, adapter, inbound.record
         self.result = Result(channel, account, raw, inbound.policy, inbound.routing)
         self.number, self.now = next(_numbers), inbound.clock.now()
-        self.message_id: str | None = None
         self.claims: list[str] = []
 
     @classmethod
@@ -78,7 +75,7 @@ class Run:
         run = cls(inbound, delivery, context.channel, context.account)
         run.facts = run.result.facts = run.result.context = context
         run.intent = run.result.admission = context.admission or Admission.dispatch("assembled")
-        run.message_id, run.record = context.message_id, record or inbound.record
+        run.record = record or inbound.record
         return run
 
     @property
@@ -121,22 +118,23 @@ class Run:
     def adopt(self, facts: Facts) -> Facts:
         """Add what the event and the preflight already told us."""
         event, early, message = self.event, self.early, facts.message
-        known: dict[str, Any] = {
-            "channel": self.result.channel,
-            "account": self.result.account,
-            "message_id": event.id,
-            "timestamp": event.timestamp or facts.timestamp,
-        }
-        texts = {"body_for_agent": event.text_for_agent, "command_body": event.text_for_commands}
-        texts = {k: v for k, v in texts.items() if v is not None and getattr(message, k) is None}
-        if texts:
-            known["message"] = message.model_copy(update=texts)
+        known: dict[str, Any] = {}
+        if event.text_for_agent is not None and message.body_for_agent is None:
+            known["message"] = message = message._with(body_for_agent=event.text_for_agent)
+        if event.text_for_commands is not None and message.command_body is None:
+            known["message"] = message._with(command_body=event.text_for_commands)
         if early is not _NO_PREFLIGHT:
             for name in ("access", "supplemental", "media"):
                 value = getattr(early, name)
                 if value and not callable(value) and name not in facts.model_fields_set:
                     known[name] = value
-        self.facts = self.result.resolved = facts.model_copy(update=known)
+        self.facts = self.result.resolved = facts._with(
+            channel=self.result.channel,
+            account=self.result.account,
+            message_id=event.id,
+            timestamp=event.timestamp or facts.timestamp,
+            **known,
+        )
         return self.facts
 
     async def complete_facts(self) -> None:
@@ -155,7 +153,7 @@ class Run:
         result.prior = Prior(approved, joined, resting)
         route = facts.route or result.routing.route(facts)
         access = result.policy.access(facts, result.prior)
-        self.facts = result.facts = facts.model_copy(update={"route": route, "access": access})
+        self.facts = result.facts = facts._with(route=route, access=access)
 
     # Order
 
@@ -171,7 +169,6 @@ class Run:
 
     def arrive(self, event: Event) -> None:
         self.event = self.result.event = event
-        self.message_id = event.id
         self.lane = ("arrival", self.result.channel, self.result.account, event.conversation_id)
         self.arrival = self.inbound.queues.join(self.lane)
 
@@ -184,6 +181,7 @@ class Run:
         if queues.length(session) > limits.MAX_WAITING_TURNS:  # The first is running, not waiting.
             return limits.QUEUE_FULL
         self.turn = queues.join(session)
+        self.turn.task = asyncio.current_task()
         if not self.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
             self.thread = queues.join(("thread", thread))
         if self.arrival:
@@ -215,31 +213,6 @@ class Run:
             self.result.warn(name, error)
         except BaseException as error:
             self.fail("finalize", error)
-
-    def note(
-        self, stage: str, started: float, verdict: Admission | None, error: BaseException | None
-    ) -> StageEvent:
-        """Add a stage's event to the trace."""
-        result = self.result
-        status: Status = "stopped" if verdict else "done"
-        if error:
-            status = "failed" if isinstance(error, Exception) else "cancelled"
-        admission = result.admission if result.is_decided or stage == "finalize" else None
-        event = StageEvent(
-            stage,
-            status,
-            perf_counter() - started,
-            result.channel,
-            result.account,
-            self.message_id,
-            result.session_key,
-            admission.kind if admission else None,
-            admission.reason if admission else None,
-            result.context.message.preview if result.context else None,
-            type(error).__name__ if error else None,
-        )
-        result.trace.append(event)
-        return event
 
 
 def thread_key(facts: Facts, thread_id: str | None) -> str | None:

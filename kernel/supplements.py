@@ -20,26 +20,28 @@ if TYPE_CHECKING:
 async def gather(run: Run) -> Facts:
     """The run's facts with all of their context, each piece marked as allowed or not."""
     facts, judge = run.facts, partial(_judge, run)
-    more: dict[str, Any] = {"admission": run.result.admission, "media": await load_media(run)}
+    message, extra = facts.message, facts.supplemental
+    media = await load_media(run) if run.burst or callable(run.early.media) else facts.media
 
     run.borrowed = await run.inbound.history.borrow(run.history_key)
     # The policy may have changed since they were kept. An adapter's rules cannot be asked again.
     own_rules = run.result.resolved and (run.result.resolved.access.group is not None)
-    history = [judge(entry) for entry in facts.message.inbound_history]
+    history = [judge(entry) for entry in message.inbound_history]
     history += [judge(entry, again=not own_rules) for entry in run.borrowed]
     if history:
-        more["message"] = facts.message.model_copy(update={"inbound_history": tuple(history)})
+        message = message._with(inbound_history=tuple(history))
 
-    thread = await _load_thread(run)
-    if thread or facts.supplemental:
-        extra = facts.supplemental or Supplemental()
+    thread = run.early.thread and await _load_thread(run, run.early.thread)
+    if thread or extra:
+        extra = extra or Supplemental()
         shown = {facts.message_id, *(entry.id for entry in history)} - {None}
-        more["supplemental"] = Supplemental(
+        extra = Supplemental(
             quote=extra.quote and await _load_quote(run, judge(extra.quote)),
             forwarded=extra.forwarded and judge(extra.forwarded),
             thread=tuple(judge(each) for each in thread or extra.thread if each.id not in shown),
         )
-    return facts.model_copy(update=more)
+    admission = run.result.admission
+    return facts._with(message=message, media=media, supplemental=extra, admission=admission)
 
 
 def history_text(run: Run) -> str:
@@ -71,14 +73,11 @@ async def _load_quote(run: Run, quote: Excerpt) -> Excerpt:
     return quote
 
 
-async def _load_thread(run: Run) -> tuple[Excerpt, ...]:
-    result = run.result
-    if run.early.thread is None or result.session_key is None:
+async def _load_thread(run: Run, lazy: Callable[[], Any]) -> tuple[Excerpt, ...]:
+    joined, session = run.result.prior and run.result.prior.thread_joined, run.result.session_key
+    if joined and session and await run.inbound.store.get(SESSIONS, session) is not None:
         return ()
-    joined = result.prior and result.prior.thread_joined
-    if joined and await run.inbound.store.get(SESSIONS, result.session_key) is not None:
-        return ()
-    return await _load(run, "the thread", run.early.thread)
+    return await _load(run, "the thread", lazy)
 
 
 async def _load(run: Run, what: str, lazy: Callable[[], Any]) -> tuple[Any, ...]:

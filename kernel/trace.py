@@ -6,6 +6,7 @@ from typing import Literal
 from kernel.admission import AdmissionKind
 
 Status = Literal["done", "stopped", "failed", "cancelled"]
+Mark = tuple[str, float, Status, str | None]  # Stage, seconds, how it ended, the error's type.
 
 
 @dataclass(slots=True)

@@ -46,7 +46,10 @@ def chunk(
 
     `size` measures a piece as the platform will, after markup, at one unit or more per character.
     """
-    text, spans = Styled(whole) if isinstance(whole, str) else whole
+    text, spans = whole = Styled(whole) if isinstance(whole, str) else whole
+    if 0 < len(text) <= limit and text == text.strip() and size(whole) <= limit:
+        yield whole  # Most replies.
+        return
     start, stop, upcoming = 0, len(text.rstrip()), 0
     near: list[Span] = []  # Only the spans that the next piece can touch: this keeps it linear.
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from channels_demo.toolkit.clock import settle
 from kernel import (
     Admission,
     Conversation,
@@ -95,17 +94,12 @@ def test_no_entry_is_lost_or_shown_twice_under_any_interleaving(script, random):
 
 
 async def test_a_cancellation_after_the_answer_does_not_show_its_history_again():
-    inbound, chat = make(store=SlowStore()), Chat()
+    store = SlowStore(before=lambda name: name == "clear_history" and turn.cancel())
+    inbound, chat = make(store=store), Chat()
     await inbound.run(chat, event("1", "talk"))
-    inbound.agent = held = Held()
     turn = asyncio.create_task(inbound.run(chat, event("2")))
-    await held.entered.wait()
-    async with inbound.history._queues.join("chat:default:general"):  # Another turn is reading.
-        held.go.set()
-        await settle()
-        turn.cancel()
-        await settle()
     await asyncio.wait([turn])
+    assert turn.cancelled()
     assert chat.sent and history(await inbound.run(chat, event("3"))) == []
 
 
