@@ -76,7 +76,7 @@ class PackagedAdapter(ABC):
     limit: ClassVar[int]
     idempotent: ClassVar[bool] = False  # The platform ignores a second post with the same key.
     uploads: ClassVar[bool] = True
-    observe_message_sent = True
+    durable = True
 
     def __init__(
         self,
