@@ -19,6 +19,10 @@ def run(notebook):
         coalesce_streams=True,
         resources={"metadata": {"path": COURSE}},
     ).execute()
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            # A widget dies with its kernel. Without this, its static form is shown instead.
+            output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
     notebook.metadata = {
         "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
         "language_info": {"name": "python"},
