@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from channels_demo.lab import look
+from channels_demo.lab.details import scrub
 from channels_demo.lab.look import LOOKS, Html, View, badge, div, kind_of, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
 from kernel import Result
-from kernel.errors import redact
 
 MAX_STEPS = 40
 _AVATARS = ("#0e7490", "#be3f7c", "#6d5bd0", "#7c6f1d", "#5b6673")
@@ -26,7 +26,7 @@ def place(post: Post) -> str:
 
 
 def words(post: Post) -> str:
-    return " ".join([redact(post.text), *(f"📎 {file.name}" for file in post.files)]).strip()
+    return " ".join([scrub(post.text), *(f"📎 {file.name}" for file in post.files)]).strip()
 
 
 def deed(step: Step) -> str:
@@ -38,7 +38,7 @@ def deed(step: Step) -> str:
         case "join":
             return f"{given['who'].title()} joined {given['room']}"
         case "edit":
-            return f"Edited to “{look.short(redact(given['text']), 30)}”"
+            return f"Edited to “{look.short(scrub(given['text']), 30)}”"
         case "redeliver":
             return f"The platform redelivered {about}"
     return "A native event arrived"

@@ -44,7 +44,7 @@ class Comparison(Shown):
 
     def html(self) -> Html:
         payloads = (
-            div(tag("b", name), look.code(details.payload(result).plain, lines=15))
+            div(tag("b", name), look.code(details.payload(result).plain, lines=13))
             for name, result in self.results.items()
         )
         rows: list[list[object]] = [[tag("b", "admission"), *map(verdict, self.results.values())]]
@@ -61,7 +61,7 @@ class Comparison(Shown):
         legend = muted("≠ marks a difference in more than ids; the odd ones out are highlighted.")
         notes = [div(muted(f"Not on {name}: {why}.")) for name, why in self.unsupported.items()]
         table = look.table(rows, ["", *self.results])
-        return look.join([look.columns(*payloads, width=170), table, legend, *notes])
+        return look.join([look.columns(*payloads, width=260), table, legend, *notes])
 
     def text(self) -> str:
         rows = [
@@ -118,4 +118,4 @@ def _odd(field: str, values: list[str]) -> list[bool]:
 
 def _cell(value: str, odd: bool) -> Html:
     style = "word-break:break-word" + f";{_MARK}" * odd
-    return tag("div", look.short(value, 200) or "–", dir="auto", style=style)
+    return tag("div", look.breakable(look.short(value, 200) or "–"), dir="auto", style=style)

@@ -23,6 +23,8 @@ CONCEPTS = {
     "message": "what the agent reads",
 }
 _SECRET_KEY = re.compile(r"(token|secret|password|authorization|response_urls?|api_key)$", re.I)
+# Whoever has one of Slack's response or webhook addresses can post with it.
+_CAPABILITY = re.compile(r"(?<=hooks\.slack\.com)[^\s\"&|>]+|(?<=response_url=)[^\s&]+")
 
 
 def show(thing: Any) -> View:
@@ -53,6 +55,11 @@ def payload(raw: Any) -> View:
     return View(code(text), text)
 
 
+def scrub(text: str) -> str:
+    """Text without anything that is shaped like a credential."""
+    return redact(_CAPABILITY.sub("/***", text))
+
+
 def masked(value: Any, key: str = "") -> Any:
     """A copy made of JSON's types, without anything that is named or shaped like a credential."""
     if value and not isinstance(value, bool) and _SECRET_KEY.search(key):
@@ -66,7 +73,7 @@ def masked(value: Any, key: str = "") -> Any:
     if isinstance(value, BaseModel):
         return masked(value.model_dump(exclude_defaults=True))
     text = value if isinstance(value, str) else f"<{type(value).__name__}>"
-    return text if key.endswith("_id") else redact(text)  # A long id only looks like a secret.
+    return text if key.endswith("_id") else scrub(text)  # A long id only looks like a secret.
 
 
 def fields(model: BaseModel | None) -> dict[str, str]:
@@ -86,7 +93,8 @@ def _flatten(name: str, value: object) -> Iterator[tuple[str, str]]:
     elif isinstance(value, dict):
         yield name, str(masked(value))
     else:
-        yield name, redact(str(value)) if "body" in name or "text" in name else str(value)
+        is_id = name.endswith(("id", "_key")) and "://" not in str(value)
+        yield name, str(value) if is_id else scrub(str(value))
 
 
 def concepts(facts: Facts | Result) -> View:
@@ -103,7 +111,10 @@ def concepts(facts: Facts | Result) -> View:
 
 
 def _box(name: str, values: Mapping[str, str]) -> Html:
-    lines = [div(muted(k), " ", tag("bdi", look.short(v, 300))) for k, v in values.items()]
+    lines = [
+        div(muted(k), " ", tag("bdi", look.breakable(look.short(v, 300))))
+        for k, v in values.items()
+    ]
     title = div(tag("b", name), div(muted(CONCEPTS.get(name, ""))), style="margin-bottom:4px")
     style = f"background:{look.WASH};border-radius:6px;padding:6px 10px;font-size:12px"
     return div(
@@ -117,7 +128,7 @@ def prompt(context: Context | Result) -> View:
     if seen is None:
         return _nothing("The agent saw nothing: this event started no turn.")
     note = f"Withheld by the policy: {', '.join(seen.hidden)}." if seen.hidden else ""
-    text = redact(seen.prompt)
+    text = scrub(seen.prompt)
     return View(look.join([code(text), muted(note) if note else ""]), f"{text}\n{note}".rstrip())
 
 
@@ -125,7 +136,7 @@ def calls(made: Sequence[Call]) -> View:
     """The native API calls that an adapter made."""
     if not made:
         return _nothing("No calls were made.")
-    texts = [(redact(call.method), payload(call.body).plain) for call in made]
+    texts = [(scrub(call.method), payload(call.body).plain) for call in made]
     markup = look.join(code(tag("b", method), " ", body) for method, body in texts)
     return View(markup, "\n".join(map(" ".join, texts)))
 

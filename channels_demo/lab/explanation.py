@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import getdoc
 
 from channels_demo.lab import look, policies
 from channels_demo.lab.changes import Change, Reach, closings, openings
+from channels_demo.lab.details import scrub
 from channels_demo.lab.look import Html, Shown, badge, div, kind_of, muted, tag
 from channels_demo.lab.rerun import Case, rerun
 from channels_demo.lab.results import headline, said
 from kernel import GATES, STAGES, Admission, Policy, Result
-from kernel.errors import redact
 
 MAX_SUGGESTIONS = 5
 MAX_CHANGES = 4  # A bot that is not listed, in a closed room, without a mention.
@@ -48,6 +48,7 @@ class Suggestion:
     reach: Reach
     code: str  # To paste; empty if there is only something to do.
     policy: Policy
+    policy_is_enough: bool  # The same message gets this admission under `policy`.
     admission: Admission
 
     def __repr__(self) -> str:
@@ -98,8 +99,9 @@ def suggestion_view(suggestion: Suggestion) -> Html:
 
 
 async def explain(result: Result, *, on: str = "lab") -> Explanation:
-    """Say what decided, and what would change it. `on` names your Lab or Inbound in the code.
+    """Say what decided, and what would change it.
 
+    `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
     Each suggestion was proved by a rerun, which sends nothing and does not call your agent.
     """
     if not isinstance(result, Result):
@@ -143,14 +145,17 @@ def _suggest(
     if settings := policies.difference(start.policy, end.policy):
         code.append(f"{on}.policy = {on}.policy.replace({policies.arguments(settings)})")
     if end.prior.approved and not start.prior.approved:
-        code += policies.approval("lab.inbound" if on == "lab" else on, end.facts.sender.id)
+        code += policies.approval(
+            f"{on}.inbound" if on.endswith("lab") else on, end.facts.sender.id
+        )
     if end.facts.message.mentioned and not start.facts.message.mentioned:
         text = look.short(said(result)[1])
         still_a_command = end.facts.message.command_body != ""
         code.append(f"# Say: @bot {text if still_a_command else text.lstrip('/')}")
     words = ", and ".join(change.words for change in changes)
     reach = max(change.reach for change in changes)
-    return Suggestion(words[0].upper() + words[1:], reach, "\n".join(code), end.policy, admission)
+    words, enough = words[0].upper() + words[1:], end == replace(start, policy=end.policy)
+    return Suggestion(words, reach, "\n".join(code), end.policy, enough, admission)
 
 
 def _decided(result: Result) -> str:
@@ -179,7 +184,7 @@ def _read(result: Result) -> dict[str, str]:
         if value is not None:
             shown = policies.literal(sorted(value) if isinstance(value, frozenset) else value)
             read[path.removeprefix("facts.").removeprefix("access.")] = look.short(
-                redact(shown), 200
+                scrub(shown), 200
             )
     return read
 

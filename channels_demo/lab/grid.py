@@ -18,7 +18,7 @@ from channels_demo.lab.look import LOOKS, Html, kind_of
 from channels_demo.lab.widget import Interactive, box, button, reveal
 from channels_demo.rig import OPEN, Step
 from channels_demo.toolkit.simulator import UnsupportedError
-from kernel import Policy
+from kernel import Policy, Result
 
 if TYPE_CHECKING:
     from channels_demo.lab.lab import Lab
@@ -67,7 +67,7 @@ class Grid(Interactive):
         self.rows = list(product(places, senders))
         self.steps: dict[Cell, Step | None] = {}
         self.opened: Cell | None = None
-        self.controls, self.detail = PolicyControls(self, self.fill), Detail(self, self.fill)
+        self.controls, self.detail = PolicyControls(self, self.fill), Detail(self, self._try)
         self.cells: dict[Cell, Any] = {}
         children = [w.HTML(look.tag("b", title)) for title in ("", *WAYS)]
         for place, sender in self.rows:
@@ -92,11 +92,14 @@ class Grid(Interactive):
         self.steps = steps
         for cell, step in steps.items():
             shown = self.cells[cell]
-            shown.description, shown.disabled = _words(step), step is None
+            shown.description, shown.disabled = _words(step).replace("_", " "), step is None
             shown.tooltip = step.result.summary if step else "This platform has no such thing."
             shown.style.button_color = _tint(step)
         if self.opened:
             await self.open(self.opened)
+
+    async def _try(self, changes: dict[str, Any]) -> None:
+        await self.fill(self.policy.replace(**changes))
 
     async def open(self, cell: Cell) -> None:
         if step := self.steps[cell]:
@@ -106,9 +109,9 @@ class Grid(Interactive):
             reveal(self._trace, True)
             await self.detail.show(step.result, step)
 
-    def __getitem__(self, cell: Cell) -> Any:
+    def __getitem__(self, cell: Cell) -> Result | None:
         step = self.steps[cell]
-        return step and step.result
+        return step.result if step else None
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -124,8 +127,8 @@ class Grid(Interactive):
 
     def html(self) -> Html:
         def shown(step: Step | None) -> Html:
-            style = f"background:{_tint(step)};border-radius:5px;padding:2px 6px;white-space:nowrap"
-            return look.div(_words(step), style=style)
+            style = f"background:{_tint(step)};border-radius:5px;padding:2px 6px"
+            return look.div(_words(step).replace("_", " "), style=style)
 
         rows = [
             [self._title(*row), *(shown(self.steps[*row, way]) for way in WAYS)]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import ipywidgets as w
 
 from channels_demo.lab import details, look
 from channels_demo.lab.chat import verdict
+from channels_demo.lab.details import scrub
 from channels_demo.lab.diagram import STAGE_NAMES, path, pipeline
 from channels_demo.lab.explanation import explain, suggestion_view
 from channels_demo.lab.look import Html, div, muted, tag
+from channels_demo.lab.policies import difference
 from channels_demo.lab.results import Results, headline, said, stages
 from channels_demo.lab.widget import (
     Feed,
@@ -25,8 +26,8 @@ from channels_demo.lab.widget import (
     write,
 )
 from channels_demo.rig import Step
-from kernel import GATES, STAGES, Policy, Result
-from kernel.errors import redact
+from channels_demo.toolkit.packaged import Json
+from kernel import GATES, STAGES, Result
 
 TABS = ("Why", "Stages", "Concepts", "Agent saw", "Payload", "Sent")
 
@@ -34,8 +35,9 @@ TABS = ("Why", "Stages", "Concepts", "Agent saw", "Payload", "Sent")
 class Detail:
     """One result in tabs (`widget`), and its path (`picture`). Only the open tab is drawn."""
 
-    def __init__(self, owner: Interactive, apply: Callable[[Policy], object] | None = None) -> None:
-        self.owner, self.apply = owner, apply
+    def __init__(self, owner: Interactive, apply: Callable[[Json], object] | None = None) -> None:
+        """`apply` is given the policy settings of a suggestion that somebody wants to try."""
+        self.owner, self.apply, self.on = owner, apply, "lab"
         self.result: Result | None = None
         self.step: Step | None = None
         self.head, self.body = styled(w.HTML(), "pad", "head"), w.HTML()
@@ -46,7 +48,7 @@ class Detail:
             control.observe(owner.callback(self.draw), "value")
         self.suggestions = box("column")
         self._rows: list[Any] = []
-        self._policies: list[Policy] = []
+        self._changes: list[Json] = []
         page = box("column grow pad", self.stage, self.body, self.suggestions)
         self.widget = box("column right", self.head, self.tabs, page)
         self.clear()
@@ -71,23 +73,23 @@ class Detail:
         tab, offered = self.tabs.value, []
         reveal(self.stage, tab == "Stages")
         if tab == "Why":
-            why = await explain(result)
+            why = await explain(result, on=self.on)
             write(self.body, error_view(result.error) if result.error else "", why.reasons())
             offered = why.suggestions
         else:
             write(self.body, self._page(tab, result))
-        self._policies = [each.policy for each in offered]
+        self._changes = [difference(result.policy, each.policy) for each in offered]
         self._rows += [self._new_row(n) for n in range(len(self._rows), len(offered))]
         for row, each in zip(self._rows, offered, strict=False):
             write(row.children[0], suggestion_view(each))
-            reveal(row.children[1], self.apply and each.policy != result.policy)
+            reveal(row.children[1], self.apply and each.policy_is_enough)
         self.suggestions.children = self._rows[: len(offered)]
 
     def _new_row(self, number: int) -> Any:
         def use() -> object:
-            return self.apply and self.apply(self._policies[number])
+            return self.apply and self.apply(self._changes[number])
 
-        apply = button("Apply", self.owner.callback(use), "Use this policy from now on")
+        apply = button("Try it", self.owner.callback(use), "Change the policy, and see again")
         return box("suggestion", w.HTML(), styled(apply, "small"))
 
     def _page(self, tab: str, result: Result) -> Html:
@@ -151,7 +153,7 @@ def _output(result: Result, stage: str) -> Html:
 
 
 def _deliveries(result: Result) -> Html:
-    rows = [(s.payload.kind, s.label, look.prose(redact(s.content))) for s in result.deliveries]
+    rows = [(s.payload.kind, s.label, look.prose(scrub(s.content))) for s in result.deliveries]
     return look.table(rows, ("payload", "outcome", "people saw")) if rows else div("No reply.")
 
 
@@ -169,7 +171,7 @@ class Inspector(Interactive):
         self.results = (
             [results] if isinstance(results, Result) else [] if results is None else results
         )
-        self.detail = Detail(self)
+        self.detail, self._newest = Detail(self), -1
         self.feed = Feed(self, self.results, _line, self.detail.show, "No events yet.")
         panes = box("panes", box("column left", self.feed.widget), self.detail.widget)
         self.widget = self.assemble(self.problem, panes, self.detail.picture)
@@ -177,14 +179,13 @@ class Inspector(Interactive):
 
     def refresh(self) -> None:
         """Call this when the list has grown. The newest opens, unless somebody chose another."""
-        self.feed.refresh()
-        if self.results and self.feed.selected in (None, self._newest):
-            self.feed.selected, before = len(self.results) - 1, self._newest
-            self.feed.refresh(before)
-            self.start(partial(self.feed.select, len(self.results) - 1))
-        self._newest = len(self.results) - 1
+        self.start(self._catch_up)
 
-    _newest = -1
+    async def _catch_up(self) -> None:
+        following, self._newest = self.feed.selected in (None, self._newest), len(self.results) - 1
+        self.feed.refresh()
+        if following and self.results:
+            await self.feed.select(self._newest)
 
     def _recent(self) -> Results:
         return Results(self.results[n] for n in range(len(self.results))[-Feed.PAGE :])

@@ -132,7 +132,7 @@ class _Script:
             self.approved.add(sender)
             yield from policies.approval("kept.inbound", sender)
         if pause := self.lab.pauses.get(step):
-            yield f"kept.clock.advance({pause:g})"
+            yield f"kept.clock.advance({round(pause, 6)})"
 
     def _call(self, step: Step) -> str:
         if step.action == "feed":

@@ -99,6 +99,11 @@ def prose(text: str) -> Html:
     return tag("div", text, dir="auto", style=style)
 
 
+def breakable(key: str) -> Html:
+    """A session key that wraps at its colons."""
+    return Html(_escape(key).replace(":", ":<wbr>"))
+
+
 def code(*children: object, lines: int = 32) -> Html:
     style = "margin:4px 0;padding:6px 10px;border-radius:6px;font-size:12px;line-height:1.4"
     scroll = f"white-space:pre-wrap;word-break:break-word;max-height:{lines}em;overflow-y:auto"

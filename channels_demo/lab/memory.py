@@ -5,11 +5,11 @@ from __future__ import annotations
 from itertools import islice
 
 from channels_demo.lab import chat, look
+from channels_demo.lab.details import scrub
 from channels_demo.lab.look import Html, div, muted, tag
 from channels_demo.rig import Rig, Step
 from kernel import Session
 from kernel.context import format_excerpt
-from kernel.errors import redact
 from kernel.keys import join_key, place_key
 
 SHOWN = 4
@@ -41,14 +41,14 @@ class Memory:
 
     async def html(self) -> Html:
         sessions = [
-            div(tag("b", f"{each.turns}× "), muted(each.key))
+            div(tag("b", f"turn {each.turns} "), muted(look.breakable(each.key)))
             for each in islice(reversed(self.sessions.values()), SHOWN)
         ]
         pending: list[Html] = []
         for key, place in list(islice(reversed(self.places.items()), SHOWN)):
             if entries := await self.lab.inbound.history.pending(key):
                 pending.append(div(tag("b", f"{len(entries)} in ", tag("bdi", place))))
-                lines = (look.short(redact(format_excerpt(each)), 70) for each in entries[-3:])
+                lines = (look.short(scrub(format_excerpt(each)), 70) for each in entries[-3:])
                 pending += [div(muted(tag("bdi", line))) for line in lines]
             else:
                 self.places.pop(key, None)

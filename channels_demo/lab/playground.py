@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from channels_demo.lab.lab import Lab
 
 FRAME_SECONDS = 0.1
+SELECTED = "› selected"  # The thread that the selected message is in, or starts.
 
 
 class Playground(Interactive):
@@ -37,7 +38,7 @@ class Playground(Interactive):
         self._sending = 0
         self._idle_pace = lab.clock.pace
         self.controls = PolicyControls(self, self.set_policy)
-        self.detail = Detail(self, self.set_policy)
+        self.detail = Detail(self, self._try)
         hint = "Say something below, with and without @bot."
         self.feed = Feed(self, lab.steps, chat.exchange, self._inspect, hint)
         self.remembered, self.kept = styled(w.HTML(), "pad", "foot"), w.HTML()
@@ -52,17 +53,24 @@ class Playground(Interactive):
             # The suggested replacement also fires when the field loses focus.
             self.message.on_submit(self.callback(self.send))
         self.attach = w.ToggleButton(description="📎 Image", tooltip="Attach an image")
-        self.reply = w.ToggleButton(description="↩ Reply", tooltip="Reply to the selected message")
+        self.reply = w.ToggleButton(description="↩ Reply", tooltip="Reply to the selected exchange")
         self.buttons = {
             "send": styled(button("Send", self.callback(self.send)), "primary"),
             "react": button("👍 React", self.callback(self.react), "React to the selected message"),
             "redeliver": button("⟳ Redeliver", self.callback(self.redeliver), "Deliver it again"),
-            "keep": button("Keep", self.callback(self.keep), "This conversation as a test"),
+            "keep": button(
+                "Keep as a test", self.callback(self.keep), "Show code that replays this"
+            ),
         }
-        send, *others = self.buttons.values()
+        send, *others, keep = self.buttons.values()
+        self.controls.widget.children = [
+            styled(self.platform, "title"),
+            *self.controls.widget.children,
+            styled(keep, "small"),
+        ]
         composer = box(
             "column foot fixed pad",
-            box("wrap tight", self.platform, self.person, self.room, self.thread),
+            box("wrap tight", self.person, self.room, self.thread),
             box("wrap tight", self.message, send),
             box("wrap tight small", self.attach, self.reply, *others),
         )
@@ -84,16 +92,11 @@ class Playground(Interactive):
         text, attach = self.message.value, "radar.png" if self.attach.value else ()
         if not text.strip() and not attach:
             return
-        thread, reply_to = self.thread.value, None
-        if self.reply.value and "replies" in self.lab.sim.features:
-            reply_to = self._selected_post(answer=True)
-        elif self.reply.value:  # Slack has no replies but those in a thread.
-            thread = self._selected_post()
-        where: dict[str, Any] = (
-            {"thread": thread} if isinstance(thread, Post) else {"reply_to": reply_to}
-        )
-        if not self.reply.value:
-            where = {"room": self.room.value, "thread": thread}
+        where: dict[str, Any] = {"room": self.room.value, "thread": self.thread.value}
+        if self.reply.value:
+            where = {"reply_to": self._selected_post(answer=True)}
+        elif self.thread.value == SELECTED:
+            where = {"thread": self._selected_post()}
         self.message.value, self.attach.value, self.reply.value = "", False, False
         try:
             await self._do(self.lab.say(self.person.value, text, attach=attach, **where))
@@ -112,6 +115,12 @@ class Playground(Interactive):
 
     def set_policy(self, policy: Policy) -> None:
         self.lab.policy = policy
+
+    async def _try(self, changes: dict[str, Any]) -> None:
+        """Take a suggestion, and have the same thing said again."""
+        self.set_policy(self.lab.policy.replace(**changes))
+        if (step := self.detail.step) and step.action == "say":
+            await self._do(self.lab.say(**step.arguments))
 
     async def _do(self, action: Awaitable[object]) -> None:
         """Waits take real time here, so that people can watch a reply grow."""
@@ -166,6 +175,8 @@ class Playground(Interactive):
         self.memory = Memory(self.lab)
         self.feed.reset(self.lab.steps)
         self.detail.clear()
+        is_first = self.lab is next(iter(self.labs.values()))
+        self.detail.on = "lab" if is_first else "lab.playground().lab"
         await self._open()
 
     async def _open(self) -> None:
@@ -176,6 +187,7 @@ class Playground(Interactive):
         sim, features = self.lab.sim, self.lab.sim.features
         rooms = [(f"#{name}", name) for name, room in sim.rooms.items() if not room.partner]
         threads = [("› launch", "launch")] if "threads" in features else []
+        threads += [(SELECTED, SELECTED)] if "subthreads" in features else []
         _offer(
             self.person, [(p.display_name, n) for n, p in sim.people.items() if p is not sim.bot]
         )
@@ -183,7 +195,7 @@ class Playground(Interactive):
         _offer(self.thread, [("no thread", None), *threads])
         reveal(self.thread, threads)
         self.attach.disabled = "files" not in features
-        self.reply.disabled = not features & {"replies", "subthreads"}
+        self.reply.disabled = "replies" not in features
         for toggle in (self.attach, self.reply):
             toggle.value = toggle.value and not toggle.disabled
         self.buttons["redeliver"].disabled = "redelivery" not in features

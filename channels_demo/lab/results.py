@@ -8,10 +8,11 @@ from typing import Any, SupportsIndex, overload
 import pandas as pd
 
 from channels_demo.lab import details, look
+from channels_demo.lab.details import scrub
 from channels_demo.lab.diagram import path
 from channels_demo.lab.look import LOOKS, Html, Shown, View, badge, div, fold, kind_of, muted, tag
 from kernel import STAGES, Result, Trace, describe_media
-from kernel.errors import describe, redact
+from kernel.errors import describe
 
 MAX_ROWS = 40
 _MARKS = {"done": "✓", "stopped": "■", "failed": "▲", "cancelled": "▲", "skipped": "·"}
@@ -26,7 +27,7 @@ def said(result: Result) -> tuple[str, str]:
     else:
         sender, text = facts.sender, facts.message.text or facts.message.raw_body
         text = f"{text} {describe_media(facts.media)}".strip()
-    return (sender.name or sender.id if sender else ""), redact(text)
+    return (sender.name or sender.id if sender else ""), scrub(text)
 
 
 def stages(run: Result | Trace) -> pd.DataFrame:
@@ -82,7 +83,7 @@ def bubble(who: str, text: str, tint: str = look.WASH) -> Html:
 
 def result_view(result: Result) -> View:
     who, text = said(result)
-    replies = [redact(reply) for reply in result.replies]
+    replies = [scrub(reply) for reply in result.replies]
     talk = [bubble(who, text)] if text else []
     talk += [bubble("bot", reply, LOOKS["dispatch"].tint()) for reply in replies]
     table = stages(result)
@@ -141,7 +142,7 @@ class Results(Shown, list[Result]):
             who, text = map(look.short, said(result))
             why = describe(result.error) if result.error else result.admission.why
             why += "; kept as context" * result.kept_in_history
-            reply = look.short(redact(" ".join(result.replies)))
+            reply = look.short(scrub(" ".join(result.replies)))
             rows.append((n, who, text, kind_of(result), why, reply))
         return rows
 
@@ -167,7 +168,7 @@ def _record(result: Result) -> tuple[Any, ...]:
         result.session_key,
         len(result.context.history) if result.context else 0,
         result.kept_in_history,
-        redact("\n".join(result.replies)),
+        scrub("\n".join(result.replies)),
         describe(result.error) if result.error else None,
     )
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import pandas as pd
 
 from channels_demo.lab import chat, look
-from channels_demo.lab.look import Html, Shown, badge, muted
+from channels_demo.lab.look import Html, Shown, badge, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
@@ -152,18 +152,16 @@ class Sweep(Shown):
         rows = []
         for trial in self.trials:
             fault, saw, raised, finalized, again, safe = self._row(trial)
-            amount = (
-                "all" if trial.saw == self.trials[0].saw else "part" if trial.saw else "nothing"
-            )
-            seen = [look.tag("b", amount), " ", muted(look.short(saw, 40) if trial.saw else "")]
-            error = (
-                [badge("failed", "raised"), " ", raised] if trial.result.error else [muted(raised)]
-            )
-            mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
+            if trial.saw == self.trials[0].saw:
+                seen = tag("span", "■■ the whole reply", title=saw)
+            else:
+                seen = tag("b", f"■□ {look.short(saw, 30)}") if trial.saw else muted("□□ nothing")
+            error = trial.result.error
+            name = look.label("failed", type(error).__name__)
+            thrown = tag("span", name, title=raised) if error else muted(raised)
             ran = "✓ once" if finalized == 1 else badge("failed", f"{finalized} times")
-            rows.append(
-                [fault, look.join(seen), look.join(error), ran, look.join([mark, " ", again])]
-            )
+            mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
+            rows.append([fault, seen, thrown, ran, look.join([mark, " ", muted(again)])])
         header = ["what failed", "people saw", "raised", "finalize", "a redelivery is"]
         return look.join([look.heading(self._summary()), look.table(rows, header)])
 

@@ -1,0 +1,125 @@
+from itertools import product
+
+import pytest
+
+from channels_demo.lab import Lab, explain
+from channels_demo.lab.explanation import READS
+from channels_demo.lab.rerun import Case, rerun
+from kernel import GATES, Access, GroupAccess, Inbound, Policy
+from tests.lab.helpers import BrokenAdapter, TinyAdapter, TinySimulator, run_cell
+
+POLICIES = [
+    Policy(),
+    Policy(dm="open", groups="open"),
+    Policy(dm="disabled", groups="disabled"),
+    Policy(dm="allowlist", allow_from=["slack:U0ADA"], allow_bots=True, command_allow_from=[]),
+    Policy(groups="open", conversations={"slack:C0GENERAL": {"require_mention": False}}),
+]
+MESSAGES = list(product(["ada", "hal"], ["hi", "@bot hi", "/reset"], ["dm", "general"]))
+
+
+@pytest.mark.parametrize("policy", POLICIES, ids=range(len(POLICIES)))
+async def test_pasting_a_suggestion_gives_the_admission_that_it_promises(policy):
+    for who, text, room in MESSAGES:
+        result = await Lab(policy=policy).say(who, text, room=room)
+        suggestions = (await explain(result)).suggestions
+        assert suggestions, result
+        assert [s.reach for s in suggestions] == sorted(s.reach for s in suggestions)
+        for each in suggestions:
+            assert each.admission.runs_agent != result.admission.runs_agent
+            lab = Lab(policy=policy)
+            await lab.say(who, text, room=room)
+            await run_cell(each.code, lab=lab)
+            assert lab.policy == each.policy
+            if each.policy_is_enough or "# Say: " in each.code:
+                again = await lab.say(who, each.code.partition("# Say: ")[2] or text, room=room)
+                assert again.admission == each.admission, each
+
+
+async def test_one_sender_comes_before_everyone():
+    why = await explain(await Lab(policy=Policy()).say("eve", "@bot hi"))
+    assert [each.words for each in why.suggestions] == [
+        "Allow Eve here",
+        "Allow Eve in every group",
+        "Open this room to anyone",
+        "Open every group to anyone",
+    ]
+    assert "group_gate" in why.decided
+    assert why.read["sender.id"] == '"U0EVE"'
+
+
+async def test_two_objections_need_two_changes():
+    why = await explain(await Lab(policy=Policy()).say("eve", "hi"))
+    assert why.suggestions[0].words == "Allow Eve here, and mention the bot"
+
+
+async def test_the_pairing_suggestion_approves_the_sender():
+    lab = Lab(policy=Policy())
+    await lab.say("bob", "hi", room="dm")
+    why = await explain(await lab.say("eve", "hi", room="dm"))
+    await run_cell(why.suggestions[0].code, lab=lab)
+    assert (await lab.say("eve", "hi", room="dm")).admission.kind == "dispatch"
+    assert (await lab.say("bob", "hi", room="dm")).admission.kind == "drop"
+
+
+async def test_explaining_sends_nothing_and_calls_no_agent():
+    turns = []
+    lab = Lab(agent=lambda context: turns.append(context) or "ok")
+    results = [await lab.say("ada", "@bot hi"), await lab.say("bob", "hi")]
+    calls = len(lab.sim.calls)
+    for result in results:
+        assert (await explain(result)).suggestions
+    assert (len(turns), len(lab.sim.calls)) == (1, calls)
+    assert len((await lab.say("ada", "@bot and?")).context.history) == 1
+
+
+async def test_a_rerun_has_the_state_as_it_was_then():
+    policy = Policy(groups="open", allow_bots=True, bot_loop_events=1)
+    lab = Lab(policy=policy)
+    await lab.say("bob", "before", thread="launch")
+    await lab.say("ada", "@bot hi", thread="launch")
+    await lab.say("bob", "after", thread="launch")
+    await lab.say("hal", "@bot one")
+    await lab.say("hal", "@bot two")
+    await lab.say("eve", "hi", room="dm")
+    await lab.inbound.pairing.approve((await lab.inbound.pairing.pending())[0].code)
+    await lab.say("eve", "hi", room="dm")
+    lab.policy = Policy()
+    reasons = {result.admission.reason for result in lab.results}
+    assert {"bot_thread_participant", "bot_loop", "direct_message"} <= reasons
+    for result in lab.results:
+        again = await rerun(result, Case(result.resolved, result.policy, result.prior))
+        assert again.admission == result.admission
+
+
+async def test_a_result_from_a_plain_inbound_is_explained():
+    sim, inbound = TinySimulator(), Inbound(lambda _: "hello")
+    result = await inbound.run(TinyAdapter(sim), sim.say("ada", "@bot hi").events[0])
+    await run_cell((await explain(result, on="inbound")).suggestions[0].code, inbound=inbound)
+    again = await inbound.run(TinyAdapter(sim), sim.say("ada", "@bot hi").events[0])
+    assert again.replies == ["hello"]
+
+
+async def test_nothing_is_suggested_that_a_rerun_does_not_prove():
+    class OwnRules(TinyAdapter):
+        def resolve(self, event):
+            access = Access(group=GroupAccess(sender_allowed=False))
+            return super().resolve(event).replace(access=access)
+
+    why = await explain(await Lab(TinySimulator, adapter=OwnRules).say("ada", "@bot hi"))
+    assert why.suggestions == []
+    assert "No change to the policy" in why.note
+
+
+async def test_an_end_before_the_gates_says_what_decided():
+    lab = Lab()
+    first = await lab.say("ada", "hi")
+    assert "Only a new id" in repr(await explain(await lab.redeliver(first)))
+    assert 'kind = "reaction"' in repr(await explain(await lab.react("bob", first)))
+    assert "Decided at ingest" in repr(await explain(await lab.feed(b"{")))
+    broken = Lab(TinySimulator, adapter=BrokenAdapter, raises=False)
+    assert "resolve stage failed" in repr(await explain(await broken.say("ada", "hi")))
+
+
+def test_every_gate_says_what_it_reads():
+    assert {gate.__name__ for gate in GATES} <= set(READS)

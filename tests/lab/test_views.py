@@ -1,0 +1,196 @@
+import json
+import os
+import re
+import subprocess
+import sys
+from urllib.parse import unquote
+from xml.etree import ElementTree
+
+import pytest
+from IPython.core.formatters import DisplayFormatter
+
+from channels_demo.lab import (
+    Lab,
+    Results,
+    concepts,
+    explain,
+    path,
+    payload,
+    pipeline,
+    prompt,
+    show,
+    side_by_side,
+    stages,
+    timing,
+)
+from channels_demo.lab.diagram import STAGE_NAMES
+from channels_demo.lab.inspection import stage_view
+from channels_demo.lab.look import LOOKS
+from channels_demo.lab.results import register, result_view
+from channels_demo.platforms import PLATFORMS
+from kernel import GATES, STAGES, Admission, Policy
+from tests.lab.helpers import HOSTILE, BrokenAdapter, Page, TinyAdapter, TinySimulator
+
+
+def drawn(diagram):
+    """The words in a diagram's image."""
+    svg = unquote(dict(Page(diagram.html()).attributes)["src"].partition(",")[2])
+    return [node.text for node in ElementTree.fromstring(svg) if node.tag.endswith("text")]
+
+
+async def test_ipython_shows_the_answer_first_then_the_reply():
+    class Shell:
+        display_formatter = DisplayFormatter()
+
+    register(Shell)
+    result = await Lab().say("ada", "@bot hello")
+    shown, _ = Shell.display_formatter.format(result)
+    assert shown["text/plain"].startswith("● Dispatched: the bot was mentioned.")
+    text = Page(shown["text/html"]).text
+    assert text.index("Dispatched") < text.index("You said: hello") < text.index("The nine stages")
+    assert Shell.display_formatter.format([result])[0]["text/plain"] == f"[{result!r}]"
+    assert "authorize" in Shell.display_formatter.format(result.trace)[0]["text/html"]
+
+
+async def test_the_stage_table_has_all_nine_and_marks_those_skipped():
+    table = stages(await Lab().say("bob", "hi"))
+    assert list(table.stage) == [stage.name for stage in STAGES]
+    assert [s.split()[1] for s in table.status[4:]] == ["stopped", *["skipped"] * 3, "done"]
+
+
+async def test_a_failed_run_shows_where_it_failed():
+    result = await Lab(TinySimulator, adapter=BrokenAdapter, raises=False).say("ada", "hi")
+    assert "resolve [▲ KeyError] → finalize" in repr(result_view(result))
+
+
+def test_each_kind_has_its_own_symbol_and_colour():
+    assert len({x.symbol for x in LOOKS.values()}) == len({x.colour for x in LOOKS.values()}) == 5
+
+
+def test_the_pipeline_has_every_stage_and_gate_of_the_kernel():
+    names = [s.name for s in STAGES] + [gate.__name__.removesuffix("_gate") for gate in GATES]
+    assert set(names) <= set(drawn(pipeline()))
+
+
+def test_counts_go_on_the_edges():
+    counts = {("preflight", "drop"): 200, ("mention_gate", "drop"): 30, ("finalize", "dispatch"): 4}
+    assert {"234", "200", "34", "30", "4"} <= set(drawn(pipeline(counts)))
+    with pytest.raises(LookupError, match="nowhere"):
+        pipeline({("nowhere", "drop"): 1})
+
+
+def test_views_are_the_same_without_fonts_or_dot_and_print_no_noise(tmp_path):
+    script = "from channels_demo.lab import pipeline; print(ascii(pipeline()._repr_html_()))"
+    bare = os.environ | {"PATH": "", "FONTCONFIG_FILE": str(tmp_path / "none.conf")}
+    run = subprocess.run([sys.executable, "-c", script], env=bare, capture_output=True, text=True)
+    assert (run.stdout.strip(), run.stderr) == (ascii(pipeline()._repr_html_()), "")
+
+
+@pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
+async def test_hostile_names_and_texts_stay_text(text):
+    lab = Lab("telegram")
+    lab.sim.add_person("mallory", text[:60])
+    result = await lab.say("mallory", f"@bot {text}")
+    views = [result_view(result), lab.results, lab.chat(), concepts(result), prompt(result)]
+    views += [payload(result), show(lab.step(result).calls), await explain(result), lab.keep()]
+    views.append(await side_by_side("ada", text))
+    pages = [view._repr_html_() for view in views] + [stage_view(result, s) for s in STAGE_NAMES]
+    for page in map(Page, pages):
+        assert not page.tags & {"script", "style", "svg"}
+        assert all(not name.startswith("on") for name, _ in page.attributes)
+        assert all(value.startswith("data:") for name, value in page.attributes if name == "src")
+    assert text.strip() in Page(pages[0]).text
+    assert text.strip() in Page(pages[2]).text
+
+
+@pytest.mark.parametrize(
+    "reason", ["<b>&amp;</b>", '"q" {x} $x$ 100%#', "שלום", "x" * 10_000], ids=len
+)
+async def test_an_adapters_own_reason_is_text_in_the_diagram(reason):
+    class Refusing(TinyAdapter):
+        def preflight(self, event):
+            return Admission.drop(reason)
+
+    result = await Lab(TinySimulator, adapter=Refusing).say("ada", "hi")
+    assert any(word.startswith(f"✕ {reason[:27]}") for word in drawn(path(result)))
+
+
+async def test_plain_text_cannot_steer_a_terminal():
+    lab = Lab(TinySimulator, adapter=TinyAdapter)
+    result = await lab.say("ada", "@bot \x1b[2J")
+    assert "\x1b" not in f"{result_view(result)} {lab} {lab.results} {prompt(result)}"
+
+
+@pytest.mark.parametrize("encode", [dict, json.dumps, lambda raw: json.dumps(raw).encode()])
+def test_a_payload_is_shown_without_secrets(encode):
+    raw = {
+        "token": "hush1",
+        "response_url": "https://example.org/hush2",
+        "files": [{"url_private": "https://files.example.org/a.png?t=xoxe-hush3-456789"}],
+        "text": "see https://hooks.slack.com/services/T1/B1/hush4",
+        "event_id": "a1" * 20,
+    }
+    shown = payload(encode(raw))
+    assert "hush" not in shown._repr_html_() + repr(shown)
+    assert "a1" * 20 in repr(shown)
+
+
+@pytest.mark.parametrize(
+    "raw", [b"\xff{", "PING :x", None, object(), "[" * 100_000, '"\\ud800"'], ids=type
+)
+def test_any_payload_can_be_shown(raw):
+    shown = payload(raw)
+    assert Page(shown._repr_html_().encode().decode()).text
+    assert "0x" not in repr(shown)
+
+
+async def test_results_are_a_list_and_a_tidy_frame():
+    lab = Lab()
+    await lab.say("bob", "hi")
+    await lab.say("ada", "@bot hello")
+    frame = lab.results.frame
+    assert frame[["sender", "admission", "history"]].to_numpy().tolist() == [
+        ["Bob", "drop", 0],
+        ["Ada", "dispatch", 1],
+    ]
+    assert isinstance(lab.results[1:], Results)
+    assert list(Results().frame.columns) == list(frame.columns)
+
+
+async def test_a_long_list_shows_its_end_and_says_so():
+    results = Results([await Lab().say("bob", "hi")] * 5000)
+    assert "5,000 drop. The last 40" in repr(results)
+    assert len(results._repr_html_()) < 30_000
+
+
+async def test_timing_keeps_durations_out_of_what_nbval_compares():
+    view = timing(await Lab().say("ada", "@bot hi"))
+    data, _ = view._repr_mimebundle_()
+    assert data["image/png"].startswith(b"\x89PNG")
+    assert not re.search(r"\d", data["text/plain"])
+    assert list(view.frame.stage) == STAGE_NAMES
+    assert "µs" in repr(view)
+
+
+async def test_side_by_side_marks_real_differences_and_not_ids():
+    compared = await side_by_side("ada", "@bot hi")
+    assert list(compared.results) == list(PLATFORMS)
+    differs = compared.frame.differs
+    assert differs["message.raw_body"] and differs["reply.message_thread_id"]
+    assert not differs["conversation.id"] and not differs["message.body_for_agent"]
+
+
+async def test_side_by_side_takes_a_scenario_and_your_own_lab():
+    async def scenario(lab):
+        await lab.say("bob", "rain?", thread="launch")
+        await lab.say("ada", "@bot well?", thread="launch")
+
+    closed, own = Lab("slack", policy=Policy()), Lab(TinySimulator, adapter=TinyAdapter)
+    compared = await side_by_side(scenario, platforms=["slack", closed, own])
+    assert list(compared.frame.loc["admission"]) == ["mentioned", "sender_not_allowed", True]
+    assert "Not on custom: the custom simulator has no threads" in repr(compared)
+    assert closed.steps == []
+
+
+async def test_side_by_side_says_so_when_no_platform_can():
+    assert "Not on irc" in repr(await side_by_side("ada", "hi", thread="launch", platforms="irc"))
