@@ -65,7 +65,7 @@ _SECRET = re.compile(
 )
 
 
-_MAY_BE_SECRET = re.compile(r"[-_=:%\d]|[Bb][Ee][Aa][Rr][Ee][Rr]")  # A tenth of the cost.
+_MAY_BE_SECRET = re.compile(r"[-_=:%]|earer|EARER|\b\w{32}")  # A tenth of the cost.
 
 
 def redact(text: str) -> str:

@@ -182,6 +182,7 @@ class SqliteStore:
                     for (_, answer), rows in zip(batch, results, strict=True):
                         if not answer.cancelled():
                             answer.set_result(rows)
+                await asyncio.sleep(0)  # Those just answered ask again, and join the next commit.
         finally:
             self._writer = None
 
