@@ -1,9 +1,11 @@
 """Small agents to try adapters with."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from kernel import Context, describe_media
+from kernel import Agent, ConfigError, Context, describe_media
 
 
 def echo(context: Context) -> str:
@@ -21,3 +23,27 @@ def load(target: str) -> Any:
         return getattr(import_module(module), name)
     except (ModuleNotFoundError, AttributeError) as error:
         raise LookupError(f"cannot load {target}: {error}") from None
+
+
+def make_agent(target: str, instructions: str | None = None) -> Agent:
+    """The agent that `echo`, `llm:<model>` or `module:name` names."""
+    if (target := target.strip()).lower() == "echo":
+        return echo
+    if target.lower().startswith("llm:"):
+        with needs_extra("llm"):
+            from channels_demo.llm import LlmAgent
+        return LlmAgent(target[4:].strip(), instructions=instructions)
+    agent: Agent = load(target)
+    if not callable(agent):
+        raise LookupError(f"{target} is not an agent; name a function that takes a Context")
+    return agent
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into the command that mends it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        command = f'pip install ".[{extra}]"'
+        raise ConfigError(f"{error.name} is missing; in the checkout, run: {command}") from None

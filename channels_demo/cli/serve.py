@@ -1,0 +1,81 @@
+"""`channel-kit serve`: run a bot until it is told to stop."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from channels_demo.cli.terminal import fail, printable
+
+if TYPE_CHECKING:
+    from channels_demo.serve import Bot
+
+ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The bot's settings.")]
+
+
+def serve(config: ConfigFile) -> None:
+    """Run a bot on real platforms, with one line on stderr for each event.
+
+    SIGTERM or Ctrl-C lets the turns at work finish; a second one stops at once. What is left runs
+    at the next start.
+
+    Exit status: 0 after a stop, 2 if it could not start or go on.
+    """
+    import asyncio
+
+    from channels_demo.serve.config import bot_from_file
+    from channels_demo.serve.log import log
+    from channels_demo.toolkit.transport import FatalError
+    from kernel import StoreError
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler])  # Below WARNING, SDKs log whole messages.
+    log.setLevel(logging.INFO)
+    sys.path.insert(0, "")
+
+    async def run() -> None:
+        await _until_signalled(bot_from_file(config))
+
+    try:
+        asyncio.run(run())
+    except (FatalError, StoreError) as error:
+        fail(str(error))
+
+
+async def _until_signalled(bot: Bot) -> None:
+    import asyncio
+    import signal
+
+    from channels_demo.serve.log import log
+
+    loop, starting = asyncio.get_running_loop(), asyncio.create_task(bot.start())
+    stops: list[asyncio.Task[None]] = []
+
+    def stop() -> None:
+        log.info("stopping at once" if stops else "draining; signal again to stop at once")
+        stops.append(asyncio.create_task(bot.stop(now=bool(stops))))
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
+    await starting
+    if not stops:
+        log.info("ready")
+    elif bot.running:  # The signal came before there was anything to stop.
+        await bot.stop()
+    await bot.wait()
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        from kernel.errors import describe, redact
+
+        text = record.getMessage()
+        if record.name != "channel_kit":
+            error = record.exc_info and record.exc_info[1]
+            text = redact(f"{record.name}: {text}") + (f" ({describe(error)})" if error else "")
+        return printable(f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%S')} {text}")

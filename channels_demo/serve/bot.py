@@ -1,0 +1,250 @@
+"""A bot: any number of channels in one process, on one kernel and one store."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from os import PathLike, close
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from channels_demo.agents import echo
+from channels_demo.serve.channel import Channel, Health, name_of
+from channels_demo.serve.files import downloads_beside, open_private, prune_downloads
+from channels_demo.serve.inbox import Inbox
+from channels_demo.serve.log import explain, log
+from channels_demo.toolkit.transport import FatalError, Transport
+from kernel import (
+    Agent,
+    Clock,
+    ConfigError,
+    Hooks,
+    Inbound,
+    Policy,
+    Result,
+    Routing,
+    SqliteStore,
+    StoreError,
+)
+
+DRAIN_SECONDS = 20.0
+CONNECT_SECONDS = 10
+CHORE_SECONDS = 2
+PRUNE_SECONDS = 10 * 60
+
+
+class Bot:
+    """Runs in the background between `start` and `stop`, or inside `async with`.
+
+    `results` holds the newest `keep` final results. `record` is a JSON Lines file for `replay`.
+    """
+
+    inbound: Inbound  # From `start` on. Its policy, routing and agent may be replaced at any time.
+
+    def __init__(
+        self,
+        *transports: Transport,
+        agent: Agent | Mapping[str, Agent] = echo,
+        policy: Policy | None = None,
+        routing: Routing | None = None,
+        hooks: Hooks | None = None,
+        store: str | PathLike[str] = "state.db",
+        record: str | PathLike[str] | None = None,
+        clock: Clock | None = None,
+        keep: int = 1000,
+        drain_seconds: float = DRAIN_SECONDS,
+    ) -> None:
+        if not transports:
+            raise ConfigError("channels: there is none; add a [[channels]] table")
+        names = [name_of(transport) for transport in transports]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ConfigError(f"channels: {twice} is there twice; give one another `account`")
+        clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own.
+        self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
+        self.transports, self.keep, self.drain_seconds = transports, keep, drain_seconds
+        self.path, self.record = Path(store).resolve(), Path(record).resolve() if record else None
+        self.results: list[Result] = []
+        self.error: BaseException | None = None  # What stopped the bot, if it stopped by itself.
+        self._channels: list[Channel] = []
+        self._listeners: list[Callable[[Result], object]] = []
+        self._services: list[asyncio.Task[None]] = []
+        self._stopping: asyncio.Task[None] | None = None
+        self._hurry, self._stopped = asyncio.Event(), asyncio.Event()
+
+    async def start(self) -> Self:
+        """Return once each channel has connected or failed to. A bad token raises `FatalError`."""
+        if self._services:
+            raise RuntimeError("a bot starts once; make another on the same store")
+        plan = self._plan
+        self._store = store = SqliteStore(self.path)
+        try:
+            self.inbound = Inbound(
+                plan.agent,
+                policy=plan.policy,
+                routing=plan.routing,
+                hooks=plan.hooks,
+                clock=plan.clock,
+                store=store,
+            )
+            self._inbox = Inbox(self.inbound, self._report)
+            self._channels = [Channel(t, self._inbox, self._recording(t)) for t in self.transports]
+            downloads_beside(self.path).mkdir(0o700, exist_ok=True)
+            await self._inbox.load([channel.name for channel in self._channels])
+        except BaseException:
+            await store.close()
+            raise
+        for agent in plan.agent.values() if isinstance(plan.agent, Mapping) else [plan.agent]:
+            if use_store := getattr(agent, "use_store", None):
+                use_store(store)
+        for work in (self._do_chores(), *(channel.supervise() for channel in self._channels)):
+            self._services.append(task := asyncio.create_task(work))
+            task.add_done_callback(self._stop_if_failed)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CONNECT_SECONDS):
+                for channel in self._channels:
+                    await channel.tried.wait()
+        await asyncio.sleep(0)  # A channel that has just failed is heard first.
+        if self.error:
+            await self.wait()
+        return self
+
+    async def stop(self, *, now: bool = False) -> None:
+        """Take no more events, and give those at work `drain_seconds`. The rest stay stored."""
+        if now:
+            self._hurry.set()
+        if self._services:
+            self._stopping = self._stopping or asyncio.create_task(self._shut_down())
+            await asyncio.shield(self._stopping)
+
+    async def crash(self) -> None:
+        """Stop as if the process had been killed: nothing more reaches the store."""
+        await self._store.close()
+        for task in (*self._services, *self._inbox.tasks):
+            task.cancel()
+        await self.stop(now=True)
+
+    async def wait(self) -> None:
+        """Until the bot has stopped. Raises what stopped it, if anything did."""
+        await self._stopped.wait()
+        if self.error:
+            raise self.error
+
+    async def idle(self) -> None:
+        """Until every event so far has its outcome, also those that a simulator still holds."""
+        while not self._stopping:
+            if self._inbox.tasks:
+                await asyncio.wait(self._inbox.tasks)
+            elif behind := [t for t in self.transports if getattr(t, "pending", None)]:
+                await _first_of(behind[0].caught_up, self._stopped)  # type: ignore[attr-defined]
+            else:
+                return
+        await self.wait()
+
+    def subscribe(self, listener: Callable[[Result], object]) -> Callable[[], None]:
+        """Call `listener` with each new result. Returns a function that ends this."""
+        self._listeners.append(listener)
+        return lambda: self._listeners.remove(listener) if listener in self._listeners else None
+
+    @property
+    def health(self) -> dict[str, Health]:
+        return {channel.name: channel.health for channel in self._channels}
+
+    @property
+    def running(self) -> bool:
+        return bool(self._services) and not self._stopping
+
+    async def __aenter__(self) -> Self:
+        return await self.start()
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.stop()
+
+    def __repr__(self) -> str:
+        if not self.running:
+            return f"<Bot stopped: {self.error}>" if self.error else "<Bot not running>"
+        states = (
+            f"{name} {'listening' if each.listening else f'down ({each.error})'}"
+            for name, each in self.health.items()
+        )
+        return f"<Bot {', '.join(states)}>"
+
+    def _recording(self, transport: Transport) -> Path | None:
+        """A recording holds one channel, as `replay` needs it."""
+        if path := self.record:
+            if len(self.transports) > 1:
+                name = quote(name_of(transport).replace(":", "-", 1), safe="")
+                path = path.with_stem(f"{path.stem}-{name}")
+            try:
+                close(open_private(path))
+            except OSError as error:
+                raise ConfigError(f"record: cannot write {path}: {error.strerror}") from None
+        return path
+
+    def _report(self, result: Result) -> None:
+        self.results.append(result)
+        del self.results[: max(len(self.results) - self.keep, 0)]
+        for listener in list(self._listeners):
+            try:
+                listener(result)
+            except Exception as error:
+                log.warning("a subscriber failed: %s", explain(error))
+
+    async def _do_chores(self) -> None:
+        clock, pruned = self.inbound.clock, 0.0
+        while True:
+            if clock.now() - pruned >= PRUNE_SECONDS:
+                pruned = clock.now()
+                await asyncio.to_thread(prune_downloads, downloads_beside(self.path))
+            with suppress(StoreError):  # The channels report it.
+                await self._inbox.take_retries()
+            await clock.idle(CHORE_SECONDS)
+
+    def _stop_if_failed(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.error = self.error or error
+            log.error("stopping: %s", error if isinstance(error, FatalError) else explain(error))
+            self._stopping = self._stopping or asyncio.create_task(self._shut_down())
+
+    async def _shut_down(self) -> None:
+        inbox = self._inbox
+        try:
+            await _cancel(self._services)
+            inbox.drain()
+            timer = asyncio.get_running_loop().call_later(self.drain_seconds, self._hurry.set)
+            hurry = asyncio.create_task(self._hurry.wait())
+            while inbox.tasks and not self._hurry.is_set():
+                done = asyncio.create_task(asyncio.wait(list(inbox.tasks)))
+                await asyncio.wait([done, hurry], return_when=asyncio.FIRST_COMPLETED)
+            timer.cancel()
+            hurry.cancel()
+            while inbox.tasks:
+                await _cancel(list(inbox.tasks))
+            for channel in self._channels:
+                try:
+                    await channel.transport.close()
+                except Exception as error:
+                    log.warning("closing %s failed: %s", channel.name, explain(error))
+            log.info("stopped; %d events wait for the next start", inbox.waiting)
+        finally:
+            await self._store.close()
+            self._stopped.set()
+
+
+async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
+    """A first cancellation lets a run clean up; a second cuts short a clean-up that hangs."""
+    left = set(tasks)
+    while left:
+        for task in left:
+            task.cancel()
+        _, left = await asyncio.wait(left, timeout=2)
+
+
+async def _first_of(*events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -1,0 +1,140 @@
+"""One transport under supervision: it connects, listens, and comes back when it is cut off."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from channels_demo.serve.files import append_lines
+from channels_demo.serve.log import explain, keep_secret, log
+from channels_demo.serve.tables import CURSORS, STATES, to_payload
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.transport import FatalError, Transport
+from kernel import ConfigError, ContractError, Conversation, Sender
+from kernel.adapter import identify
+from kernel.calls import finish
+
+if TYPE_CHECKING:
+    from channels_demo.serve.inbox import Inbox
+
+MAX_BACKOFF = 60
+STEADY_SECONDS = 30  # A connection that has lasted this long starts the backoff afresh.
+
+
+class Health(NamedTuple):
+    """A connection can be open and deaf, so `heard` is the figure to watch."""
+
+    listening: bool
+    heard: float | None  # When the transport last handed something over, even an empty poll.
+    error: str | None  # Why it was last cut off, if nothing has been heard since.
+
+
+def name_of(transport: Transport) -> str:
+    return f"{transport.options.platform}:{transport.options.account}"
+
+
+class Channel:
+    """The `Intake` of one transport."""
+
+    def __init__(self, transport: Transport, inbox: Inbox, record: Path | None) -> None:
+        self.transport, self.inbox, self.record = transport, inbox, record
+        self.name, self.inbound = name_of(transport), inbox.inbound
+        self.adapter: Any = None
+        self.cursor: str | None = None
+        self.health = Health(False, None, None)
+        self.tried = asyncio.Event()  # The first attempt to connect is over.
+        self._state: str | None = None
+        self._asked = self._saved = 0
+        self._saving = asyncio.Lock()
+        for key, variable in transport.options:
+            if key.endswith("_env") and variable:
+                keep_secret(os.environ.get(variable, ""))
+
+    async def supervise(self) -> None:
+        """Run until cancelled. Raises `FatalError` if trying again cannot help."""
+        clock, failures = self.inbound.clock, 0
+        while True:
+            began = clock.now()
+            try:
+                await self._connect()
+                await self.transport.listen(self)
+                raise ConnectionError("the connection was closed")
+            except (FatalError, ConfigError, ContractError) as error:
+                problem = explain(error).removeprefix(f"{type(error).__name__}: ")
+                self.health = self.health._replace(error=problem)
+                break
+            except Exception as error:
+                self.health = self.health._replace(error=explain(error))
+            finally:
+                self.health = self.health._replace(listening=False)
+                self.tried.set()
+            if (self.health.heard or began) - began >= STEADY_SECONDS:
+                failures = 0
+            wait = min(2**failures, MAX_BACKOFF) * random.uniform(0.5, 1)
+            failures += 1
+            log.warning("down %s: %s; trying again in %.1f s", self.name, self.health.error, wait)
+            await clock.sleep(wait)
+        raise FatalError(f"{self.name}: {problem}")
+
+    async def accept(self, events: Sequence[Json | str], cursor: str | None = None) -> None:
+        if events:
+            await self.inbox.wait_for_room()
+            payloads = [to_payload(event) for event in events]
+            await finish(self.inbox.add(self, payloads))
+            if self.record:
+                append_lines(self.record, payloads)
+        if cursor is not None and cursor != self.cursor:
+            await self.inbound.store.put(CURSORS, self.name, cursor)
+            self.cursor = cursor
+        self.health = Health(self.health.listening, self.inbound.clock.now(), None)
+
+    async def welcomes(self, sender_id: str, room_id: str, *, direct: bool) -> bool:
+        policy, channel = self.inbound.policy, identify(self.adapter)[0]
+        sender = Sender(id=sender_id)
+        if direct:  # A stranger can be sent a pairing code only in a room that the bot has joined.
+            return policy.dm_access(channel, sender).decision != "deny"
+        access = policy.group_access(channel, sender, Conversation(kind="group", id=room_id))
+        return access.route_allowed and access.sender_allowed
+
+    async def save_state(self) -> None:
+        """Store what the adapter has learnt. Events that finish together share one look at it."""
+        if not isinstance(getattr(self.adapter, "state", None), BaseModel):
+            return
+        self._asked = mine = self._asked + 1
+        async with self._saving:
+            if self._saved < mine:
+                try:
+                    asked, state = self._asked, self.adapter.state.model_dump_json()
+                except ValueError as error:
+                    log.error("the state of %s cannot be stored: %s", self.name, explain(error))
+                    return
+                if state != self._state:
+                    await self.inbound.store.put(STATES, self.name, state)
+                self._saved, self._state = asked, state
+
+    async def _connect(self) -> None:
+        adapter = await self.transport.connect()
+        if self.adapter is None:
+            self.cursor = await self.inbound.store.get(CURSORS, self.name)
+            await self._restore_state(adapter)
+            await self.inbox.resume(self, adapter)
+        self.health = self.health._replace(listening=True)
+        log.info("connected %s", self.name)
+        self.tried.set()
+
+    async def _restore_state(self, adapter: Any) -> None:
+        self._state = await self.inbound.store.get(STATES, self.name)
+        if self._state and isinstance(getattr(adapter, "state", None), BaseModel):
+            try:
+                adapter.state = adapter.state.model_validate_json(self._state)
+            except ValidationError as error:
+                raise FatalError(
+                    f"the stored state does not fit the adapter ({explain(error)}); "
+                    "give its new fields defaults, or use another store"
+                ) from None

@@ -1,0 +1,108 @@
+"""The configuration file, and the transports and agents that it names."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError
+
+from channels_demo.agents import load, make_agent, needs_extra
+from channels_demo.platforms import adapter_class
+from channels_demo.serve.bot import DRAIN_SECONDS, Bot
+from channels_demo.serve.files import downloads_beside
+from channels_demo.serve.log import explain
+from channels_demo.toolkit.transport import Transport
+from kernel import Agent, ConfigError, Policy, Routing
+from kernel.errors import list_problems, redact
+from kernel.model import Id, Settings
+
+
+class Config(Settings):
+    """What `channel-kit serve` reads."""
+
+    agent: Id = Field("echo", description='"echo", "module:name" or "llm:<model>".')
+    agents: dict[Id, Id] = Field({}, description="Further agents, by the name that routing uses.")
+    instructions: str | None = Field(None, description="What an llm agent is told first.")
+    store: Id = Field("state.db", description="The SQLite file.")
+    record: Id | None = Field(None, description="A JSON Lines file to append events to.")
+    drain_seconds: float = Field(DRAIN_SECONDS, ge=0, le=3600, description="How long a stop waits.")
+    policy: Policy = Field(Policy(), description="Who may talk to the bot.")
+    routing: Routing = Field(Routing(), description="Which agent answers, in which session.")
+    channels: list[dict[str, Any]] = Field([], repr=False, description="One table per account.")
+
+    @classmethod
+    def read(cls, path: str | PathLike[str]) -> Self:
+        """Read a file. The paths in it start from its folder."""
+        config, folder = cls.from_toml(path), Path(path).resolve().parent
+        paths = {"store": config.store, "record": config.record}
+        return config.replace(
+            **{key: str(folder / Path(each).expanduser()) for key, each in paths.items() if each}
+        )
+
+
+def bot_from_file(path: str | PathLike[str], adapter: Any = None, **overrides: Any) -> Bot:
+    """The bot that a file describes. `overrides` are arguments of `Bot`, and win over the file."""
+    config = Config.read(path)
+    if (folder := str(Path(path).resolve().parent)) not in sys.path:
+        sys.path.insert(0, folder)  # As with a script, modules may lie beside it.
+    shared = ("store", "record", "drain_seconds", "policy", "routing")
+    options = {name: getattr(config, name) for name in shared} | overrides
+    with _blaming(str(path)):
+        transports = []
+        for number, table in enumerate(config.channels, 1):
+            with _blaming(f"channel {number}"):
+                own = {"adapter": adapter} if adapter else {}
+                transports.append(make_transport(table | own, options["store"]))
+        if "agent" not in options:
+            options["agent"] = _agents(config, options["routing"])
+        return Bot(*transports, **options)
+
+
+def make_transport(table: Mapping[str, Any], store: str | PathLike[str]) -> Transport:
+    """The transport for one `[[channels]]` table."""
+    keys = dict(table)
+    if not isinstance(keys.get("platform"), str):
+        raise ConfigError('platform: give its name, such as platform = "telegram"')
+    with _blaming("platform"):
+        platform = keys["platform"] = adapter_class(keys["platform"]).channel
+        if platform == "feishu":
+            raise ConfigError("feishu is offline only: it has a simulator, and no transport")
+        with needs_extra(platform):
+            module = import_module(f"channels_demo.{platform}.live")
+    with _blaming("adapter"):
+        adapter = keys.pop("adapter", None)
+        adapter = load(adapter) if isinstance(adapter, str) else adapter
+        if not (adapter is None or callable(adapter)):
+            raise ConfigError('name a class, as in adapter = "module:Class"')
+    cls: type[Transport] = getattr(module, f"{platform.title()}Transport")
+    try:
+        options = cls.Options.model_validate(keys)
+    except ValidationError as error:
+        raise ConfigError(list_problems(error)) from None
+    return cls(options, downloads_beside(Path(store).resolve()), adapter)
+
+
+def _agents(config: Config, routing: Routing) -> dict[str, Agent]:
+    with _blaming("agent"):
+        main = make_agent(config.agent, config.instructions)
+    agents = {"main": main, routing.default_agent: main}
+    for name, target in config.agents.items():
+        with _blaming(f"agents.{name}"):
+            agents[name] = make_agent(target, config.instructions)
+    if missing := min(routing.agent_ids - agents.keys(), default=None):
+        raise ConfigError(f"routing: there is no agent {missing!r}; add it under [agents]")
+    return agents
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    """Put a key in front of any error. Loading runs the user's code, which can fail in any way."""
+    try:
+        yield
+    except Exception as error:
+        own = type(error) in (ConfigError, LookupError)
+        raise ConfigError(f"{key}: {redact(str(error)) if own else explain(error)}") from None

@@ -1,0 +1,42 @@
+"""What an operator does to a store, whether or not its bot is running."""
+
+from channels_demo.serve.tables import RETRIES, SET_ASIDE, Stored
+from kernel import Store
+from kernel.delivery.outbox import UNKNOWN_SENDS
+from kernel.guards import SEEN
+from kernel.keys import join_key
+from kernel.pairing import APPROVED
+
+
+async def retry(store: Store, key: str) -> Stored:
+    """Hand a set-aside event back to the bot. It runs even if it had begun to answer."""
+    if not (event := await store.get(SET_ASIDE, key)):
+        if await store.get(UNKNOWN_SENDS, key):
+            raise LookupError("that is an unknown send: if it is missing, post its text yourself")
+        raise LookupError(f"no event {key} is set aside")
+    if event.claim:
+        await store.delete(SEEN, event.claim)
+    await store.put(RETRIES, key, event)
+    await store.delete(SET_ASIDE, key)
+    return event
+
+
+async def dismiss(store: Store, key: str) -> None:
+    """Forget a set-aside event or an unknown send."""
+    if await store.get(SET_ASIDE, key):
+        await store.delete(SET_ASIDE, key)
+    elif await store.get(UNKNOWN_SENDS, key):
+        await store.delete(UNKNOWN_SENDS, key)
+    else:
+        raise LookupError(f"no set-aside event or unknown send has the id {key}")
+
+
+async def revoke(store: Store, sender: str) -> list[str]:
+    """Take back the approval of a sender, given by id or as `platform:account:id`."""
+    keys = [key for key, _ in await store.items(APPROVED)]
+    found = [key for key in keys if key == sender or key.split(":", 2)[2] == join_key(sender)]
+    if not found:
+        raise LookupError(f"{sender} is not an approved sender")
+    for key in found:
+        await store.delete(APPROVED, key)
+    return found

@@ -1,0 +1,93 @@
+"""A transport with a simulator at its far end, to run a whole bot with no network."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from channels_demo.platforms import adapter_class, build_adapter, simulator_class
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Post
+from channels_demo.toolkit.simulator import Simulator
+from channels_demo.toolkit.transport import ChannelOptions, Intake, Transport
+
+
+class SimulatedTransport(Transport):
+    """Like a platform, it outlives a bot, and offers each event until that is acknowledged."""
+
+    Options = ChannelOptions
+
+    def __init__(
+        self,
+        platform: str | Simulator = "slack",
+        *,
+        adapter: Callable[..., Any] | None = None,
+        account: str = "default",
+    ) -> None:
+        self.sim = simulator_class(platform)() if isinstance(platform, str) else platform
+        options = ChannelOptions(platform=self.sim.platform, account=account)
+        super().__init__(options, Path(), adapter)
+        self.clock = self.sim.clock
+        self.adapter: Any = None
+        self.pending: list[Any] = []  # Not acknowledged yet.
+        self.acknowledged = 0
+        self.caught_up = asyncio.Event()
+        self._news = asyncio.Event()
+        self._trouble: Exception | None = None
+
+    def say(self, who: str, text: str = "", **where: Any) -> Post:
+        """Somebody posts a message, whether or not a bot is listening. See `Simulator.say`."""
+        post = self.sim.say(who, text, **where)
+        self.push(*post.events)
+        return post
+
+    def push(self, *events: Any) -> None:
+        """Offer native events. `push(*post.events)` delivers a message again."""
+        if events:
+            self.pending += events
+            self.caught_up.clear()
+            self._news.set()
+
+    def disconnect(self, error: Exception | None = None) -> None:
+        """Cut the connection, once."""
+        self._trouble = error or ConnectionError("the connection was lost")
+        self._news.set()
+
+    async def connect(self) -> Any:
+        if self.adapter is None:
+            make = self.adapter_class or adapter_class(self.sim.platform)
+            self.adapter = build_adapter(make, self.sim)
+            self.adapter.account = self.options.account
+            if getattr(self.adapter, "api", None) is self.sim:
+                self.adapter.api = self  # So that the bot's own posts come back to it.
+        return self.adapter
+
+    async def listen(self, intake: Intake) -> None:
+        stored = int(intake.cursor or 0) - self.acknowledged
+        if 0 < stored <= len(self.pending):  # The cursor was stored, and the answer got lost.
+            self._acknowledge(stored)
+        while True:
+            self._news.clear()
+            if trouble := self._trouble:
+                self._trouble = None
+                raise trouble
+            batch = self.pending[:100]
+            await intake.accept(batch, str(self.acknowledged + len(batch)))
+            self._acknowledge(len(batch))
+            if not self.pending:
+                await self._news.wait()
+
+    async def call(self, method: str, body: Json) -> Json:
+        try:
+            return await self.sim.call(method, body)
+        finally:
+            self.push(*self.sim.take_echoes())
+
+    async def close(self) -> None:
+        self.adapter = None  # The next bot starts with nothing in memory, as a new process would.
+
+    def _acknowledge(self, count: int) -> None:
+        del self.pending[:count]
+        self.acknowledged += count
+        if not self.pending:
+            self.caught_up.set()
