@@ -112,7 +112,11 @@ def concepts(facts: Facts | Result) -> View:
 
 def _box(name: str, values: Mapping[str, str]) -> Html:
     lines = [
-        div(muted(k), " ", tag("bdi", look.breakable(look.short(v, 300))))
+        div(
+            muted(k),
+            " ",
+            tag("bdi", look.breakable(look.short(v, 300)), style="display:inline-block"),
+        )
         for k, v in values.items()
     ]
     title = div(tag("b", name), div(muted(CONCEPTS.get(name, ""))), style="margin-bottom:4px")

@@ -58,9 +58,7 @@ class Playground(Interactive):
             "send": styled(button("Send", self.callback(self.send)), "primary"),
             "react": button("👍 React", self.callback(self.react), "React to the selected message"),
             "redeliver": button("⟳ Redeliver", self.callback(self.redeliver), "Deliver it again"),
-            "keep": button(
-                "Keep as a test", self.callback(self.keep), "Show code that replays this"
-            ),
+            "keep": button("Keep as a test", self.callback(self.keep), "Show or hide its code"),
         }
         send, *others, keep = self.buttons.values()
         self.controls.widget.children = [
@@ -79,10 +77,10 @@ class Playground(Interactive):
         self.widget = self.assemble(
             self.controls.widget,
             self.problem,
+            self.kept,
             panes,
             self.detail.picture,
             self.remembered,
-            self.kept,
         )
         self.start(self._open)
 
@@ -111,7 +109,10 @@ class Playground(Interactive):
         await self._do(self.lab.redeliver(self._selected_post()))
 
     def keep(self) -> None:
-        write(self.kept, look.div(self.lab.keep().html(), style="padding:0 12px 8px"))
+        if self.kept.value:
+            self.kept.value = ""
+        else:
+            write(self.kept, look.div(self.lab.keep().html(), style="padding:4px 12px"))
 
     def set_policy(self, policy: Policy) -> None:
         self.lab.policy = policy

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import pandas as pd
 
 from channels_demo.lab import chat, look
-from channels_demo.lab.look import Html, Shown, badge, muted, tag
+from channels_demo.lab.look import LOOKS, Html, Shown, badge, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
@@ -132,7 +132,7 @@ class Sweep(Shown):
         elif not safe:
             again = "answered twice"
         elif trial.saw_in_the_end != trial.saw:
-            again = "answered then"
+            again = "answered"
         else:
             missing = "; the rest stays unsent" if trial.saw else ", as the send may have arrived"
             again = "ignored" + missing * (trial.saw != whole)
@@ -143,22 +143,23 @@ class Sweep(Shown):
     def _summary(self) -> str:
         rows = list(map(self._row, self.trials[1:]))
         once, unsafe = sum(row[3] == 1 for row in rows), sum(row[5] is False for row in rows)
-        again = f" A redelivery answered twice after {unsafe or 'none'}." * bool(
-            self.trials[0].again
-        )
-        return f"{len(rows)} faults. Finalize ran exactly once after {once}.{again}"
+        summary = f"Finalize ran exactly once under {once} of {len(rows)} faults."
+        if self.trials[0].again:
+            summary += f" A redelivery was safe after {len(rows) - unsafe}."
+        return summary
 
     def html(self) -> Html:
         rows = []
         for trial in self.trials:
             fault, saw, raised, finalized, again, safe = self._row(trial)
+            seen = _chip(look.WASH, "□□ nothing", saw)
             if trial.saw == self.trials[0].saw:
-                seen = tag("span", "■■ the whole reply", title=saw)
-            else:
-                seen = tag("b", f"■□ {look.short(saw, 30)}") if trial.saw else muted("□□ nothing")
+                seen = _chip(LOOKS["dispatch"].tint(0.25), "■■ all", saw)
+            elif trial.saw:
+                seen = _chip(LOOKS["drop"].tint(0.25), f"■□ {look.short(saw, 16)}", saw)
             error = trial.result.error
             name = look.label("failed", type(error).__name__)
-            thrown = tag("span", name, title=raised) if error else muted(raised)
+            thrown = _chip(LOOKS["failed"].tint(), name, raised) if error else muted(raised)
             ran = "✓ once" if finalized == 1 else badge("failed", f"{finalized} times")
             mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
             rows.append([fault, seen, thrown, ran, look.join([mark, " ", muted(again)])])
@@ -168,6 +169,11 @@ class Sweep(Shown):
     def text(self) -> str:
         rows = [[look.short(cell, 44) for cell in self._row(trial)] for trial in self.trials]
         return f"{self._summary()}\n{look.text_table(rows, list(self.frame.columns))}"
+
+
+def _chip(tint: str, words: str, tooltip: str) -> Html:
+    style = f"background:{tint};border-radius:5px;padding:1px 6px;white-space:nowrap"
+    return tag("span", words, title=tooltip, style=style)
 
 
 async def sweep(lab: Lab, agent: Agent, who: str, text: str, **where: Any) -> Sweep:

@@ -106,3 +106,9 @@ def test_the_stored_tour_reads_well_untrusted_and_then_runs(open_notebook):
     expect(page.get_by_text("Run this cell to chat and inspect.")).to_be_visible()
     notebook.run_all()
     expect(page.locator(".ck-feed")).to_contain_text("Ada")
+
+
+def test_a_kept_conversation_becomes_a_cell(open_notebook):
+    cell = "lab = Lab()\nawait lab.say('ada', '@bot hi')\nlab.keep().to_cell()"
+    page = open_notebook(START + cell).run_all().page
+    expect(page.locator(".jp-CodeCell").nth(1)).to_contain_text('kept.say("ada", "@bot hi")')

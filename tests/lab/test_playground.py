@@ -230,3 +230,10 @@ async def test_the_grid_runs_your_adapter_and_skips_what_it_cannot_express():
     assert set(grid.frame.conversation) == {"DM", "group"}
     broken = await Lab(TinySimulator, adapter=BrokenAdapter).grid()
     assert set(broken.frame.admission) == {"failed"}
+
+
+async def test_the_keep_button_shows_the_conversation_as_code():
+    view = await opened(Lab())
+    await send(view, "@bot hello")
+    await click(view, view.buttons["keep"])
+    assert words(view.kept) == view.lab.keep().source

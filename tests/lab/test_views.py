@@ -194,3 +194,15 @@ async def test_side_by_side_takes_a_scenario_and_your_own_lab():
 
 async def test_side_by_side_says_so_when_no_platform_can():
     assert "Not on irc" in repr(await side_by_side("ada", "hi", thread="launch", platforms="irc"))
+
+
+@pytest.mark.parametrize("platform", ["slack", "telegram", "matrix"])
+async def test_every_public_payload_can_be_inspected_and_leaks_no_token(shared, platform):
+    files = sorted((shared / "corpus" / platform).rglob("*.json"))
+    assert files
+    for file in files:
+        result = await Lab(platform, raises=False).feed(data := file.read_bytes())
+        views = [result_view(result), payload(result), concepts(result), await explain(result)]
+        pages = [view.html() for view in views] + [stage_view(result, s) for s in STAGE_NAMES]
+        for secret in re.findall(rb'"(?:token|response_url)": *"([^"]{12,})"', data):
+            assert secret.decode() not in "".join(pages), file
