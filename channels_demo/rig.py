@@ -77,9 +77,10 @@ class Rig:
         agent: Agent | Mapping[str, Agent] = echo,
         policy: Policy = OPEN,
         raises: bool = True,
+        clock: SimClock | None = None,
         **options: Any,
     ) -> None:
-        self.clock, self.raises = SimClock(), raises
+        self.clock, self.raises = clock or SimClock(), raises
         make = simulator_class(platform) if isinstance(platform, str) else platform
         if not (isinstance(make, type) and issubclass(make, Simulator)):
             raise ContractError("the platform is a name, or a class that inherits from Simulator")

@@ -166,9 +166,8 @@ class Playground(Interactive):
     async def _switch(self) -> None:
         old, name = self.lab, self.platform.value
         if name not in self.labs:
-            new = self.labs[name] = old.twin(name)
             # An agent that sleeps on the first lab's clock must move this one's too.
-            new.clock = new.sim.clock = new.inbound.clock = new.inbound.pairing.clock = old.clock
+            new = self.labs[name] = old.twin(name, clock=old.clock)
             new.watcher = self
         self.lab = self.labs[name]
         self.lab.inbound.agent = old.inbound.agent

@@ -16,7 +16,7 @@ from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
 from kernel.adapter import HOOKS, identify
-from kernel.delivery.dispatcher import _items as each_item
+from kernel.delivery.dispatcher import each_item
 from kernel.errors import describe
 from kernel.store import Table
 

@@ -90,7 +90,7 @@ class Dispatcher:
             interval = getattr(self.delivery, "preview_interval", 1.0)
             self.draft = Draft(show, interval, self.result.warn)
         blocks = Blocks()
-        async with aclosing(_items(stream)) as items:
+        async with aclosing(each_item(stream)) as items:
             async for item in items:
                 if isinstance(item, str):
                     for block in blocks.add(item):
@@ -135,7 +135,7 @@ def _raise_if_failed(settlement: Settlement) -> None:
         raise settlement.error
 
 
-async def _items(stream: Any) -> AsyncGenerator[Any, None]:
+async def each_item(stream: Any) -> AsyncGenerator[Any, None]:
     """A plain or async stream as an async one. Closing it runs the agent's own clean-up."""
     try:
         if isinstance(stream, AsyncIterable):
