@@ -1,9 +1,9 @@
 """The packaged platforms by name. Each is imported only when it is asked for."""
 
 from importlib import import_module
-from inspect import signature
 from typing import TYPE_CHECKING, Any
 
+from channels_demo.toolkit.transport import build
 from kernel.errors import ContractError, did_you_mean
 
 if TYPE_CHECKING:
@@ -22,19 +22,10 @@ def simulator_class(platform: str) -> "type[Simulator]":
 
 
 def build_adapter(make: Any, simulator: "Simulator") -> Any:
-    """Build an adapter as the packaged ones are built, leaving out what it does not ask for."""
+    """An adapter of that class, for the simulator's bot."""
     if not callable(make):
         raise ContractError("pass the adapter's class, so that it can be built on the simulator")
-    wanted = signature(make).parameters
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
-    bot = {"bot_id": simulator.bot.id, "bot_name": simulator.bot.name}
-    options = {name: value for name, value in bot.items() if takes_all or name in wanted}
-    try:
-        signature(make).bind(simulator, **options)
-    except TypeError:
-        title = getattr(make, "__name__", "the adapter")
-        raise ContractError(f"{title} needs def __init__(self, api, bot_id, bot_name)") from None
-    return make(simulator, **options)
+    return build(make, simulator, bot_id=simulator.bot.id, bot_name=simulator.bot.name)
 
 
 def _load(platform: str, part: str) -> Any:

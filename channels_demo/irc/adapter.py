@@ -11,7 +11,7 @@ from irctokens.line import Line
 
 from channels_demo.irc.outbound import IrcOutbound
 from channels_demo.irc.reading import ACTION, NICK, Network, read_message
-from channels_demo.irc.wire import read_line, sender_id, sent_at
+from channels_demo.irc.wire import HEARD_AS, read_line, sender_id, sent_at
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.packaged import Api, own_echo
 from channels_demo.toolkit.sorts import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
@@ -45,6 +45,7 @@ class Said:
     conversation: Conversation
     reply: ReplyPlan
     message: Message
+    heard_live: bool
 
 
 class IrcAdapter(IrcOutbound):
@@ -94,9 +95,7 @@ class IrcAdapter(IrcOutbound):
         said: Said = event.raw
         if said.sender.is_self:
             return own_echo(said.sender, said.conversation)
-        joined_at = self.network.joined_at.get(said.conversation.id, 0)
-        # Some servers replay a channel's last lines to whoever joins, old commands included.
-        if event.timestamp is None or event.timestamp >= joined_at:
+        if said.heard_live or not self.network.is_playback(said.conversation.id, event.timestamp):
             return None
         drop = Admission.drop("backlog")
         return Preflight(admission=drop, sender=said.sender, conversation=said.conversation)
@@ -154,4 +153,4 @@ class IrcAdapter(IrcOutbound):
             reply_to_id=tags.get("msgid"),
             source_reply_delivery_mode=self.reply_mode,
         )
-        return Said(sender, where, reply, read_message(network, nick, text))
+        return Said(sender, where, reply, read_message(network, nick, text), HEARD_AS in tags)

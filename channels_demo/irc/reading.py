@@ -8,7 +8,7 @@ from irctokens.hostmask import hostmask
 from irctokens.line import Line
 
 from channels_demo.irc.markup import strip_codes
-from channels_demo.irc.wire import MAX_LINE, sent_at
+from channels_demo.irc.wire import HEARD_AS, MAX_LINE, sent_at
 from channels_demo.toolkit.caches import Recent
 from kernel import Message
 
@@ -42,6 +42,8 @@ class Network:
         self._become(me)
 
     def learn(self, line: Line) -> None:
+        if line.tags and HEARD_AS in line.tags:
+            self.nick = line.tags[HEARD_AS]
         match line.command, line.params:
             case "001", [nick, *_] if nick:
                 self.nick, self.user_and_host, self.support = nick, "", dict(_DEFAULTS)
@@ -88,6 +90,10 @@ class Network:
 
     def is_me(self, nick: str) -> bool:
         return self.fold(nick) == self.fold(self.nick)
+
+    def is_playback(self, target: str, time: int | None) -> bool:
+        """Some servers replay a channel's last lines to whoever joins, old commands included."""
+        return time is not None and time < self.joined_at.get(self.fold(target), 0)
 
     def channel_of(self, target: str) -> tuple[str, str] | None:
         """The status prefix and the channel in a target such as `@#ops`; None for a nick."""

@@ -9,6 +9,9 @@ from channels_demo.toolkit.packaged import Json
 
 MAX_LINE = 512  # Bytes, with the sender's prefix and the CRLF.
 MAX_TAGS = 8191
+# Our own tag, on a message that was heard live: the nick that we held. A stored line may be run
+# again after a restart, under another nick and after a later JOIN.
+HEARD_AS = "channel-kit/heard-as"
 
 
 def read_line(raw: bytes | bytearray | str) -> Line | None:

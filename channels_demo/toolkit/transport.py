@@ -3,13 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from pydantic import Field
 
 from channels_demo.toolkit.packaged import Json
-from kernel import ConfigError
+from kernel import ConfigError, ContractError
 from kernel.model import Id, Settings
 
 
@@ -51,6 +52,7 @@ class Transport(ABC):
         self, options: Any, downloads: Path, adapter: Callable[..., Any] | None = None
     ) -> None:
         self.options, self.downloads, self.adapter_class = options, downloads, adapter
+        self._adapter: Any = None
 
     @abstractmethod
     async def connect(self) -> Any:
@@ -67,6 +69,28 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None:
         """Let go of everything. Closing twice, or before connecting, does no harm."""
+
+    def adapter_for(self, packaged: Callable[..., Any], **options: Any) -> Any:
+        """The one adapter of this transport, built at the first connection."""
+        if self._adapter is None:
+            account = self.options.account
+            self._adapter = build(self.adapter_class or packaged, self, account=account, **options)
+            if getattr(self._adapter, "account", "default") == "default" != account:
+                self._adapter.account = account  # Or two bots of one class would share sessions.
+        return self._adapter
+
+
+def build(make: Callable[..., Any], api: object, **offered: Any) -> Any:
+    """Build an adapter as the packaged ones are built, leaving out what it does not ask for."""
+    wanted = signature(make).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
+    options = {name: value for name, value in offered.items() if takes_all or name in wanted}
+    try:
+        signature(make).bind(api, **options)
+    except TypeError:
+        title = getattr(make, "__name__", "the adapter")
+        raise ContractError(f"{title} needs def __init__(self, api, bot_id, bot_name)") from None
+    return make(api, **options)
 
 
 def secret(variable: str) -> str:

@@ -1,0 +1,183 @@
+"""One connection to an IRC server, on the `irc` package: registration, and lines with answers."""
+
+import asyncio
+import re
+import ssl
+from base64 import b64encode
+from contextlib import suppress
+from secrets import randbelow, token_hex
+
+from irc.client_aio import AioConnection, AioReactor
+from irc.connection import AioFactory
+from irctokens.line import Line
+from jaraco.stream.buffer import LenientDecodingLineBuffer
+
+from channels_demo.irc.reading import Network
+from channels_demo.irc.wire import HEARD_AS, read_line, sent_at, write_line
+from channels_demo.toolkit.transport import FatalError
+
+CAPABILITIES = {"account-tag", "echo-message", "message-tags", "server-time"}
+STAMP = "kit-"  # Starts a msgid that we made up.
+MAX_UNREAD = 10_000
+
+_REFUSAL = re.compile(r"FAIL|263|[45]\d\d|707|716")
+# What an adapter has no use for: our own housekeeping, and numerics such as the MOTD.
+_NOISE = re.compile(r"PING|PONG|AUTHENTICATE|(?!001|005|396)\d{3}")
+
+
+class _Client(AioConnection):  # type: ignore[misc]
+    buffer_class = LenientDecodingLineBuffer  # One Latin-1 line would end the connection.
+
+    def send_raw(self, string: str) -> None:
+        """The library's own logs passwords, and counts tags against the 512 bytes."""
+        self.transport.write(string.encode(errors="replace") + b"\r\n")
+
+    def _process_line(self, line: str) -> None:
+        with suppress(Exception):  # It hands us the raw line first, then may fail to parse it.
+            super()._process_line(line)
+
+
+class Connection:
+    """Lines for the adapter gather in `unread`. `news` is set when that or `lost` changes."""
+
+    def __init__(self, nick: str, unread: list[str], timeout: float) -> None:
+        self.wanted_nick, self.unread, self.timeout = nick, unread, timeout
+        self.network = Network(nick)
+        self.capabilities: set[str] = set()
+        self.news = asyncio.Event()
+        self.lost: Exception | None = None
+        self._offered: set[str] = set()
+        self._login: str | None = None
+        self._logged_in = self._registered = False
+        self._awaited, self._done = "001", asyncio.Event()  # A welcome, or a PONG's token.
+        self._answers: list[Line] = []
+        # Asking for capabilities must come before NICK and USER, which the library sends.
+        reactor = AioReactor(on_connect=lambda *_: self._client.send_raw("CAP LS 302"))
+        reactor.add_global_handler("all_raw_messages", lambda _, e: self._hear(e.arguments[0]))
+        reactor.add_global_handler("disconnect", lambda *_: self.close())
+        self._client: _Client = _Client(reactor)
+
+    async def open(
+        self,
+        host: str,
+        port: int,
+        tls: ssl.SSLContext | None,
+        password: str | None,
+        login: tuple[str, str] | None,
+    ) -> None:
+        """Returns once the server has welcomed us. `login` is an account and its password."""
+        self._login = login and b64encode("\0".join(["", *login]).encode()).decode()
+        user = re.sub(r"[^a-zA-Z0-9]", "", self.wanted_nick)[:9] or "bot"
+        nick, secret = self.wanted_nick, password and f":{password}"
+        async with asyncio.timeout(self.timeout):
+            await self._client.connect(host, port, nick, secret, user, nick, AioFactory(ssl=tls))
+        await self._wait()
+
+    async def exchange(self, line: str | None = None) -> list[Line]:
+        """Write a line, and return what came back. One at a time.
+
+        A server says nothing on success, but it answers in order: so a PING follows the line.
+        """
+        self._awaited, self._answers = token_hex(4), []
+        self._done.clear()
+        self._client.send_raw("\r\n".join(filter(None, [line, f"PING :{self._awaited}"])))
+        await self._wait()
+        return self._answers
+
+    def close(self, reason: Exception | None = None) -> None:
+        self.lost = self.lost or reason or ConnectionError("the IRC connection closed")
+        self._done.set()
+        self.news.set()
+        with suppress(AttributeError):
+            self._client.disconnect()
+            self._client.transport.abort()  # A dead peer would never take the rest.
+
+    async def _wait(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.timeout):
+                if not self.lost:
+                    await self._done.wait()
+        if self._awaited:
+            self.close(ConnectionError(f"the IRC server gave no answer in {self.timeout:g} s"))
+            raise self.lost or ConnectionError
+
+    def _hear(self, raw: str) -> None:
+        if self.lost or not (line := read_line(raw)):  # What it cannot read, nobody can.
+            return
+        self.network.learn(line)
+        if not self._registered:
+            self._register(line)
+        is_ours = line.source and self.network.is_me(line.hostmask.nickname)
+        if self._awaited and (is_ours or is_refusal(line)):
+            self._answers.append(line)
+        match line.command, line.params:
+            case ("001" as token, _) | ("PONG", [*_, token]) if token == self._awaited:
+                self._awaited = ""
+                self._done.set()
+            case "PONG", _:  # It ends an exchange that was cancelled. Those answers are not ours.
+                self._answers.clear()
+            case "CAP", [_, "DEL", *_, names]:
+                self.capabilities -= set(names.split())
+            case "ERROR", [*_, reason]:
+                self.close(ConnectionError(f"the IRC server closed the connection: {reason!r}"))
+        if not _NOISE.fullmatch(line.command):
+            self.unread.append(self._stamped(raw, line))
+            self.news.set()
+            if len(self.unread) > MAX_UNREAD:
+                self.close(ConnectionError(f"over {MAX_UNREAD} IRC lines wait to be stored"))
+
+    def _stamped(self, raw: str, line: Line) -> str:
+        """With what it takes to read the line the same way after a restart."""
+        tags = line.tags or {}
+        stamps = {} if tags.get("msgid") else {"msgid": STAMP + token_hex(10)}
+        if line.command == "PRIVMSG" and line.params:
+            place = self.network.channel_of(line.params[0])
+            if not (place and self.network.is_playback(place[1], sent_at(tags))):
+                stamps[HEARD_AS] = self.network.nick
+        if not stamps:
+            return raw
+        raw = raw.lstrip()
+        rest = raw.partition(" ")[2] if raw.startswith("@") else raw
+        return write_line("", {"tags": tags | stamps}) + rest
+
+    def _register(self, line: Line) -> None:
+        send = self._client.send_raw
+        match line.command, line.params:
+            case "CAP", [_, "LS", *more, names]:
+                self._offered |= {name.partition("=")[0] for name in names.split()}
+                asked = self._offered & (CAPABILITIES | ({"sasl"} if self._login else set()))
+                if not more:  # A "*" says that the list goes on.
+                    send(f"CAP REQ :{' '.join(sorted(asked))}" if asked else "CAP END")
+            case "CAP", [_, "ACK" | "NAK" as verb, *_, names]:
+                self.capabilities = set(names.split()) if verb == "ACK" else set()
+                send("AUTHENTICATE PLAIN" if "sasl" in self.capabilities else "CAP END")
+            case "AUTHENTICATE", ["+"] if self._login:
+                for start in range(0, len(self._login) + 1, 400):
+                    send(f"AUTHENTICATE {self._login[start : start + 400] or '+'}")
+            case "903", _:
+                self._logged_in = True
+                send("CAP END")
+            case "902" | "904" | "905" | "906", _:
+                self.close(FatalError("the SASL login failed; check sasl_user and its password"))
+            case ("464", _) | ("ERROR", _) if _is_about_password(line):
+                self.close(FatalError("the IRC server refused the password; check password_env"))
+            case "432" | "465", [*_, reason]:
+                self.close(FatalError(f"the IRC server refused {self.wanted_nick}: {reason!r}"))
+            case "433" | "436" | "437", _:
+                # Never the same fallback: after a lost connection, our own ghost holds the last.
+                stem = self.wanted_nick[: max(len(self.wanted_nick), 9) - 3]
+                send(f"NICK {stem}{randbelow(1000):03}")
+            case "001", _ if self._login and not self._logged_in:
+                self.close(FatalError("this IRC server has no SASL; use password_env instead"))
+                self._awaited = "nothing"
+            case "001", _:
+                self._registered = True
+
+
+def is_refusal(line: Line) -> bool:
+    return _REFUSAL.fullmatch(line.command) is not None
+
+
+def _is_about_password(line: Line) -> bool:
+    """ngircd sends no 464. It only says why it hangs up."""
+    return line.command == "464" or "password" in " ".join(line.params).lower()

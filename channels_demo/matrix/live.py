@@ -1,0 +1,249 @@
+"""Matrix on mautrix: a sync loop that leaves no gaps, and invites under the policy."""
+
+import asyncio
+import json
+import logging
+from contextlib import suppress
+from secrets import token_hex
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+from aiohttp import ClientResponse, ClientTimeout
+from mautrix.api import HTTPAPI, Method
+from pydantic import Field
+from yarl import URL
+
+from channels_demo.matrix import MatrixAdapter, sync_events
+from channels_demo.matrix.wire import CLIENT, MAX_SYNC_BYTES, segment
+from channels_demo.toolkit.downloads import read_at_most
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.transport import FatalError, Intake
+from channels_demo.toolkit.web import (
+    SILENT,
+    TRANSFER_SECONDS,
+    BaseUrl,
+    WebOptions,
+    WebTransport,
+    read_upload,
+    retry_after,
+)
+from kernel import Media
+from kernel.facts import ReplyMode
+
+log = logging.getLogger("channel_kit.matrix")
+
+TIMELINE_LIMIT = 50
+MAX_GAP = 10_000  # Events fetched for one room after an absence.
+MAX_WARNED_ROOMS = 10_000
+
+_BAD_TOKEN = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
+
+
+class MatrixOptions(WebOptions):
+    base_url: BaseUrl = Field(description="The homeserver, such as https://matrix.example.org.")
+    token_env: str = Field("MATRIX_ACCESS_TOKEN", description="The variable that holds the token.")
+    poll_seconds: int = Field(25, ge=1, description="How long the server may hold a sync open.")
+    reply_mode: ReplyMode = Field("reply", description="How a message is answered.")
+    notices: bool = Field(False, description="Answer in m.notice, which other bots leave alone.")
+    bots: tuple[str, ...] = Field((), description="The user ids of other bots.")
+
+
+class MatrixTransport(WebTransport):
+    Options = MatrixOptions
+    options: MatrixOptions
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._me = self._connected_at = ""
+        self._encrypted: set[str] = set()
+        self._writing_direct = asyncio.Lock()
+
+    async def connect(self) -> Any:
+        me = await self._ask(f"GET {CLIENT}/account/whoami")
+        if me.get("status") == 404 and not self._me:
+            raise FatalError(f"{self.options.base_url} is no Matrix homeserver; check base_url")
+        self._me = _needed(me, "whoami")["user_id"]
+        if not self._connected_at:  # On a first run, this is where the backlog ends.
+            self._connected_at = (await self._sync(None, 0, rooms=[]))["next_batch"]
+        return self.adapter_for(
+            MatrixAdapter,
+            bot_id=self._me,
+            bot_name=self._me[1:].partition(":")[0],
+            download=self.download if self.files.limit else None,
+            reply_mode=self.options.reply_mode,
+            notices=self.options.notices,
+            bots=self.options.bots,
+        )
+
+    async def listen(self, intake: Intake) -> None:
+        owner, _, token = (intake.cursor or "").partition(" ")
+        since = token if owner == self._me else None  # Another user's token means nothing.
+        # A later sync does not repeat m.direct, and not every adapter keeps it across a restart.
+        direct = await self._direct_rooms() if since else {}
+        known: list[Json] = [{"type": "m.direct", "content": direct}] if direct else []
+        wait = 0  # The first sync says at once whether syncing works.
+        while True:
+            response = await self._sync(since, wait)
+            rooms = response.get("rooms", {})
+            for room_id, room in rooms.get("join", {}).items():
+                if since and (timeline := room.get("timeline", {})).get("limited"):
+                    gap = await self._gap(room_id, timeline.get("prev_batch"), since)
+                    timeline["events"] = gap + timeline.get("events", [])
+            events = sync_events(response)
+            self._report_encryption(events)
+            if not since:  # What was said before the bot first ran is not for it to answer.
+                events = [each for each in events if "state_key" in each or "room_id" not in each]
+            for room_id, room in rooms.get("invite", {}).items():  # They too are told only once.
+                await self._answer_invite(intake, room_id, room.get("invite_state", {}))
+            since = response["next_batch"] if since else self._connected_at
+            wait = self.options.poll_seconds
+            await intake.accept(known + events, f"{self._me} {since}")
+            known = []
+
+    async def call(self, method: str, body: Json) -> Json:
+        verb, _, target = method.partition(" ")
+        path, _, query = target.partition("?")
+        content: Any = body
+        headers = {}
+        if path.endswith("/upload"):
+            content = await read_upload(body["file"])
+            headers["Content-Type"] = body.get("content_type") or "application/octet-stream"
+        api = _Api(
+            self.options.base_url,
+            self._token,
+            client_session=self.session,
+            default_retry_count=0,
+            log=SILENT,  # type: ignore[arg-type]
+        )
+        with self._request(f"{verb} {path}"):
+            response: Any = await api.request(
+                Method(verb), path, content, headers, dict(parse_qsl(query))
+            )
+        if path.endswith("/createRoom") and body.get("is_direct") and "room_id" in response:
+            with suppress(Exception):  # The room exists, and the caller must hear of it.
+                await self._note_direct(body["invite"][0], response["room_id"])
+        return dict(response)
+
+    async def download(self, media: Media) -> Media:
+        """Always through our own homeserver, which fetches what lives on another."""
+        server, id = map(segment, HTTPAPI.parse_mxc_uri(media.id or ""))
+        url = f"{self.options.base_url}/_matrix/client/v1/media/download/{server}/{id}"
+        return await self._fetch(media, URL(url, encoded=True), media.name or id, bearer=True)
+
+    async def _sync(self, since: str | None, wait: int, **only: list[str]) -> Json:
+        # Synapse would answer a first sync with the same filter from a cache, for two minutes.
+        nothing = {"not_types": ["*"] if since else ["*", token_hex(4)]}
+        room = {
+            "timeline": {"limit": TIMELINE_LIMIT if since else 1},
+            "state": {"lazy_load_members": True},
+            "ephemeral": nothing,
+            "account_data": nothing,
+            **only,
+        }
+        wanted = {"room": room, "presence": nothing, "account_data": {"types": ["m.direct"]}}
+        query = {"filter": json.dumps(wanted), "timeout": wait * 1000}
+        query |= {"since": since} if since else {}
+        return _needed(await self._ask(f"GET {CLIENT}/sync?{urlencode(query)}"), "sync")
+
+    async def _gap(self, room_id: str, start: str | None, since: str) -> list[Json]:
+        """What a limited timeline leaves out, oldest first."""
+        events: list[Json] = []
+        while start:
+            query = urlencode({"dir": "b", "from": start, "to": since, "limit": 500})
+            page = await self._ask(f"GET {CLIENT}/rooms/{segment(room_id)}/messages?{query}")
+            if page.get("errcode") == "M_FORBIDDEN" or len(events) >= MAX_GAP:
+                log.warning("%s: some of what was said while the bot was away is skipped", room_id)
+                break
+            events += _needed(page, "reading missed messages").get("chunk", [])
+            start = page.get("end") if page.get("end") != start else None
+        return events[::-1]
+
+    async def _answer_invite(self, intake: Intake, room_id: str, state: Json) -> None:
+        """One that is not welcome is declined, so that it can be sent again once it is."""
+        ours = ("m.room.member", self._me)
+        found = [e for e in state.get("events", []) if (e.get("type"), e.get("state_key")) == ours]
+        if not found:
+            return
+        invite = found[-1]  # Our server adds the real one after the inviter's preview.
+        sender, direct = invite["sender"], invite["content"].get("is_direct") is True
+        if not await intake.welcomes(sender, room_id, direct=direct):
+            log.warning("declined the invite of %r to %r: not in the policy", sender, room_id)
+            verb = "leave"
+        else:
+            verb = "join"
+            if direct:  # First, because after a crash the invite would be gone.
+                await self._note_direct(sender, room_id)
+        answer = await self._ask(f"POST {CLIENT}/rooms/{segment(room_id)}/{verb}")
+        if "errcode" in answer:  # One dead room must not stop the sync.
+            log.warning("could not %s %r: %r", verb, room_id, answer.get("error"))
+
+    async def _direct_rooms(self) -> Json:
+        answer = await self._ask(f"GET {CLIENT}/user/{segment(self._me)}/account_data/m.direct")
+        return {} if answer.get("errcode") == "M_NOT_FOUND" else _needed(answer, "m.direct")
+
+    async def _note_direct(self, user: str, room_id: str) -> None:
+        """No server does this: a room is direct because its members' clients say so."""
+        async with self._writing_direct:
+            direct = await self._direct_rooms()
+            if room_id not in (rooms := direct.get(user) or []):
+                method = f"PUT {CLIENT}/user/{segment(self._me)}/account_data/m.direct"
+                _needed(await self._ask(method, direct | {user: [*rooms, room_id]}), "m.direct")
+
+    def _report_encryption(self, events: list[Json]) -> None:
+        kinds = ("m.room.encryption", "m.room.encrypted")
+        rooms = {each.get("room_id", "") for each in events if each.get("type") in kinds}
+        for room_id in sorted(rooms - self._encrypted):
+            if len(self._encrypted) < MAX_WARNED_ROOMS:
+                self._encrypted.add(room_id)
+                log.warning(
+                    "%r is encrypted, which is unsupported: the bot cannot read it", room_id
+                )
+
+    async def _ask(self, method: str, body: Json | None = None) -> Json:
+        """A call of the transport's own. It waits out rate limits."""
+        while (answer := await self.call(method, body or {})).get("errcode") == "M_LIMIT_EXCEEDED":
+            wait = answer.get("retry_after") or answer.get("retry_after_ms", 5000) / 1000
+            await asyncio.sleep(wait)
+        if answer.get("errcode") in _BAD_TOKEN:
+            raise FatalError(
+                f"the homeserver refused the token in {self.options.token_env} "
+                f"({answer['errcode']}); log the bot in again"
+            )
+        return answer
+
+
+class _Api(HTTPAPI):
+    """mautrix raises for an error and drops its body and headers, which say how long to wait."""
+
+    async def _send(
+        self, method: Method, url: URL, content: Any, query_params: Any, headers: Any
+    ) -> tuple[Any, ClientResponse]:
+        # A connection can die without a word. Only this timeout ends a sync on such a one.
+        usual, held = self.session.timeout, int(query_params.get("timeout", 0)) / 1000
+        patience = (usual.sock_read or 0) + held
+        timeout = ClientTimeout(TRANSFER_SECONDS + held, usual.connect, sock_read=patience)
+        async with self.session.request(
+            str(method),
+            url.with_query(query_params),
+            data=content,
+            headers=headers,
+            timeout=timeout,
+            allow_redirects=False,
+        ) as response:
+            data = await read_at_most(response, MAX_SYNC_BYTES, "the homeserver's answer")
+        status = response.status
+        with suppress(ValueError):
+            if isinstance(body := json.loads(data), dict) and (status < 300 or "errcode" in body):
+                failure = (
+                    {} if status < 300 else {"status": status, **retry_after(response.headers)}
+                )
+                return body | failure, response
+        code = {429: "M_LIMIT_EXCEEDED", 413: "M_TOO_LARGE"}.get(status, "M_UNKNOWN")  # A proxy's.
+        failure = {"errcode": code, "error": f"HTTP {status}", "status": status}
+        return failure | retry_after(response.headers), response
+
+
+def _needed(answer: Json, what: str) -> Json:
+    if "errcode" in answer:
+        raise ConnectionError(f"{what} failed: {answer['errcode']} {answer.get('error', '')}")
+    return answer

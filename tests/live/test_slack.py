@@ -1,0 +1,131 @@
+"""What is particular to Slack's two ways of sending events."""
+
+import asyncio
+import json
+from urllib.parse import urlencode
+
+import pytest
+from aiohttp import ClientSession, web
+
+from channels_demo.toolkit.transport import FatalError
+from kernel import Media, NotDispatchedError
+from tests.live.support import (
+    PATIENCE,
+    Intake,
+    background,
+    free_port,
+    http_server,
+    listening,
+    outcome,
+)
+
+pytestmark = pytest.mark.live
+
+FORM = "application/x-www-form-urlencoded"
+EVENT = b'{"type": "event_callback", "token": "old secret", "event": {"type": "pin_added"}}'
+
+
+@pytest.fixture
+async def post(slack, transport):
+    """Sends a signed request to a transport that listens for them."""
+    port, intake = free_port(), Intake()
+
+    async def post(body, kind="application/json", headers=None):
+        headers = {"Content-Type": kind} | (slack.signature(body) if headers is None else headers)
+        url = f"http://127.0.0.1:{port}/slack/events"
+        async with ClientSession() as session, session.post(url, data=body, headers=headers) as got:
+            return got.status, await got.text()
+
+    post.intake, post.port = intake, port
+    async with listening(transport(slack.table, mode="Events", port=port), intake):
+        yield post
+
+
+async def test_only_a_fresh_request_with_the_right_signature_is_taken(slack, post):
+    odd = {"X-Slack-Request-Timestamp": "soon", "X-Slack-Signature": "v0=é"}
+    for headers in ({}, odd, slack.signature(b"other"), slack.signature(EVENT, age=400)):
+        assert (await post(EVENT, headers=headers))[0] == 401
+    assert (await post(EVENT))[0] == 200
+    assert post.intake.events == [{"type": "event_callback", "event": {"type": "pin_added"}}]
+
+
+async def test_the_url_challenge_is_answered(post):
+    assert await post(b'{"type": "url_verification", "challenge": "abc"}') == (200, "abc")
+
+
+async def test_commands_and_clicks_come_as_forms(post):
+    command, click = {"command": "/rain", "text": ""}, {"type": "block_actions"}
+    for form in (command, {"payload": json.dumps(click)}, {"ssl_check": "1"}):
+        assert await post(urlencode(form).encode(), FORM) == (200, "")
+    assert post.intake.events == [command, click]
+
+
+async def test_a_body_that_is_too_large_or_no_object_is_refused(post):
+    statuses = [(await post(body))[0] for body in (b"{", b"[]", b" " * (2**20 - 1) + b"{}")]
+    assert statuses == [400, 400, 413] and not post.intake.events
+
+
+async def test_a_port_that_is_taken_is_named(slack, post, transport):
+    with pytest.raises(FatalError, match=f"cannot listen on 127.0.0.1:{post.port}"):
+        await transport(slack.table, mode="events", port=post.port).listen(Intake())
+
+
+async def test_a_socket_is_renewed_when_slack_asks(slack, transport):
+    async with listening(transport(slack.table), intake := Intake()) as task:
+        await (old := slack.socket).send_json({"type": "disconnect", "reason": "refresh_requested"})
+        await slack.until(lambda: slack.socket is not old)
+        slack.say("ada", "hi", room="dm")
+        assert (await intake.offered())[0]["event"]["text"] == "hi"
+        await slack.socket.send_json({"type": "disconnect", "reason": "link_disabled"})
+        with pytest.raises(FatalError, match="Socket Mode is off"):
+            await asyncio.wait_for(task, PATIENCE)
+
+
+async def test_a_bot_comes_back_after_its_socket_closes(slack, start):
+    await start(slack.table)
+    await slack.until(lambda: slack.socket is not None)
+    await slack.socket.close()
+    slack.say("ada", "hi", room="dm")
+    assert (await slack.sent())[0].text == "You said: hi"
+
+
+async def test_a_socket_that_answers_no_ping_is_given_up(slack, transport):
+    async def deaf(request):
+        if request.method == "POST":
+            return web.json_response({"ok": True, "url": f"ws://{request.host}/link"})
+        await web.WebSocketResponse().prepare(request)
+        await asyncio.Event().wait()
+
+    async with http_server(deaf) as url:
+        work = transport(slack.table, base_url=url, timeout=2).listen(Intake())
+        async with background(work) as task:
+            with pytest.raises(ConnectionError, match="stopped answering pings"):
+                await asyncio.wait_for(task, PATIENCE)
+
+
+async def test_a_bad_app_token_is_fatal(slack, transport, monkeypatch):
+    monkeypatch.setenv("SLACK_APP_TOKEN", "xapp-wrong")
+    with pytest.raises(FatalError, match="refused the token in SLACK_APP_TOKEN"):
+        await transport(slack.table).listen(Intake())
+
+
+async def test_names_and_the_threads_past_are_looked_up(slack, start):
+    bot = await start(slack.table)
+    slack.sim.say("bob", "the icon is wrong", thread="launch")  # The bot gets no event for this.
+    slack.say("ada", "@bot ask @eve", thread="launch")
+    context = (await outcome(bot, "ask")).context
+    assert context.text == "ask @Eve" and "the icon is wrong" in context.prompt
+
+
+async def test_no_file_goes_to_or_comes_from_another_host(slack, transport, tmp_path):
+    requests, made = [], transport(slack.table)
+
+    async def other(request):
+        requests.append(request)
+        return web.Response()
+
+    async with http_server(other) as url:
+        assert (await made.download(Media(url=f"{url}/radar.png"))).path is None
+        with pytest.raises(NotDispatchedError, match="not Slack"):
+            await made.call("upload", {"url": url, "file": tmp_path})
+    assert not requests

@@ -1,0 +1,108 @@
+"""What can go wrong with a long poll."""
+
+import asyncio
+import time
+
+import pytest
+from aiohttp import web
+
+from channels_demo.toolkit.transport import FatalError
+from kernel import NotDispatchedError
+from tests.live.support import PATIENCE, Intake, http_server, listening, outcome
+
+pytestmark = pytest.mark.live
+
+DAY = 24 * 3600
+
+
+def only(**answers):
+    """A Bot API server that knows these methods and no other."""
+
+    async def handler(request):
+        answer = answers.get(request.path.rpartition("/")[2])
+        if answer is None:
+            raise web.HTTPNotFound
+        return await answer(request) if callable(answer) else web.json_response(answer)
+
+    return http_server(handler)
+
+
+def me(**fields):
+    return {"ok": True, "result": {"id": 1, "username": "bot", **fields}}
+
+
+@pytest.mark.parametrize(
+    ("bot_id", "age", "first"), [("5000", 0, 11), ("5000", 8 * DAY, 10), ("another", 0, 10)]
+)
+async def test_an_offset_counts_only_if_it_is_recent_and_this_bots(
+    telegram, transport, bot_id, age, first
+):
+    telegram.push([{"update_id": 10}, {"update_id": 11}])
+    intake = Intake(f"{bot_id} 11 {time.time() - age:.0f}")
+    async with listening(transport(telegram.table), intake):
+        assert (await intake.offered())[0] == {"update_id": first}
+
+
+async def test_the_offset_follows_ids_that_restart_lower(telegram, transport):
+    offsets = asyncio.Queue()
+
+    async def updates(request):
+        offsets.put_nowait((await request.post())["offset"])
+        return web.json_response({"ok": True, "result": [{"update_id": 7}]})
+
+    async with only(getMe=me(), getUpdates=updates) as url:
+        intake = Intake(f"1 900 {time.time():.0f}")
+        async with listening(transport(telegram.table, base_url=url), intake):
+            assert [await offsets.get(), await offsets.get()] == ["900", "8"]
+
+
+async def test_a_second_poller_ends_the_first_with_a_reason(telegram, transport):
+    async with listening(transport(telegram.table), Intake()) as first:
+        async with listening(transport(telegram.table), Intake()) as second:
+            done, _ = await asyncio.wait(
+                [first, second], timeout=PATIENCE, return_when="FIRST_COMPLETED"
+            )
+            assert "another process is polling" in str(done.pop().exception())
+
+
+async def test_a_webhook_in_the_way_is_fatal(telegram, transport):
+    why = "Conflict: can't use getUpdates method while webhook is active"
+    async with only(getUpdates={"ok": False, "error_code": 409, "description": why}) as url:
+        with pytest.raises(FatalError, match="deleteWebhook"):
+            await transport(telegram.table, base_url=url).listen(Intake())
+
+
+async def test_a_poll_that_hangs_is_given_up(telegram, transport):
+    async with only(getUpdates=lambda request: asyncio.Event().wait()) as url:
+        with pytest.raises(ConnectionError, match="getUpdates failed: TimedOut"):
+            await transport(telegram.table, base_url=url, timeout=0.5).listen(Intake())
+
+
+async def test_a_bot_comes_back_after_the_server_restarts(telegram, start):
+    bot = await start(telegram.table)
+    await telegram.__aexit__()
+    telegram.say("ada", "hi", room="dm")
+    await telegram.__aenter__()
+    assert (await outcome(bot, "hi")).replies == ["You said: hi"]
+
+
+async def test_privacy_mode_is_warned_of_once(telegram, transport, caplog):
+    async with only(getMe=me(can_read_all_group_messages=False)) as url:
+        made = transport(telegram.table, base_url=f"{url}/")
+        assert await made.connect() is await made.connect()
+    assert caplog.text.count("privacy mode") == 1
+
+
+async def test_a_proxys_page_becomes_an_answer_with_its_wait(telegram, transport):
+    async def page(request):
+        return web.Response(status=429, text=request.path, headers={"Retry-After": "7"})
+
+    async with only(sendMessage=page) as url:
+        answer = await transport(telegram.table, base_url=url).call("sendMessage", {})
+    assert (answer["error_code"], answer["retry_after"]) == (429, 7)
+    assert telegram.token not in str(answer)
+
+
+async def test_a_file_that_cannot_be_read_is_not_dispatched(telegram, transport, tmp_path):
+    with pytest.raises(NotDispatchedError, match="cannot read gone"):
+        await transport(telegram.table).call("sendDocument", {"document": tmp_path / "gone"})
