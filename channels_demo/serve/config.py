@@ -8,14 +8,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 
 from channels_demo.agents import load, make_agent, needs_extra
 from channels_demo.platforms import adapter_class
 from channels_demo.serve.bot import DRAIN_SECONDS, Bot
 from channels_demo.serve.files import downloads_beside
 from channels_demo.serve.log import explain
-from channels_demo.toolkit.transport import Transport
+from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import Agent, ConfigError, Policy, Routing
 from kernel.errors import list_problems, redact
 from kernel.model import Id, Settings
@@ -33,6 +33,13 @@ class Config(Settings):
     policy: Policy = Field(Policy(), description="Who may talk to the bot.")
     routing: Routing = Field(Routing(), description="Which agent answers, in which session.")
     channels: list[dict[str, Any]] = Field([], repr=False, description="One table per account.")
+
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _needs_double_brackets(cls, value: Any) -> Any:
+        if not isinstance(value, list):
+            raise ValueError("start each channel with [[channels]], in double brackets")
+        return value
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> Self:
@@ -67,6 +74,8 @@ def make_transport(table: Mapping[str, Any], store: str | PathLike[str]) -> Tran
     keys = dict(table)
     if not isinstance(keys.get("platform"), str):
         raise ConfigError('platform: give its name, such as platform = "telegram"')
+    if stray := min(keys.keys() & Config.model_fields.keys(), default=None):
+        raise ConfigError(f"{stray!r} belongs at the top of the file, before any table")
     with _blaming("platform"):
         platform = keys["platform"] = adapter_class(keys["platform"]).channel
         if platform == "feishu":
@@ -104,5 +113,5 @@ def _blaming(key: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        own = type(error) in (ConfigError, LookupError)
+        own = type(error) in (ConfigError, FatalError, LookupError)
         raise ConfigError(f"{key}: {redact(str(error)) if own else explain(error)}") from None

@@ -9,7 +9,6 @@ from pathlib import Path
 from channels_demo.serve.log import log
 
 KEEP_DOWNLOADS_SECONDS = 7 * 24 * 60 * 60
-MAX_DOWNLOADS_BYTES = 1024**3
 
 
 def downloads_beside(store: Path) -> Path:
@@ -17,20 +16,12 @@ def downloads_beside(store: Path) -> Path:
 
 
 def prune_downloads(folder: Path) -> None:
-    """Delete what is old, and then the oldest until the rest fits."""
-    files = []
-    for path in folder.rglob("*"):
-        with suppress(OSError):  # A download may be renamed while we look.
-            if path.is_file():
-                files.append((path.stat(), path))
-    total, oldest = 0, time.time() - KEEP_DOWNLOADS_SECONDS
-    for facts, path in sorted(files, key=lambda file: -file[0].st_mtime):
-        total += facts.st_size
-        if total > MAX_DOWNLOADS_BYTES or facts.st_mtime < oldest:
-            with suppress(OSError):
+    """Delete what is old. The transports keep the folder's size in bounds as they download."""
+    oldest = time.time() - KEEP_DOWNLOADS_SECONDS
+    for path in folder.glob("*"):
+        with suppress(OSError):  # A transport may have deleted it first.
+            if path.stat().st_mtime < oldest:
                 path.unlink()
-                if path.parent != folder:
-                    path.parent.rmdir()
 
 
 def open_private(path: Path) -> int:

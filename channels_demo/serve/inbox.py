@@ -17,7 +17,6 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any
 
 from channels_demo.serve.channel import Channel
@@ -177,7 +176,7 @@ class Inbox:
         error = leader.error or result.error
         event.error = explain(error, result) if error else None
         if result.event:
-            event.claim = join_key(result.channel, result.account, result.event.id)
+            event.claim = f"{join_key(result.channel, result.account)}:{result.event.id}"
         # The store, a full queue or a lost connection is to blame, and will get better.
         no_store = isinstance(error, StoreError) or isinstance(
             error and error.__cause__, StoreError
@@ -269,8 +268,10 @@ class Inbox:
 
     async def _run_again(self, job: Job, line: list[Job]) -> None:
         """An album runs together. Suspects run one at a time, so none is blamed for another."""
-        behind = (each for each in islice(line, 1, MAX_EVENTS) if each.task and each.task.done())
-        group = [job, *(each for each in behind if each.leader and each.leader == job.id)]
+        group = [job, *(each for each in line[1:MAX_EVENTS] if job.id and each.leader == job.id)]
+        if ending := [each.task for each in group if each.task and not each.task.done()]:
+            await asyncio.wait(ending)
+            return
         async with self._trial if job.event.deaths >= SUSPECT_DEATHS else nullcontext():
             if job.event.deaths:
                 await self._try_to_mark(job, True)

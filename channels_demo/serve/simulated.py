@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from channels_demo.platforms import adapter_class, build_adapter, simulator_class
+from channels_demo.platforms import adapter_class, simulator_class
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import Post
 from channels_demo.toolkit.simulator import Simulator
@@ -28,7 +28,6 @@ class SimulatedTransport(Transport):
         options = ChannelOptions(platform=self.sim.platform, account=account)
         super().__init__(options, Path(), adapter)
         self.clock = self.sim.clock
-        self.adapter: Any = None
         self.pending: list[Any] = []  # Not acknowledged yet.
         self.acknowledged = 0
         self.caught_up = asyncio.Event()
@@ -54,13 +53,8 @@ class SimulatedTransport(Transport):
         self._news.set()
 
     async def connect(self) -> Any:
-        if self.adapter is None:
-            make = self.adapter_class or adapter_class(self.sim.platform)
-            self.adapter = build_adapter(make, self.sim)
-            self.adapter.account = self.options.account
-            if getattr(self.adapter, "api", None) is self.sim:
-                self.adapter.api = self  # So that the bot's own posts come back to it.
-        return self.adapter
+        bot, make = self.sim.bot, self.adapter_class or adapter_class(self.sim.platform)
+        return self.adapter_for(make, bot_id=bot.id, bot_name=bot.name)
 
     async def listen(self, intake: Intake) -> None:
         stored = int(intake.cursor or 0) - self.acknowledged
@@ -84,7 +78,7 @@ class SimulatedTransport(Transport):
             self.push(*self.sim.take_echoes())
 
     async def close(self) -> None:
-        self.adapter = None  # The next bot starts with nothing in memory, as a new process would.
+        self._adapter = None  # The next bot starts with nothing in memory, as a process would.
 
     def _acknowledge(self, count: int) -> None:
         del self.pending[:count]

@@ -1,5 +1,6 @@
 """One call that starts a bot from a notebook cell, however often that cell is run."""
 
+import asyncio
 from inspect import signature
 from os import PathLike
 from typing import Any
@@ -11,7 +12,7 @@ from channels_demo.toolkit.transport import Transport
 from kernel import ConfigError
 from kernel.errors import did_you_mean
 
-_running: dict[str, Bot] = {}
+_running: dict[str, tuple[asyncio.AbstractEventLoop, Bot]] = {}
 
 
 async def start_bot(
@@ -36,8 +37,6 @@ async def start_bot(
     elif key := next(iter(table), None):
         raise ConfigError(f"unknown option {key!r}{did_you_mean(key, known)}")
     elif len(transports) == len(sources):
-        for transport in transports:
-            transport.adapter_class = adapter or transport.adapter_class
         bot = Bot(*transports, **options)
     elif len(sources) == 1 and isinstance(sources[0], str | PathLike):
         bot = bot_from_file(sources[0], adapter, **options)
@@ -45,7 +44,10 @@ async def start_bot(
         raise ConfigError("give one configuration file, or transports, or platform=...")
 
     # Only now, so that a typo in the cell leaves the old bot running.
-    if old := _running.get(name):
-        await old.stop()
-    _running[name] = bot
+    loop = asyncio.get_running_loop()
+    if name in _running and _running[name][0] is loop:
+        await _running[name][1].stop()
+    for transport in transports:  # One that is used again gets a new adapter, as after a restart.
+        transport.adapter_class, transport._adapter = adapter or transport.adapter_class, None
+    _running[name] = loop, bot
     return await bot.start()

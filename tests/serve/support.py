@@ -1,4 +1,8 @@
 import asyncio
+import os
+import sys
+from contextlib import suppress
+from subprocess import PIPE, STDOUT
 
 from kernel import StoreError
 
@@ -56,3 +60,45 @@ class FullDisk:
 
     def free(self):
         del self.store._commit
+
+
+class Served:
+    """`channel-kit serve` in a process of its own. `lines` is its log so far."""
+
+    def __init__(self, config, **env):
+        self.config, self.env, self.lines = config, os.environ | env, []
+
+    async def __aenter__(self):
+        self.process = await self._spawn("serve", self.config)
+        return self
+
+    async def __aexit__(self, *error):
+        """SIGKILL, unless it has ended."""
+        if self.process.returncode is None:
+            self.process.kill()
+        await self.ended()
+
+    async def logs(self, words):
+        """The next line of the log that has these words."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(15):
+                async for line in self.process.stdout:
+                    self.lines.append(line.decode().rstrip("\n"))
+                    if words in self.lines[-1]:
+                        return self.lines[-1]
+        raise AssertionError(f"it did not log {words!r}: {self.lines}")
+
+    async def ended(self):
+        """The exit status."""
+        async with asyncio.timeout(30):
+            self.lines += (await self.process.stdout.read()).decode().splitlines()
+            return await self.process.wait()
+
+    async def command(self, group, verb, *arguments):
+        """What an operator's command prints."""
+        process = await self._spawn(group, verb, self.config, *arguments)
+        return (await process.communicate())[0].decode()
+
+    def _spawn(self, *arguments):
+        command = [sys.executable, "-m", "channels_demo.cli", *map(str, arguments)]
+        return asyncio.create_subprocess_exec(*command, env=self.env, stdout=PIPE, stderr=STDOUT)

@@ -148,7 +148,6 @@ async def test_album_is_still_one_turn_when_it_is_retried(start, chat):
         sizes.append(len(context.media))
         return 1 / (len(sizes) - 1) and "nice"
 
-    chat.clock.pace = 0.05  # The store answers from a thread, which the fake clock cannot see.
     bot = await start(agent=agent)
     chat.say("ada", "look", room="dm", attach=["a.png", "b.png", "c.png"])
     await bot.idle()
@@ -246,10 +245,11 @@ async def test_adapter_state_survives_a_crash(start):
     bot = await start(chat)
     dm(chat, "hi")
     await bot.idle()
-    learnt = chat.adapter.state
+    learnt = (await chat.connect()).state
     await bot.crash()
     await start(chat)
-    assert learnt.rooms and chat.adapter.state == learnt and chat.adapter.state is not learnt
+    restored = (await chat.connect()).state
+    assert learnt.rooms and restored == learnt and restored is not learnt
 
 
 async def test_odd_events_get_an_outcome_and_block_nothing(start, chat):
