@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +20,7 @@ from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call
 from channels_demo.toolkit.simulator import CALL_LOG
 from kernel import Agent, Inbound, InboundError, Result
+from kernel.queues import Queues, Ticket
 
 MAX_HELD = 5000  # Rows held back behind a waiting run. Past that, its wait is cut short.
 LONGEST_WAIT = 60  # The most that a policy can debounce for, in seconds.
@@ -31,6 +32,7 @@ class Job:
     entry: Entry
     calls: list[Call] = field(default_factory=list)
     result: Result | None = None
+    has_floor: bool = False
     task: asyncio.Task[None] = field(init=False)
 
 
@@ -50,10 +52,41 @@ class RecordingClock(SimClock):
         return await super().sleep(seconds)
 
 
+@dataclass(slots=True)
+class _Arrival:
+    """A place before the gates. Its run goes on only when no other is past them."""
+
+    ticket: Ticket
+    job: Job
+    floor: asyncio.Lock
+
+    async def wait(self) -> None:
+        await self.ticket.wait()
+        self.job.has_floor = self.job.has_floor or await self.floor.acquire()
+
+    def leave(self) -> None:
+        self.ticket.leave()
+
+
+class _OneAtATime(Queues):
+    """Or the runs behind a burst would all be let go at once, and overflow a slow agent's queue."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.floor = asyncio.Lock()
+
+    def join(self, key: Hashable) -> Any:
+        ticket = super().join(key)
+        if isinstance(key, tuple) and key[0] == "arrival" and (job := JOB.get(None)):
+            return _Arrival(ticket, job, self.floor)
+        return ticket
+
+
 class PacedInbound(Inbound):
     """The kernel, fed from a recording: `start` each entry, take the `finished` rows, `flush`."""
 
     clock: RecordingClock
+    queues: _OneAtATime
 
     def __init__(self, agent: Any, **options: Any) -> None:
         self._held: deque[Job] = deque()  # In input order, which is the order of the rows.
@@ -61,6 +94,7 @@ class PacedInbound(Inbound):
         self._answering: set[Job] = set()
         self._previous, self._is_new_file = 0.0, False
         super().__init__(agent, clock=RecordingClock(self._answering), **options)
+        self.queues = _OneAtATime()
 
     def agent_for(self, agent_id: str) -> Agent:
         if job := JOB.get(None):  # From here on it takes real time, and needs no later event.
@@ -114,6 +148,8 @@ class PacedInbound(Inbound):
         finally:
             self._open.discard(job)
             self._answering.discard(job)
+            if job.has_floor:
+                self.queues.floor.release()
 
     async def _move_to(self, time: float) -> None:
         if self._is_new_file and time < self._previous - LONGEST_WAIT:

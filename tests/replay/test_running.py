@@ -7,7 +7,7 @@ import pytest
 from channels_demo.replay import generate_workspace, open_recording, pacing, replay
 from channels_demo.rig import OPEN
 from channels_demo.toolkit.scene import Call
-from kernel import Result
+from kernel import Result, Routing
 from tests.replay.recordings import lines, matrix, photo, play, reasons, slack, telegram
 
 TALK = (slack(0, "morning"), slack(1, "<@UBOT> hello"), slack(2, "hi", channel="D1"))
@@ -149,3 +149,20 @@ async def test_the_generated_workspace_is_seeded_labelled_and_varied():
     wanted = {"mentioned", "direct_message", "bot_thread_participant", "bot", "self", "lifecycle"}
     assert wanted <= set(reasons(rows))
     assert not {"duplicate", "malformed"} & set(reasons(rows))
+
+
+@pytest.mark.parametrize("one_chat", [True, False])
+async def test_no_outcome_depends_on_how_slow_the_agent_is(one_chat):
+    async def slow(context):
+        for _ in range(20):
+            await asyncio.sleep(0)
+        return "done"
+
+    if one_chat:  # All of them wait behind the album.
+        events = [photo(1, 0), *(telegram(n, 0, text="hi") for n in range(2, 152))]
+        options = {}
+    else:  # Their bursts end at the same moment, in one session.
+        events = [telegram(n, 0, chat=1000 + n, text="hi") for n in range(1, 152)]
+        options = {"policy": OPEN.replace(debounce=5), "routing": Routing(dm_scope="shared")}
+    rows, _ = await play(lines(*events), 99, agent=slow, **options)
+    assert reasons(rows) == ["direct_message"] * 151
