@@ -69,9 +69,13 @@ def chunk(
             if end < stop:
                 end = _best_cut(text, start, end, near)
             piece = _slice(text, start, end, near)
-            if not piece.text or size(piece) <= limit:
+            if not piece.text or (measured := size(piece)) <= limit:
                 break
-            if room := bisect_left(range(start + 1, end), True, key=too_long):
+            # Markup is usually spread evenly, so a line break at the right share saves the search.
+            share = (end - start) * limit // measured
+            if guess := text.rfind("\n", start + share // 2, start + share) + 1:
+                end = guess
+            elif room := bisect_left(range(start + 1, end), True, key=too_long):
                 end = start + room
             elif near and near[0].start <= start:  # The markup alone is too long, so it goes.
                 near = [span for span in near if span.start > start]
