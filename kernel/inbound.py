@@ -25,7 +25,7 @@ from kernel.errors import ContractError, InboundError, describe
 from kernel.facts import Event, EventClass
 from kernel.guards import Dedupe, LoopGuard
 from kernel.history import HistoryWindow
-from kernel.keys import join_key
+from kernel.keys import claim_key
 from kernel.pairing import Pairing
 from kernel.policy import Policy
 from kernel.queues import Queues
@@ -71,7 +71,7 @@ async def classify(run: Run) -> Admission | None:
 
 async def preflight(run: Run) -> Admission | None:
     """Claim the event, so that it runs once; then let the adapter look at it early."""
-    key = f"{join_key(run.result.channel, run.result.account)}:{run.event.id}"
+    key = claim_key(run.result.channel, run.result.account, run.event.id)
     if not await run.inbound.dedupe.claim(key, run.now):
         return Admission.drop("duplicate")
     run.claims.append(key)

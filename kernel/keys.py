@@ -15,6 +15,11 @@ def join_key(*parts: str) -> str:
     return ":".join(map(escape, parts))
 
 
+def claim_key(channel: str, account: str, event_id: str) -> str:
+    """Names an event. Its id comes last, so it needs no escaping."""
+    return f"{join_key(channel, account)}:{event_id}"
+
+
 def place_key(channel: str, account: str, where: Conversation, thread_id: str | None) -> str:
     """Names a room, or one thread in it."""
     # A platform may number people and groups alike.

@@ -61,15 +61,15 @@ async def load_media(run: Run) -> tuple[Media, ...]:
     media: list[Media] = []
     for part, facts in _parts(run).items():
         lazy = part.early.media
-        media += (await _load(run, "media", lazy) if callable(lazy) else ()) or facts.media
+        media += await _load(run, "media", lazy, facts.media) if callable(lazy) else facts.media
     return tuple(media[:MAX_ATTACHMENTS])
 
 
 async def _load_quote(run: Run, quote: Excerpt) -> Excerpt:
     lazy = next(filter(None, (part.early.quote_media for part in _parts(run))), None)
     if lazy and is_visible(run.result.policy.context_visibility, "quote", quote.sender_allowed):
-        media = await _load(run, "the quote's media", lazy)
-        return quote.replace(media=media[:MAX_ATTACHMENTS] or quote.media)
+        media = await _load(run, "the quote's media", lazy, quote.media)
+        return quote.replace(media=media[:MAX_ATTACHMENTS])
     return quote
 
 
@@ -80,13 +80,20 @@ async def _load_thread(run: Run, lazy: Callable[[], Any]) -> tuple[Excerpt, ...]
     return await _load(run, "the thread", lazy)
 
 
-async def _load(run: Run, what: str, lazy: Callable[[], Any]) -> tuple[Any, ...]:
-    """A failed download loses no message."""
+async def _load(
+    run: Run, what: str, lazy: Callable[[], Any], known: tuple[Any, ...] = ()
+) -> tuple[Any, ...]:
+    """A failed download loses no message: what was `known` stays, with a warning."""
     try:
-        return tuple(await call(lazy))
+        loaded = list(await call(lazy))
     except Exception as error:
         run.result.warn(f"loading {what}", error)
-        return ()
+        return known
+    for place, item in enumerate(loaded):
+        if isinstance(item, BaseException):  # As gather(..., return_exceptions=True) gives.
+            run.result.warn(f"loading {what}", item)
+            loaded[place] = known[place] if place < len(known) else Media()
+    return tuple(loaded) or known
 
 
 def _parts(run: Run) -> dict[Run, Facts]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from channels_demo.lab.look import short
 from channels_demo.lab.rerun import Case
+from channels_demo.platforms import PLATFORMS
 from kernel import Result
 
 
@@ -34,7 +35,7 @@ class Change(NamedTuple):
 
 def openings(case: Case, run: Result) -> Iterator[Change]:
     """What might get past the objection that `run` met."""
-    policy, id, who = case.policy, case.facts.sender.id, _name(case)
+    policy, id, who = case.policy, _spelt(case, case.facts.sender.id), _name(case)
     group = run.facts.access.group if run.facts else None
     here = [*(group.allow_from if group else ()), id]
     match run.admission.reason:
@@ -119,6 +120,14 @@ def _name(case: Case) -> str:
     return short(case.facts.sender.name or case.facts.sender.id, 30)
 
 
+def _spelt(case: Case, id: str) -> str:
+    """A policy that names platforms serves several, and there a bare id would match on all."""
+    policy, prefix = case.policy, f"{case.facts.channel}:"
+    named = (*policy.allow_from, *(policy.group_allow_from or ()), *policy.conversations)
+    platforms = {case.facts.channel, *PLATFORMS}
+    return prefix + id if any(name.partition(":")[0] in platforms for name in named) else id
+
+
 def _implicit(case: Case) -> list[str]:
     """The ways in which the message addresses the bot that the policy does not count."""
     joined = ["bot_thread_participant"] if case.prior.thread_joined else []
@@ -143,6 +152,6 @@ def _set_here(case: Case, reach: Reach, words: str, **changes: Any) -> Change:
     """Add to the override that already holds here: a second one would hide it, or be hidden."""
     where, known = case.facts.conversation, case.policy.conversations
     ids, prefix = (where.native_channel_id, where.id, where.parent_id), f"{case.facts.channel}:"
-    key = next((key for key in known if key.removeprefix(prefix) in ids), where.id)
+    key = next((key for key in known if key.removeprefix(prefix) in ids), _spelt(case, where.id))
     override = known[key].replace(**changes) if key in known else changes
     return _set(case, reach, words, conversations={**known, key: override})

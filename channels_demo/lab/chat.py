@@ -47,9 +47,11 @@ def deed(step: Step) -> str:
 def verdict(result: Result | None) -> Html:
     if result is None:
         return muted("…")
-    return badge(
-        kind_of(result), "failed" if result.error else look.short(result.admission.reason, 28)
-    )
+    return badge(kind_of(result), look.short(_reason(result), 28))
+
+
+def _reason(result: Result) -> str:
+    return "failed" if result.error else result.admission.reason
 
 
 def message(post: Post, note: object = "", *, from_bot: bool = False) -> Html:
@@ -104,5 +106,5 @@ def _lines(step: Step) -> Iterable[str]:
 
     first = line(step.post) if step.action == "say" and step.post else deed(step)
     result = outcome(step)
-    yield f"{first}  ({look.label(kind_of(result), result.admission.reason) if result else '…'})"
+    yield f"{first}  ({look.label(kind_of(result), _reason(result)) if result else '…'})"
     yield from map(line, answers(step))

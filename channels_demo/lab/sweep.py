@@ -86,6 +86,8 @@ class _Adapter:
 
 
 class _Store:
+    persistent = False
+
     def __init__(self, breaker: Breaker) -> None:
         self._store, self._breaker = MemoryStore(), breaker
 

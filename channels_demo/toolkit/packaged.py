@@ -212,14 +212,10 @@ async def file_size(path: Path) -> int:
         raise NotDispatchedError(f"cannot read {path.name}: {error.strerror}") from None
 
 
-async def _download_all(download: Download, media: tuple[Media, ...]) -> list[Media]:
+async def _download_all(download: Download, media: tuple[Media, ...]) -> list[Any]:
     """A file that cannot be fetched keeps its place, and costs none of the others."""
 
     async def fetch(item: Media) -> Media:
         return await download(item) if item.id or item.url else item
 
-    loaded = await asyncio.gather(*map(fetch, media), return_exceptions=True)
-    errors = [each for each in loaded if isinstance(each, Exception)]
-    if len(errors) == len(media):
-        raise errors[0]  # The kernel shows it as a warning, and the turn goes on.
-    return [new if isinstance(new, Media) else old for old, new in zip(media, loaded, strict=True)]
+    return await asyncio.gather(*map(fetch, media), return_exceptions=True)

@@ -48,6 +48,12 @@ async def test_one_sender_comes_before_everyone():
     assert why.read["sender.id"] == '"U0EVE"'
 
 
+async def test_a_policy_that_names_platforms_gets_suggestions_that_do():
+    lab = Lab(policy=Policy(allow_from=["slack:U0ADA"]))
+    here = (await explain(await lab.say("eve", "@bot hi"))).suggestions[0].policy.conversations
+    assert list(here["slack:C0GENERAL"].group_allow_from) == ["slack:U0ADA", "slack:U0EVE"]
+
+
 async def test_two_objections_need_two_changes():
     why = await explain(await Lab(policy=Policy()).say("eve", "hi"))
     assert why.suggestions[0].words == "Allow Eve here, and mention the bot"

@@ -44,14 +44,12 @@ async def test_a_failed_download_is_a_warning_and_loses_no_message(platform):
     assert [media.id for media in result.context.media] == [asked[0].id]
 
 
-@pytest.mark.parametrize("platform", RICH)
-async def test_one_failed_download_costs_no_other(platform):
+@pytest.mark.parametrize("platform", [name for name in RICH if name != "matrix"])  # No albums.
+async def test_one_failed_download_is_a_warning_and_costs_no_other(platform):
     rig, asked = downloading(platform, failing=[1])
-    files = ["a.png", "b.png"]
-    if "albums" in rig.sim.features:
-        media = (await rig.say("ada", room="dm", attach=files)).context.media
-    else:
-        media = await rig.adapter.loader(tuple(Media(id=name) for name in files))()
+    result = await rig.say("ada", room="dm", attach=["a.png", "b.png"])
+    media = result.context.media
+    assert len(result.warnings) == 1
     assert [(item.id, bool(item.path)) for item in media] == [
         (asked[0].id, False),
         (asked[1].id, True),
