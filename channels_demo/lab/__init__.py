@@ -8,6 +8,7 @@ from channels_demo.lab.diagram import path, pipeline
 from channels_demo.lab.durations import timing
 from channels_demo.lab.exercises import exercise
 from channels_demo.lab.explanation import explain
+from channels_demo.lab.explorer import explore
 from channels_demo.lab.inspection import Inspector
 from channels_demo.lab.lab import Lab
 from channels_demo.lab.results import Results, register, stages
@@ -20,6 +21,7 @@ __all__ = [
     "concepts",
     "exercise",
     "explain",
+    "explore",
     "path",
     "payload",
     "pipeline",

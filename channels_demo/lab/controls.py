@@ -37,13 +37,18 @@ class PolicyControls:
 
     def show(self, policy: Policy, sim: Simulator) -> None:
         """Set the controls to a policy, without reporting that as a change."""
-        self._ids = {name: each.id for name, each in sim.people.items() if each is not sim.bot}
+        ids = {name: each.id for name, each in sim.people.items() if each is not sim.bot}
+        self.show_for(policy, sim.platform, ids)
+
+    def show_for(self, policy: Policy, platform: str, ids: dict[str, str]) -> None:
+        """The same, given the names and ids of the people who can be listed."""
+        self._ids = ids
         if list(self._ids) != list(self.people):
             self.people = {name: w.ToggleButton(tooltip=f"List {name}") for name in self._ids}
             for name, toggle in self.people.items():
                 toggle.observe(partial(self._list, name), "value")
             self._listed.children = [w.Label("Listed"), *self.people.values()]
-        self.policy, self._prefix, self._showing = policy, f"{sim.platform}:", True
+        self.policy, self._prefix, self._showing = policy, f"{platform}:", True
         for name, control in self.settings.items():
             control.value = getattr(policy, name)
         for name, toggle in self.people.items():

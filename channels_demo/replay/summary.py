@@ -35,6 +35,17 @@ class Summary:
     def sessions(self) -> int:
         return len(self._sessions)
 
+    @property
+    def period(self) -> str:
+        dates = dict.fromkeys(f"{time:%Y-%m-%d}" for time in (self.first, self.last) if time)
+        return " to ".join(dates)
+
+    @property
+    def turns_a_day(self) -> float | None:
+        """None for less than a day of talk, or less than a turn a day."""
+        days = (self.last - self.first).total_seconds() / 86400 if self.first and self.last else 0
+        return self.turns / days if 1 <= days <= self.turns else None
+
     def add(self, row: Row) -> None:
         self.events += 1
         self.outcomes[row.admission, row.reason] += 1
@@ -63,9 +74,8 @@ class Summary:
 
     def lines(self) -> list[str]:
         skipped = self.skipped.total()
-        dates = dict.fromkeys(f"{time:%Y-%m-%d}" for time in (self.first, self.last) if time)
-        when = f", {' to '.join(dates)}" if dates else ""
-        total = _count(self.events + skipped, "message")
+        when = f", {self.period}" if self.period else ""
+        total = counted(self.events + skipped, "message")
         lines = [self.title, f"{total}{when}: {self.events:,} replayed, {skipped:,} skipped.", ""]
         width = len(f"{self.events:,}")
         for (admission, reason), n in self.outcomes.most_common():
@@ -80,21 +90,20 @@ class Summary:
             )
             lines.append(f"Most turns: {busiest}.")
         if self.failed:
-            lines.append(f"{_count(self.failed, 'run')} failed.")
+            lines.append(f"{counted(self.failed, 'run')} failed.")
         return [*lines, self.skipped_line()] if skipped else lines
 
     def _turns_line(self) -> str:
-        posted = f"The bot posted {_count(self.replies, 'message')}."
+        posted = f"The bot posted {counted(self.replies, 'message')}."
         if not self.turns:
             return f"The agent never ran. {posted}"
-        sessions = "at least " * (self.sessions == MAX_KEPT) + _count(self.sessions, "session")
-        days = (self.last - self.first).total_seconds() / 86400 if self.first and self.last else 0
-        rate = f", {self.turns / days:,.0f} a day" if 1 <= days <= self.turns else ""
-        return f"The agent ran {_count(self.turns, 'time')} in {sessions}{rate}. {posted}"
+        sessions = "at least " * (self.sessions == MAX_KEPT) + counted(self.sessions, "session")
+        rate = f", {self.turns_a_day:,.0f} a day" if self.turns_a_day else ""
+        return f"The agent ran {counted(self.turns, 'time')} in {sessions}{rate}. {posted}"
 
     def __repr__(self) -> str:
         return "\n".join(self.lines())
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,214 @@
+"""What a replay adds up to: the answer, outcomes, sessions, prompts, and what a change would do."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from channels_demo.lab import charts, look, policies
+from channels_demo.lab.charts import bars, beside, remark, stack, titled
+from channels_demo.lab.diagram import pipeline
+from channels_demo.lab.look import LOOKS, View, badge, div, tag
+from channels_demo.lab.played import Played, in_words
+from channels_demo.replay.summary import counted
+from kernel import Routing
+
+SHOWN = 10
+MAX_COLUMNS = 60
+_HOUR, _DAY = 3600, 86400
+STEPS = {
+    "minute": 60, "5 minutes": 300, "15 minutes": 900, "hour": _HOUR, "2 hours": 2 * _HOUR,
+    "6 hours": 6 * _HOUR, "day": _DAY, "week": 7 * _DAY, "30 days": 30 * _DAY,
+    "year": 365 * _DAY, "20 years": 7305 * _DAY,
+}  # fmt: skip
+_NO_TURNS = remark("The agent never runs.")
+
+
+def answer(played: Played) -> View:
+    """How often the agent would run, and that every message is accounted for."""
+    replay, summary = played.replay, played.replay.summary
+    total, skipped = replay.recording.total, summary.skipped.total()
+    runs = f"would run {counted(summary.turns, 'time')}" if summary.turns else "would never run"
+    rate = f", about {summary.turns_a_day:,.0f} a day" if summary.turns_a_day else ""
+    title = f"The agent {runs} in {counted(total, 'message')}{rate}."
+    mark = "✓" if len(played.rows) + skipped == total else "▲ They should add up:"
+    sums = f"{mark} {counted(len(played.rows), 'row')} + {skipped:,} skipped = {total:,}."
+    notes = [
+        f"{summary.title} {summary.period}{'.' * bool(summary.period)}".strip(),
+        f"{sums} {summary.skipped_line()}" if skipped else sums,
+        *map(for_widget, replay.recording.notes(replay.bot)),
+    ]
+    kind = "dispatch" if summary.turns else "drop"
+    if summary.failed:
+        kind, title = "failed", f"{title} {counted(summary.failed, 'run')} failed."
+        notes.append(f"The first failure: {played.events['error'].dropna().iloc[0]}")
+    return _headline(kind, title, notes)
+
+
+def for_widget(message: str) -> str:
+    """Advice names the command line's options. Here they are fields."""
+    return message.replace("--bot-name", "“Username”").replace("--platform", "“Platform”")
+
+
+def outcomes(played: Played) -> View:
+    events = played.events
+    if events.empty:
+        return remark("No message became an event.")
+    by_reason = _split(map(in_words, events["reason"]), events["outcome"])
+    by_room = _split(events["room"].fillna("(no room)"), events["outcome"])
+    both = beside(titled("By reason", bars(by_reason)), titled("By room", bars(_top(by_room))))
+    return stack(both, _over_time(played))
+
+
+def flow(played: Played) -> View:
+    events = played.events
+    ends = zip(events["gate"].fillna(events["stage"]), events["outcome"], strict=True)
+    diagram = pipeline(Counter(ends))
+    note = remark("Each number is how many events went that way.")
+    return stack(View(diagram.html(), diagram.text()), note)
+
+
+def sessions(played: Played) -> View:
+    if (turns := played.turns).empty:
+        return _NO_TURNS
+    each = turns.groupby("session_key", sort=False).agg(
+        room=("room", "first"), turns=("id", "size"), people=("sender", "nunique")
+    )
+    figures = [
+        (len(each), "sessions"),
+        ((each["turns"] == 1).sum(), "with a single turn"),
+        ((each["people"] > 1).sum(), "with several people"),
+        (each["turns"].max(), "turns in the longest"),
+    ]
+    top = each.sort_values("turns", ascending=False, kind="stable").head(SHOWN)
+    rows = [(f"{n:,}", people, room, key) for key, room, n, people in top.itertuples()]
+    return stack(
+        _figures(figures), titled("The longest", _table(rows, "turns people room session"))
+    )
+
+
+def prompts(played: Played) -> View:
+    if (turns := played.turns).empty:
+        return _NO_TURNS
+    sizes = turns["prompt_size"]
+    figures = [
+        (sizes.median(), "characters, median"),
+        (sizes.max(), "in the largest"),
+        (sizes.sum(), "in all"),
+        (turns["history"].sum(), "messages as context"),
+        (turns["media"].sum(), "attachments"),
+    ]
+    doublings = Counter(max(int(size).bit_length(), 6) for size in sizes)
+    spread = [
+        (f"{2 ** (n - 1) * (n > 6):,} to {2**n - 1:,} characters", {"dispatch": doublings[n]})
+        for n in range(min(doublings), max(doublings) + 1)
+    ]
+    top = turns.nlargest(5, "prompt_size")[["prompt_size", "history", "room", "text"]]
+    rows = [(n, f"{size:,}", *map(look.short, more)) for n, size, *more in top.itertuples()]
+    largest = _table(rows, "row size context room message")
+    return stack(
+        _figures(figures),
+        beside(titled("Turns by size", bars(spread)), titled("The largest", largest)),
+        remark("A size is one turn's prompt. What your agent keeps of earlier turns comes on top."),
+    )
+
+
+def changes(played: Played) -> View:
+    """What differs from the replay before it, grouped by cause."""
+    if not (before := played.before):
+        return remark("Change the policy above, and this lists the events that fare differently.")
+    old, new, changed = before.replay, played.replay, played.changes
+    title = f"{len(changed):,} of {counted(len(played.rows), 'event')} would change."
+    settings = policies.difference(old.policy, new.policy)
+    routes = [(each.routing or Routing()).model_dump(exclude_defaults=True) for each in (old, new)]
+    notes = [
+        f"Agent runs: {old.summary.turns:,} → {new.summary.turns:,}. "
+        f"Sessions: {old.summary.sessions:,} → {new.summary.sessions:,}.",
+        *([f"New in the policy: {policies.arguments(settings)}"] if settings else []),
+        *([f"New routing: Routing({policies.arguments(routes[1])})"] * (routes[0] != routes[1])),
+    ]
+    if failed := max(old.summary.failed, new.summary.failed):
+        notes.append(f"{counted(failed, 'run')} failed.")
+    head = _headline("failed" if failed else "handled", title, notes)
+    if changed.empty:
+        return head
+    rooms: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+    for change in changed.itertuples():
+        rooms[sides(change)][change.room or "(no room)"] += 1
+    groups = sorted(rooms.items(), key=lambda group: -group[1].total())
+    rows = [(f"{where.total():,}", *pair, _most(where)) for pair, where in groups]
+    header = ("events", "before", "after", "where")
+    markup = look.table(((n, _side(*a), _side(*b), tag("bdi", w)) for n, a, b, w in rows), header)
+    plain = look.text_table(((n, look.label(*a), look.label(*b), w) for n, a, b, w in rows), header)
+    return stack(head, View(markup, plain))
+
+
+def sides(change: Any) -> tuple[tuple[str, str], tuple[str, str]]:
+    """The admission kind before and after, each with the words that tell them apart."""
+    if change.changed == "outcome":
+        old, new = in_words(change.reason_before), in_words(change.reason_after)
+    elif change.agent_before != change.agent_after:
+        old, new = f"agent {change.agent_before}", f"agent {change.agent_after}"
+    elif "agent" in change.changed:
+        old, new = f"agent {change.agent_before}", "other observers"
+    else:
+        old, new = "one session", "another session"
+    return (change.admission_before, old), (change.admission_after, new)
+
+
+def _side(kind: str, words: str) -> look.Html:
+    return look.join([badge(kind), " ", words])
+
+
+def _most(rooms: Counter[str]) -> str:
+    named = ", ".join(f"{look.short(room, 24)} {n:,}" for room, n in rooms.most_common(3))
+    return named + ", …" * (len(rooms) > 3)
+
+
+def _headline(kind: str, title: str, notes: list[str]) -> View:
+    lines = (remark(note).markup for note in notes)
+    markup = look.card(kind, div(title, style="font-size:17px;font-weight:600"), *lines)
+    return View(markup, "\n".join([title, *notes]))
+
+
+def _figures(figures: list[tuple[Any, str]]) -> View:
+    shown = [(f"{number:,.0f}", caption) for number, caption in figures]
+    return View(charts.tiles(shown), "; ".join(map(" ".join, shown)) + ".")
+
+
+def _table(rows: list[Any], header: str) -> View:
+    cells = ([tag("bdi", look.breakable(str(cell))) for cell in row] for row in rows)
+    return View(look.table(cells, header.split()), look.text_table(rows, header.split()))
+
+
+def _split(names: Iterable[Any], kinds: Iterable[str]) -> list[tuple[Any, Counter[str]]]:
+    """Each name's outcomes, the commonest name first."""
+    counts: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+    for (name, kind), number in Counter(zip(names, kinds, strict=True)).items():
+        counts[name][kind] = number
+    return sorted(counts.items(), key=lambda each: -each[1].total())
+
+
+def _top(rows: list[tuple[str, Counter[str]]]) -> list[tuple[str, Counter[str]]]:
+    if len(rows) <= SHOWN + 1:
+        return rows
+    rest = Counter({kind: sum(counts[kind] for _, counts in rows[SHOWN:]) for kind in LOOKS})
+    return [*rows[:SHOWN], (f"{len(rows) - SHOWN:,} other rooms", rest)]
+
+
+def _over_time(played: Played) -> View:
+    timed = played.events[["time", "outcome"]].dropna()
+    if timed.empty:
+        return remark("These events do not say when they happened.")
+    seconds = timed["time"].astype("int64") // 10**6
+    first, last = int(seconds.min()), int(seconds.max())
+    name, step = next((n, s) for n, s in STEPS.items() if last // s - first // s < MAX_COLUMNS)
+    counts = dict(_split(seconds // step, timed["outcome"]))
+    form = "%Y-%m-%d" if step >= _DAY else "%b %d %H:%M"
+    steps = [
+        (format(datetime.fromtimestamp(n * step, UTC), form), counts.get(n, Counter()))
+        for n in range(first // step, last // step + 1)
+    ]
+    return titled(f"Events per {name} (UTC)", charts.timeline(steps))
