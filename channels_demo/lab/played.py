@@ -17,7 +17,6 @@ from channels_demo.replay.changes import compare
 from kernel import REASONS
 
 _TYPES = dict.fromkeys(("history", "media", "prompt_size", "replies"), "Int64")
-_WORDS = ("room", "sender_name", "text")
 
 
 @dataclass(eq=False, repr=False)
@@ -57,7 +56,8 @@ def in_words(reason: str) -> str:
 
 def _frame(records: list[tuple[Any, ...]], columns: tuple[str, ...]) -> pd.DataFrame:
     frame = pd.DataFrame(records, columns=list(columns), dtype=object)
-    for name in _WORDS:
-        shown = {text: look.printable(scrub(text)) for text in set(frame[name]) - {None}}
+    # A room's long id only looks like a secret, and masking would make all such rooms one.
+    for name, mask in {"room": str, "sender_name": str, "text": scrub}.items():
+        shown = {text: look.printable(mask(text)) for text in set(frame[name]) - {None}}
         frame[name] = pd.Series(map(shown.get, frame[name]), dtype=object)
     return frame.astype({"time": "datetime64[us, UTC]"})
