@@ -102,7 +102,7 @@ class Connection:
             raise self.lost or ConnectionError
 
     def _hear(self, raw: str) -> None:
-        if self.lost or not (line := read_line(raw)):  # What it cannot read, nobody can.
+        if self.lost or not (line := read_line(raw)):
             return
         self.network.learn(line)
         if not self._registered:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from contextlib import suppress
+from pathlib import Path
 from secrets import token_hex
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
@@ -15,6 +16,7 @@ from yarl import URL
 
 from channels_demo.matrix import MatrixAdapter, sync_events
 from channels_demo.matrix.wire import CLIENT, MAX_SYNC_BYTES, segment
+from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.downloads import read_at_most
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
@@ -34,7 +36,7 @@ log = logging.getLogger("channel_kit.matrix")
 
 TIMELINE_LIMIT = 50
 MAX_GAP = 10_000  # Events fetched for one room after an absence.
-MAX_WARNED_ROOMS = 10_000
+MAX_REMEMBERED = 10_000
 
 _BAD_TOKEN = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
 
@@ -55,7 +57,8 @@ class MatrixTransport(WebTransport):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._me = self._connected_at = ""
-        self._encrypted: set[str] = set()
+        self._encrypted: Recent[str, bool] = Recent(MAX_REMEMBERED)
+        self._told: Recent[str, bool] = Recent(MAX_REMEMBERED)  # The ids of state events.
         self._writing_direct = asyncio.Lock()
 
     async def connect(self) -> Any:
@@ -89,7 +92,7 @@ class MatrixTransport(WebTransport):
                 if since and (timeline := room.get("timeline", {})).get("limited"):
                     gap = await self._gap(room_id, timeline.get("prev_batch"), since)
                     timeline["events"] = gap + timeline.get("events", [])
-            events = sync_events(response)
+            events = [e for e in sync_events(response) if e.get("event_id") not in self._told]
             self._report_encryption(events)
             if not since:  # What was said before the bot first ran is not for it to answer.
                 events = [each for each in events if "state_key" in each or "room_id" not in each]
@@ -99,13 +102,16 @@ class MatrixTransport(WebTransport):
             wait = self.options.poll_seconds
             await intake.accept(known + events, f"{self._me} {since}")
             known = []
+            for each in events:
+                if "state_key" in each and "event_id" in each:
+                    self._told.put(each["event_id"], True)
 
     async def call(self, method: str, body: Json) -> Json:
         verb, _, target = method.partition(" ")
         path, _, query = target.partition("?")
         content: Any = body
         headers = {}
-        if path.endswith("/upload"):
+        if isinstance(body.get("file"), Path):
             content = await read_upload(body["file"])
             headers["Content-Type"] = body.get("content_type") or "application/octet-stream"
         api = _Api(
@@ -135,7 +141,8 @@ class MatrixTransport(WebTransport):
         nothing = {"not_types": ["*"] if since else ["*", token_hex(4)]}
         room = {
             "timeline": {"limit": TIMELINE_LIMIT if since else 1},
-            "state": {"lazy_load_members": True},
+            # The server does not know that a restart has cost us the names that it once sent.
+            "state": {"lazy_load_members": True, "include_redundant_members": True},
             "ephemeral": nothing,
             "account_data": nothing,
             **only,
@@ -187,17 +194,16 @@ class MatrixTransport(WebTransport):
             direct = await self._direct_rooms()
             if room_id not in (rooms := direct.get(user) or []):
                 method = f"PUT {CLIENT}/user/{segment(self._me)}/account_data/m.direct"
-                _needed(await self._ask(method, direct | {user: [*rooms, room_id]}), "m.direct")
+                answer = await self._ask(method, direct | {user: [*rooms, room_id]})
+                if "errcode" in answer:
+                    log.warning("could not add %r to m.direct: %r", room_id, answer.get("error"))
 
     def _report_encryption(self, events: list[Json]) -> None:
         kinds = ("m.room.encryption", "m.room.encrypted")
         rooms = {each.get("room_id", "") for each in events if each.get("type") in kinds}
-        for room_id in sorted(rooms - self._encrypted):
-            if len(self._encrypted) < MAX_WARNED_ROOMS:
-                self._encrypted.add(room_id)
-                log.warning(
-                    "%r is encrypted, which is unsupported: the bot cannot read it", room_id
-                )
+        for room_id in sorted(rooms - self._encrypted.keys()):
+            self._encrypted.put(room_id, True)
+            log.warning("%r is encrypted, which is unsupported: the bot cannot read it", room_id)
 
     async def _ask(self, method: str, body: Json | None = None) -> Json:
         """A call of the transport's own. It waits out rate limits."""

@@ -3,10 +3,13 @@
 import asyncio
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
+from urllib.request import proxy_bypass
 
 from aiohttp import web
 from pydantic import Field
@@ -29,6 +32,7 @@ from channels_demo.toolkit.web import (
     retry_after,
 )
 from kernel import Media, NotDispatchedError
+from kernel.calls import finish
 from kernel.facts import ReplyMode
 from kernel.limits import MAX_EVENT_BYTES
 from kernel.model import AnyCase
@@ -63,9 +67,12 @@ class SlackTransport(WebTransport):
         super().__init__(options, downloads, adapter)
         is_socket = options.mode == "socket"
         self._key = self._secret(options.app_token_env if is_socket else options.signing_secret_env)
+        self._socket_url: str | None = None  # Each is good for one connection.
 
     async def connect(self) -> Any:
         me = await self._ask("auth.test", self._token, self.options.token_env)
+        if self.options.mode == "socket":  # Now, so that a bad app token fails at the start too.
+            self._socket_url = await self._new_socket_url()
         return self.adapter_for(
             SlackAdapter,
             bot_id=me["user_id"],
@@ -121,7 +128,9 @@ class SlackTransport(WebTransport):
             raise NotDispatchedError(f"will not upload to {url.host}, which is not Slack")
         data = await read_upload(file)
         with self._request("an upload"):
-            async with self.session.post(url, data=data, allow_redirects=False) as response:
+            async with self.session.post(
+                url, data=BytesIO(data), allow_redirects=False
+            ) as response:
                 outcome = {"ok": True} if response.status == 200 else _failure(response.status)
                 return outcome | retry_after(response.headers)
 
@@ -138,9 +147,13 @@ class SlackTransport(WebTransport):
 
     # Socket Mode
 
-    async def _read_socket(self, intake: Intake) -> None:
+    async def _new_socket_url(self) -> str:
         opened = await self._ask("apps.connections.open", self._key, self.options.app_token_env)
-        socket = _Socket(self._client(self._key), opened["url"], self.options.timeout / 4)
+        return str(opened["url"])
+
+    async def _read_socket(self, intake: Intake) -> None:
+        url, self._socket_url = self._socket_url or await self._new_socket_url(), None
+        socket = _Socket(self._client(self._key), url, self.options.timeout / 4)
         try:
             with self._request("opening Slack's socket"):
                 await asyncio.wait_for(socket.connect(), self.options.timeout)
@@ -158,7 +171,7 @@ class SlackTransport(WebTransport):
                 if reasons:
                     return
         finally:
-            await socket.close()
+            await finish(socket.close())
 
     # The Events API
 
@@ -213,9 +226,15 @@ class _Socket(SocketModeClient):
             on_close_listeners=[lambda _: self.enqueue_message("{}")],  # Wakes the reader.
         )
         self.wss_uri = url
+        if proxy_bypass(URL(url).host or ""):  # The SDK does not heed NO_PROXY.
+            self.proxy = None
 
     async def enqueue_message(self, message: str) -> None:
         await self._frames.put(message)
+
+    async def disconnect(self) -> None:
+        with suppress(TimeoutError):  # A dead peer never says goodbye.
+            await asyncio.wait_for(super().disconnect(), 1)
 
     async def read(self) -> list[Json]:
         """All the frames that wait; none, after a quiet while on a socket that answers pings."""
@@ -225,7 +244,7 @@ class _Socket(SocketModeClient):
             async with asyncio.timeout(self.ping_interval):
                 frames = [await self._frames.get()]
         except TimeoutError:
-            return []
+            return [] if await self.is_connected() else await self.read()
         frames += [self._frames.get_nowait() for _ in range(self._frames.qsize())]
         return [json.loads(frame) for frame in frames]
 

@@ -20,7 +20,7 @@ def matrix(transport, monkeypatch):
 
 async def test_a_sync_that_hangs_is_given_up(matrix):
     async with http_server(lambda request: asyncio.Event().wait()) as url:
-        with pytest.raises(ConnectionError, match=r"sync failed: \w*Timeout"):
+        with pytest.raises(ConnectionError, match=r"sync failed: .*Timeout"):
             await matrix(url, timeout=1).listen(Intake())
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from io import BytesIO
 from urllib.parse import urlencode
 
 import pytest
@@ -33,7 +34,10 @@ async def post(slack, transport):
     async def post(body, kind="application/json", headers=None):
         headers = {"Content-Type": kind} | (slack.signature(body) if headers is None else headers)
         url = f"http://127.0.0.1:{port}/slack/events"
-        async with ClientSession() as session, session.post(url, data=body, headers=headers) as got:
+        async with (
+            ClientSession() as session,
+            session.post(url, data=BytesIO(body), headers=headers) as got,
+        ):
             return got.status, await got.text()
 
     post.intake, post.port = intake, port
@@ -94,7 +98,7 @@ async def test_a_socket_that_answers_no_ping_is_given_up(slack, transport):
         if request.method == "POST":
             return web.json_response({"ok": True, "url": f"ws://{request.host}/link"})
         await web.WebSocketResponse().prepare(request)
-        await asyncio.Event().wait()
+        return await asyncio.Event().wait()
 
     async with http_server(deaf) as url:
         work = transport(slack.table, base_url=url, timeout=2).listen(Intake())
@@ -106,7 +110,7 @@ async def test_a_socket_that_answers_no_ping_is_given_up(slack, transport):
 async def test_a_bad_app_token_is_fatal(slack, transport, monkeypatch):
     monkeypatch.setenv("SLACK_APP_TOKEN", "xapp-wrong")
     with pytest.raises(FatalError, match="refused the token in SLACK_APP_TOKEN"):
-        await transport(slack.table).listen(Intake())
+        await transport(slack.table).connect()
 
 
 async def test_names_and_the_threads_past_are_looked_up(slack, start):

@@ -64,8 +64,9 @@ async def test_a_dm_is_written_to_m_direct_and_is_still_one_after_a_restart(scen
     listed = await scene.bot.call("GET", f"/user/{scene.bot.id}/account_data/m.direct")
     assert listed == {ada.id: [dm]}
     await bot.stop()
-    await scene.run(keys)
+    bot = await scene.run(keys)
     await ada.say(dm, "again")
+    assert from_notebook or (await outcome(bot, "again")).context.sender.name.startswith("ada")
     assert await ada.texts(dm, scene.bot, 2) == ["You said: hello", "You said: again"]
 
 

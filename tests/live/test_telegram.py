@@ -57,12 +57,12 @@ async def test_the_offset_follows_ids_that_restart_lower(telegram, transport):
 
 
 async def test_a_second_poller_ends_the_first_with_a_reason(telegram, transport):
-    async with listening(transport(telegram.table), Intake()) as first:
-        async with listening(transport(telegram.table), Intake()) as second:
-            done, _ = await asyncio.wait(
-                [first, second], timeout=PATIENCE, return_when="FIRST_COMPLETED"
-            )
-            assert "another process is polling" in str(done.pop().exception())
+    polls = [listening(transport(telegram.table), Intake()) for _ in range(2)]
+    async with polls[0] as first, polls[1] as second:
+        done, _ = await asyncio.wait(
+            [first, second], timeout=PATIENCE, return_when="FIRST_COMPLETED"
+        )
+        assert "another process is polling" in str(done.pop().exception())
 
 
 async def test_a_webhook_in_the_way_is_fatal(telegram, transport):
