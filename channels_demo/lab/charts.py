@@ -17,7 +17,7 @@ def stack(*views: View) -> View:
 
 def beside(*views: View) -> View:
     padded = (div(view.markup, style="padding-right:12px") for view in views)
-    return View(look.columns(*padded, width=330), stack(*views).plain)
+    return View(look.columns(*padded, width=400), stack(*views).plain)
 
 
 def titled(title: str, view: View) -> View:
@@ -39,13 +39,14 @@ def tiles(figures: Iterable[tuple[str, str]]) -> Html:
 
 
 def tally(counts: Counts) -> str:
-    return " ".join(look.label(kind, f"{n:,}") for kind, n in _in_order(counts))
+    return "  ".join(look.label(kind, f"{n:,}") for kind, n in _in_order(counts))
 
 
 def bars(rows: Sequence[tuple[str, Counts]]) -> View:
     """A bar per label. The figures beside it say the same without colour."""
     most = max((sum(counts.values()) for _, counts in rows), default=1) or 1
-    room = max((len(tally(counts)) for _, counts in rows), default=0) * 7 + 4
+    left = max((len(look.short(name)) for name, _ in rows), default=0) * 6.4 + 12
+    right = max((len(tally(counts)) for _, counts in rows), default=0) * 7.5 + 4
     lines = []
     for name, counts in rows:
         parts = (
@@ -54,9 +55,9 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
         )
         lines.append(
             div(
-                div(tag("bdi", look.short(name)), style="width:42%;line-height:1.2"),
+                div(tag("bdi", look.short(name)), style=f"width:{left:.0f}px;max-width:55%"),
                 div(*parts, style="display:flex;flex:1 1 0px;height:13px"),
-                div(tally(counts), style=f"width:{room}px;white-space:nowrap"),
+                div(*_figures(counts), style=f"width:{right:.0f}px;white-space:nowrap"),
                 style="display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0",
             )
         )
@@ -64,10 +65,10 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
     return View(look.join(lines), look.text_table(plain))
 
 
-def timeline(steps: Sequence[tuple[str, Counts]]) -> View:
-    """A column per step, with the agent's runs at its foot."""
+def timeline(steps: Sequence[tuple[str, Counts]], every: int) -> View:
+    """A column per step, with the agent's runs at its foot, and a label for `every` so many."""
     totals = [sum(counts.values()) for _, counts in steps]
-    most, every = max(totals), -(-len(steps) // 5)
+    most = max(totals)
     columns = []
     for name, counts in steps:
         parts = (
@@ -97,6 +98,12 @@ def progress(done: int, total: int) -> Html:
 
 def _in_order(counts: Counts) -> list[tuple[str, int]]:
     return [(kind, counts[kind]) for kind in LOOKS if counts.get(kind)]
+
+
+def _figures(counts: Counts) -> Iterable[object]:
+    for kind, n in _in_order(counts):
+        yield tag("span", LOOKS[kind].symbol, style=f"color:{LOOKS[kind].colour}")
+        yield tag("span", f" {n:,}", style="margin-right:8px")
 
 
 def _paint(kind: str) -> str:

@@ -53,10 +53,12 @@ class Explorer(Interactive):
         self._running: asyncio.Task[Any] | None = None
 
         self.upload = styled(w.FileUpload(description="Upload", multiple=True), "primary")
-        self.path = w.Text(placeholder="or a path, then Enter", continuous_update=False)
+        self.path = w.Text(placeholder="or type a path", continuous_update=False)
         self.platform = w.Dropdown(description="Platform", options=["auto", *PLATFORMS])
         self.bot = w.Combobox(description="Bot", placeholder="name or id", continuous_update=False)
-        self.username = w.Text(description="Username", continuous_update=False)
+        self.username = w.Text(
+            description="Username", placeholder="optional", continuous_update=False
+        )
         self.controls = PolicyControls(self, self._set_policy)
         self.head, self.page = styled(w.HTML(), "pad"), styled(w.HTML(), "page", "picture")
         self.bar, self.candidates = styled(w.HTML(), "problem"), box("wrap pad")

@@ -101,7 +101,7 @@ class Finder:
         verdict: list[object] = [badge(row["outcome"], look.short(row["reason"], 28))]
         why = ""
         if self.only_changes:
-            change = self.played.changes.loc[number]
+            change: Any = self.played.changes.loc[number]
             if change["changed"] == "outcome":
                 old = badge(change["admission_before"], look.short(change["reason_before"], 28))
                 verdict = [old, " → ", *verdict]

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import cached_property
 from operator import attrgetter
-from typing import Any
 
 import pandas as pd
 
 from channels_demo.lab import look
 from channels_demo.lab.details import scrub
 from channels_demo.lab.shelf import Shelf
-from channels_demo.replay import CHANGE_COLUMNS, COLUMNS, Change, Replay
-from channels_demo.replay.changes import compare
+from channels_demo.replay import CHANGE_COLUMNS, COLUMNS, Replay
+from channels_demo.replay.changes import ABOUT, Fate
 from kernel import REASONS
 
 _TYPES = dict.fromkeys(("history", "media", "prompt_size", "replies"), "Int64")
+_TYPES["time"] = "datetime64[us, UTC]"
 
 
 @dataclass(eq=False, repr=False)
@@ -26,38 +27,40 @@ class Played:
     replay: Replay
     rows: Shelf
     events: pd.DataFrame  # COLUMNS, and `outcome`: a key of LOOKS.
-    changes: pd.DataFrame  # Against `before`.
+    fates: list[Fate]
     before: Played | None
 
     @property
     def turns(self) -> pd.DataFrame:
         return self.events[self.events["prompt_size"].notna()]
 
+    @cached_property
+    def changes(self) -> pd.DataFrame:
+        """The rows that differ from those `before`."""
+        before = self.before or self
+        pairs = enumerate(zip(before.fates, self.fates, strict=True))
+        found = {n: old.contrast(new) for n, (old, new) in pairs if old.differences(new)}
+        index, columns = pd.Index(list(found), dtype="int64"), list(CHANGE_COLUMNS[len(ABOUT) :])
+        contrasts = pd.DataFrame(list(found.values()), index, columns, dtype=object)
+        return before.events.loc[index, list(ABOUT)].join(contrasts)
+
 
 async def play(replay: Replay, before: Played | None = None) -> Played:
     """Run a replay, and compare it with an earlier one of the same recording and bot."""
-    rows, values, records, changes = Shelf(), attrgetter(*COLUMNS), [], {}
-    earlier = iter(before.rows) if before else None
+    rows, values, records, fates = Shelf(), attrgetter(*COLUMNS), [], []
     async with aclosing(replay.__aiter__()) as stream:
         async for row in stream:
-            if earlier and (changed := compare(old := next(earlier), row)):
-                changes[len(rows)] = tuple(Change(old, row, changed).as_dict().values())
-            records.append(values(row))
             rows.append(row)
-    events = _frame(records, COLUMNS).astype(_TYPES)
+            records.append(values(row))
+            fates.append(Fate.of(row))
+    events = pd.DataFrame(records, columns=list(COLUMNS), dtype=object).astype(_TYPES)
+    # A room's long id only looks like a secret, and masking would make all such rooms one.
+    for name, mask in (("room", str), ("sender_name", str), ("text", scrub)):
+        shown = {text: look.printable(mask(text)) for text in set(events[name]) - {None}}
+        events[name] = pd.Series(map(shown.get, events[name]), dtype=object)
     events["outcome"] = events["admission"].where(events["error"].isna(), "failed")
-    changed_rows = _frame(list(changes.values()), CHANGE_COLUMNS).set_axis(list(changes))
-    return Played(replay, rows, events, changed_rows, before)
+    return Played(replay, rows, events, fates, before)
 
 
 def in_words(reason: str) -> str:
     return REASONS.get(reason) or reason.replace("_", " ")
-
-
-def _frame(records: list[tuple[Any, ...]], columns: tuple[str, ...]) -> pd.DataFrame:
-    frame = pd.DataFrame(records, columns=list(columns), dtype=object)
-    # A room's long id only looks like a secret, and masking would make all such rooms one.
-    for name, mask in {"room": str, "sender_name": str, "text": scrub}.items():
-        shown = {text: look.printable(mask(text)) for text in set(frame[name]) - {None}}
-        frame[name] = pd.Series(map(shown.get, frame[name]), dtype=object)
-    return frame.astype({"time": "datetime64[us, UTC]"})

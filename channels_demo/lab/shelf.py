@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from typing import Any
 from channels_demo.replay import Row
 from kernel import Admission, Policy, Routing
 
-PAGE = 500
+PAGE = 100
 # These are shared between rows, or would not survive being copied.
 _BY_REFERENCE = (Policy, Routing, Admission, BaseException, FunctionType, MethodType, partial)
 
@@ -34,10 +33,6 @@ class Shelf:
     def __getitem__(self, index: int) -> Row:
         page, place = divmod(range(len(self))[index], PAGE)
         return self._open(page)[place]
-
-    def __iter__(self) -> Iterator[Row]:
-        for page in range(len(self._pages) + 1):
-            yield from self._open(page)
 
     def append(self, row: Row) -> None:
         self._last.append(replace(row, sent=[]) if row.sent else row)  # Calls hold a simulator.

@@ -136,7 +136,7 @@ def changes(played: Played) -> View:
         return head
     rooms: defaultdict[Any, Counter[str]] = defaultdict(Counter)
     for change in changed.itertuples():
-        rooms[sides(change)][change.room or "(no room)"] += 1
+        rooms[sides(change)][str(change.room or "(no room)")] += 1
     groups = sorted(rooms.items(), key=lambda group: -group[1].total())
     rows = [(f"{where.total():,}", *pair, _most(where)) for pair, where in groups]
     header = ("events", "before", "after", "where")
@@ -206,9 +206,15 @@ def _over_time(played: Played) -> View:
     first, last = int(seconds.min()), int(seconds.max())
     name, step = next((n, s) for n, s in STEPS.items() if last // s - first // s < MAX_COLUMNS)
     counts = dict(_split(seconds // step, timed["outcome"]))
-    form = "%Y-%m-%d" if step >= _DAY else "%b %d %H:%M"
+    # Labels fall on round times, where the period is short enough to have them.
+    rounded = (s for s in STEPS.values() if s % step == 0 and last - first < 6 * s <= 6 * _DAY)
+    if tick := next(rounded, 0):
+        first, last = first // tick * tick, (last // tick + 1) * tick - 1
+    form = "%b %d" if tick == _DAY else "%Y-%m-%d" if step >= _DAY else "%b %d %H:%M"
     steps = [
         (format(datetime.fromtimestamp(n * step, UTC), form), counts.get(n, Counter()))
         for n in range(first // step, last // step + 1)
     ]
-    return titled(f"Events per {name} (UTC)", charts.timeline(steps))
+    return titled(
+        f"Events per {name} (UTC)", charts.timeline(steps, tick // step or -(-len(steps) // 5))
+    )

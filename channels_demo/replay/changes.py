@@ -5,18 +5,68 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from channels_demo.replay.files import RecordingError
 from channels_demo.replay.rows import Row
 from channels_demo.replay.runner import Replay, Stream
 
-_ABOUT = ("position", "time", "room", "sender_name", "text")
+ABOUT = ("position", "time", "room", "sender_name", "text")
 _COMPARED = ("admission", "reason", "agent", "session_key")
 _SIDES = ("before", "after")
 CHANGE_COLUMNS = (
-    *_ABOUT, "changed", "why", *(f"{name}_{side}" for name in _COMPARED for side in _SIDES),
+    *ABOUT, "changed", "why", *(f"{name}_{side}" for name in _COMPARED for side in _SIDES),
 )  # fmt: skip
+
+
+class Fate(NamedTuple):
+    """The little of a row that a comparison needs."""
+
+    admission: str
+    reason: str
+    agent: str | None
+    session_key: str | None
+    runs: bool
+    why: str
+    gate: str | None
+    observers: tuple[str, ...]
+    tier: str | None
+
+    @classmethod
+    def of(cls, row: Row) -> Fate:
+        verdict, context = row.result.admission, row.result.context
+        route = (context.route.observers, context.route.matched_by) if context else ((), None)
+        compared = row.admission, row.reason, row.agent, row.session_key
+        return cls(*compared, verdict.runs_agent, verdict.why, row.gate, *route)
+
+    def differences(self, new: Fate) -> tuple[str, ...]:
+        """Another reason for a turn is no change. For a drop it is: it decides what is kept."""
+        if self.admission != new.admission or (not new.runs and self.reason != new.reason):
+            return ("outcome",)
+        if not new.runs:
+            return ()
+        differs = {
+            "agent": self.agent != new.agent or set(self.observers) != set(new.observers),
+            "session": self.session_key != new.session_key,
+        }
+        return tuple(what for what, found in differs.items() if found)
+
+    def contrast(self, new: Fate) -> tuple[Any, ...]:
+        """The values of CHANGE_COLUMNS that follow ABOUT."""
+        changed = self.differences(new)
+        why = "; ".join(f"{what}: {self._words(what)} → {new._words(what)}" for what in changed)
+        pairs = (getattr(side, name) for name in _COMPARED for side in (self, new))
+        return ", ".join(changed), why, *pairs
+
+    def _words(self, what: str) -> str:
+        if what == "outcome":
+            gate = f", by {self.gate}" if self.gate else ""
+            return f"{self.admission} ({self.why}{gate})"
+        if what == "session":
+            return str(self.session_key)
+        how = "the default" if self.tier in (None, "default") else f"bound by {self.tier}"
+        watched = f" watched by {', '.join(sorted(self.observers))}" if self.observers else ""
+        return f"{self.agent} ({how}){watched}"
 
 
 @dataclass(repr=False)
@@ -29,17 +79,12 @@ class Change:
 
     @property
     def why(self) -> str:
-        explain = {"outcome": _outcome, "agent": _agent, "session": _session}
-        return "; ".join(
-            f"{what}: {explain[what](self.before)} → {explain[what](self.after)}"
-            for what in self.changed
-        )
+        return str(self.as_dict()["why"])
 
     def as_dict(self) -> dict[str, Any]:
         """The flat values, for a table."""
-        about = [getattr(self.before, name) or getattr(self.after, name) for name in _ABOUT]
-        pairs = [getattr(row, name) for name in _COMPARED for row in (self.before, self.after)]
-        values = (*about, ", ".join(self.changed), self.why, *pairs)
+        about = [getattr(self.before, name) or getattr(self.after, name) for name in ABOUT]
+        values = (*about, *Fate.of(self.before).contrast(Fate.of(self.after)))
         return dict(zip(CHANGE_COLUMNS, values, strict=True))
 
     def __repr__(self) -> str:
@@ -61,7 +106,7 @@ class Diff(Stream[Change]):
                 new = await anext(new_rows)
                 if self.on_row:
                     self.on_row(old if old.error else new)
-                if changed := compare(old, new):
+                if changed := Fate.of(old).differences(Fate.of(new)):
                     yield Change(old, new, changed)
             await anext(new_rows, None)  # Let it count what is skipped after the last row.
 
@@ -74,34 +119,3 @@ def diff(before: Replay, after: Replay, *, on_row: Callable[[Row], None] | None 
     if before.recording is not after.recording or before.bot.id != after.bot.id:
         raise RecordingError("to be compared, two replays need the same recording and bot")
     return Diff(before, after, on_row)
-
-
-def compare(old: Row, new: Row) -> tuple[str, ...]:
-    """Another reason for a turn is no change. For a drop it is: it decides what is remembered."""
-    runs = new.result.admission.runs_agent
-    if old.admission != new.admission or (not runs and old.reason != new.reason):
-        return ("outcome",)
-    if not runs:
-        return ()
-    differs = {"agent": _agents(old) != _agents(new), "session": old.session_key != new.session_key}
-    return tuple(what for what, found in differs.items() if found)
-
-
-def _outcome(row: Row) -> str:
-    gate = f", by {row.gate}" if row.gate else ""
-    return f"{row.admission} ({row.result.admission.why}{gate})"
-
-
-def _session(row: Row) -> str:
-    return str(row.session_key)
-
-
-def _agents(row: Row) -> tuple[str | None, set[str]]:
-    return row.agent, set(row.result.context.route.observers if row.result.context else ())
-
-
-def _agent(row: Row) -> str:
-    agent, observers = _agents(row)
-    tier = row.result.context.route.matched_by if row.result.context else None
-    how = "the default" if tier in (None, "default") else f"bound by {tier}"
-    return f"{agent} ({how})" + (f" watched by {', '.join(sorted(observers))}" if observers else "")

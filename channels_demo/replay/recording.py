@@ -37,9 +37,9 @@ class Recording:
 
     @cached_property
     def people(self) -> list[Participant]:
-        """Everyone who can be cast as the bot: bots first, then in order of appearance."""
+        """Everyone who can be cast as the bot: named bots first, then in order of appearance."""
         everyone = {person.id: person for person in self._everyone()}
-        return sorted(everyone.values(), key=lambda person: not person.is_bot)
+        return sorted(everyone.values(), key=lambda person: not (person.is_bot and person.name))
 
     def has_at_most(self, messages: int) -> bool:
         """Without counting all of a long file."""

@@ -42,9 +42,11 @@ class Summary:
 
     @property
     def turns_a_day(self) -> float | None:
-        """None for less than a day of talk, or less than a turn a day."""
-        days = (self.last - self.first).total_seconds() / 86400 if self.first and self.last else 0
-        return self.turns / days if 1 <= days <= self.turns else None
+        """Per calendar day. None for less than a day of talk, or less than a turn a day."""
+        if not (self.first and self.last and (self.last - self.first).days):
+            return None
+        days = (self.last.date() - self.first.date()).days + 1
+        return self.turns / days if days <= self.turns else None
 
     def add(self, row: Row) -> None:
         self.events += 1
