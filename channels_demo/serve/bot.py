@@ -29,6 +29,7 @@ from kernel import (
     StoreError,
 )
 
+DEFAULT_STORE = "state.db"
 DRAIN_SECONDS = 20.0
 CONNECT_SECONDS = 10
 CHORE_SECONDS = 2
@@ -50,7 +51,7 @@ class Bot:
         policy: Policy | None = None,
         routing: Routing | None = None,
         hooks: Hooks | None = None,
-        store: str | PathLike[str] = "state.db",
+        store: str | PathLike[str] | None = None,
         record: str | PathLike[str] | None = None,
         clock: Clock | None = None,
         keep: int = 1000,
@@ -61,7 +62,8 @@ class Bot:
         names = [name_of(transport) for transport in transports]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ConfigError(f"channels: {twice} is there twice; give one another `account`")
-        clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own.
+        clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own of both.
+        store = store or getattr(transports[0], "store", None) or DEFAULT_STORE
         self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
         self.transports, self.keep, self.drain_seconds = transports, keep, drain_seconds
         self.path, self.record = Path(store).resolve(), Path(record).resolve() if record else None

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from channels_demo.agents import load, make_agent, needs_extra
 from channels_demo.platforms import adapter_class
-from channels_demo.serve.bot import DRAIN_SECONDS, Bot
+from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot
 from channels_demo.serve.files import downloads_beside
 from channels_demo.serve.log import explain
 from channels_demo.toolkit.transport import FatalError, Transport
@@ -27,7 +27,7 @@ class Config(Settings):
     agent: Id = Field("echo", description='"echo", "module:name" or "llm:<model>".')
     agents: dict[Id, Id] = Field({}, description="Further agents, by the name that routing uses.")
     instructions: str | None = Field(None, description="What an llm agent is told first.")
-    store: Id = Field("state.db", description="The SQLite file.")
+    store: Id = Field(DEFAULT_STORE, description="The SQLite file.")
     record: Id | None = Field(None, description="A JSON Lines file to append events to.")
     drain_seconds: float = Field(DRAIN_SECONDS, ge=0, le=3600, description="How long a stop waits.")
     policy: Policy = Field(Policy(), description="Who may talk to the bot.")

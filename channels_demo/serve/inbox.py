@@ -178,9 +178,7 @@ class Inbox:
         if result.event:
             event.claim = f"{join_key(result.channel, result.account)}:{result.event.id}"
         # The store, a full queue or a lost connection is to blame, and will get better.
-        no_store = isinstance(error, StoreError) or isinstance(
-            error and error.__cause__, StoreError
-        )
+        no_store = any(isinstance(each, StoreError) for each in (error, error and error.__cause__))
         if result.retryable and error and not (no_store or isinstance(error, Postponed)):
             event.failures += job.channel.health.listening
         if not result.retryable or event.failures >= MAX_FAILURES:
@@ -207,7 +205,7 @@ class Inbox:
         """The outcome is told before the event leaves, so a crash cannot leave it untold."""
         event, failed = job.event, job.event.error is not None
         tell = log.warning if failed else log.info
-        tell("%s", outcome_line(event, result, set_aside=failed))
+        tell("%s", outcome_line(event, job.id, result))
         if result:
             self.report(result)
         while True:

@@ -36,16 +36,16 @@ def explain(error: BaseException, result: Result | None = None) -> str:
     return _safe(describe(error), result)
 
 
-def outcome_line(event: Stored, result: Result | None, *, set_aside: bool) -> str:
+def outcome_line(event: Stored, id: str | None, result: Result | None) -> str:
     """What became of an event. There is no result if it ended the process."""
-    fields: dict[str, Any] = {"event": event.number, "channel": event.channel}
+    fields: dict[str, Any] = {"event": event.number, "channel": event.channel, "id": id}
     words = []
     if result:
         fields["id"] = result.event and result.event.id
         fields |= {"admission": result.admission.kind, "reason": result.admission.reason}
         fields["session"] = result.session_key
         words += [result.summary, *(f"Warning: {each}." for each in result.warnings)]
-    if set_aside:
+    if event.error:
         words.append("Set aside." if result else f"Set aside: {event.error}.")
     named = " ".join(f"{name}={value}" for name, value in fields.items() if value)
     return f"outcome {named} | {_safe(' '.join(words), result)}"

@@ -3,7 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
+from shutil import rmtree
+from tempfile import mkdtemp
 from typing import Any
+from weakref import finalize
 
 from channels_demo.platforms import adapter_class, simulator_class
 from channels_demo.toolkit.packaged import Json
@@ -28,6 +31,9 @@ class SimulatedTransport(Transport):
         options = ChannelOptions(platform=self.sim.platform, account=account)
         super().__init__(options, Path(), adapter)
         self.clock = self.sim.clock
+        # Every simulator counts its messages from the start, so it needs a store of its own.
+        self.store = Path(mkdtemp(prefix="channel-kit-"), "state.db")
+        finalize(self, rmtree, self.store.parent, ignore_errors=True)
         self.pending: list[Any] = []  # Not acknowledged yet.
         self.acknowledged = 0
         self.caught_up = asyncio.Event()
@@ -57,16 +63,17 @@ class SimulatedTransport(Transport):
         return self.adapter_for(make, bot_id=bot.id, bot_name=bot.name)
 
     async def listen(self, intake: Intake) -> None:
-        stored = int(intake.cursor or 0) - self.acknowledged
-        if 0 < stored <= len(self.pending):  # The cursor was stored, and the answer got lost.
-            self._acknowledge(stored)
+        me = self.store.parent.name
+        owner, _, stored = (intake.cursor or "").partition(" ")
+        if owner == me:  # The cursor may have been stored, and the answer lost.
+            self._acknowledge(max(int(stored) - self.acknowledged, 0))
         while True:
             self._news.clear()
             if trouble := self._trouble:
                 self._trouble = None
                 raise trouble
             batch = self.pending[:100]
-            await intake.accept(batch, str(self.acknowledged + len(batch)))
+            await intake.accept(batch, f"{me} {self.acknowledged + len(batch)}")
             self._acknowledge(len(batch))
             if not self.pending:
                 await self._news.wait()

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from channels_demo.agents import make_agent
-from channels_demo.serve.bot import Bot
+from channels_demo.serve.bot import DEFAULT_STORE, Bot
 from channels_demo.serve.config import bot_from_file, make_transport
 from channels_demo.toolkit.transport import Transport
 from kernel import ConfigError
@@ -33,7 +33,7 @@ async def start_bot(
     transports = [source for source in sources if isinstance(source, Transport)]
     if not sources:
         table["adapter"] = adapter
-        bot = Bot(make_transport(table, options.get("store", "state.db")), **options)
+        bot = Bot(make_transport(table, options.get("store") or DEFAULT_STORE), **options)
     elif key := next(iter(table), None):
         raise ConfigError(f"unknown option {key!r}{did_you_mean(key, known)}")
     elif len(transports) == len(sources):

@@ -225,3 +225,14 @@ async def test_downloads_are_private_and_old_ones_go(start, tmp_path):
     prune_downloads(folder)
     assert [path.name for path in folder.iterdir()] == ["new"]
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+
+
+async def test_each_simulator_brings_a_store_that_outlives_its_bots():
+    for chat in (SimulatedTransport("telegram"), SimulatedTransport("telegram")):
+        bot = await start_bot(chat, policy=OPEN, agent=(agent := Stuck()))
+        dm(chat, "hi")
+        await agent.reached.wait()
+        await bot.crash()
+        await (bot := await start_bot(chat, policy=OPEN, agent=parrot)).idle()
+        await bot.stop()
+        assert said(chat) == ["hi"]
