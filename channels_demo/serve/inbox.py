@@ -25,7 +25,7 @@ from channels_demo.serve.tables import COUNTERS, INBOX, RETRIES, SET_ASIDE, Stor
 from kernel import ContractError, Inbound, InboundError, Result, StageEvent, StoreError
 from kernel.adapter import identify
 from kernel.bursts import MAX_EVENTS
-from kernel.keys import join_key
+from kernel.keys import claim_key
 
 MAX_WAITING = 10_000
 MAX_WAITING_BYTES = 64 * 1024 * 1024
@@ -176,7 +176,7 @@ class Inbox:
         error = leader.error or result.error
         event.error = explain(error, result) if error else None
         if result.event:
-            event.claim = f"{join_key(result.channel, result.account)}:{result.event.id}"
+            event.claim = claim_key(result.channel, result.account, result.event.id)
         # The store, a full queue or a lost connection is to blame, and will get better.
         no_store = any(isinstance(each, StoreError) for each in (error, error and error.__cause__))
         if result.retryable and error and not (no_store or isinstance(error, Postponed)):
