@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 PLACES: dict[str, dict[str, Any]] = {
     "DM": {"room": "dm"},
-    "group": {"room": "general"},
-    "thread": {"room": "general", "thread": "launch"},
+    "group": {},
+    "thread": {"thread": "launch"},
 }
 WAYS = {
     "plain": "will it rain?",
@@ -38,10 +38,10 @@ WAYS = {
 Cell = tuple[str, str, str]  # Place, sender, way.
 
 
-async def try_cell(lab: Lab, policy: Policy, cell: Cell) -> Step | None:
+async def try_cell(lab: Lab, policy: Policy, cell: Cell, room: str) -> Step | None:
     """One message in a lab of its own. None if the platform cannot express it."""
     place, sender, way = cell
-    trial, where = lab.twin(agent=echo), dict(PLACES[place])
+    trial, where = lab.twin(agent=echo), {"room": room} | PLACES[place]
     try:
         if way in ("reply to the bot", "after the bot spoke"):
             trial.policy = OPEN.replace(allow_bots=True)
@@ -60,9 +60,9 @@ async def try_cell(lab: Lab, policy: Policy, cell: Cell) -> Step | None:
 class Grid(Interactive):
     """`grid["group", "ada", "@bot"]` is a result. Controls change `grid.policy` alone."""
 
-    def __init__(self, lab: Lab, senders: Sequence[str]) -> None:
+    def __init__(self, lab: Lab, senders: Sequence[str], room: str) -> None:
         super().__init__()
-        self.lab, self.policy = lab, lab.policy
+        self.lab, self.policy, self.room = lab, lab.policy, lab.sim.room(room).name
         places = [name for name in PLACES if name != "thread" or "threads" in lab.sim.features]
         self.rows = list(product(places, senders))
         self.steps: dict[Cell, Step | None] = {}
@@ -86,7 +86,7 @@ class Grid(Interactive):
         """Run every cell under a policy."""
         self.policy = policy
         self.controls.show(policy, self.lab.sim)
-        steps = {cell: await try_cell(self.lab, policy, cell) for cell in self.cells}
+        steps = {cell: await try_cell(self.lab, policy, cell, self.room) for cell in self.cells}
         if policy is not self.policy:  # The controls have moved on meanwhile.
             return
         self.steps = steps
@@ -123,7 +123,8 @@ class Grid(Interactive):
     def _title(self, place: str, sender: str) -> Html:
         person = self.lab.sim.person(sender)
         name = look.short(person.display_name, 20) + " (a bot)" * person.is_bot
-        return look.root(look.tag("b", place), " · ", look.tag("bdi", name))
+        where = "" if place == "DM" else f" #{self.room}"
+        return look.root(look.tag("b", place), where, " · ", look.tag("bdi", name))
 
     def html(self) -> Html:
         def shown(step: Step | None) -> Html:

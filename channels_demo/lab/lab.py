@@ -46,9 +46,11 @@ class Lab(Rig, Shown):
         self.watcher = self.watcher or Playground(self)
         return self.watcher
 
-    async def grid(self, senders: Sequence[str] = ("ada", "eve", "hal")) -> Grid:
+    async def grid(
+        self, senders: Sequence[str] = ("ada", "eve", "hal"), room: str = "general"
+    ) -> Grid:
         """What the policy does with each sender, in each place, however they address the bot."""
-        grid = Grid(self, senders)
+        grid = Grid(self, senders, room)
         await grid.fill(self.policy)
         return grid
 

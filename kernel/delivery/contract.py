@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field
 
 from kernel.calls import MaybeAsync
 from kernel.clock import Clock
@@ -25,10 +25,15 @@ NO_REPLY = "NO_REPLY"
 Outcome = Literal["sent", "skipped", "suppressed", "not_sent", "partial", "unknown"]
 
 
+def mend(text: str) -> str:
+    """A model's stream can hold half an emoji, which no platform or store takes."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 class Payload(Model):
     """One logical reply. A platform may need several messages for it."""
 
-    text: str = Field("", description="Markdown.")
+    text: Annotated[str, AfterValidator(mend)] = Field("", description="Markdown.")
     media: tuple[Media, ...] = Field((), description="Files to send with it.")
     kind: Literal["tool", "block", "final"] = Field(
         "final", description="A note on the agent's work, a part of the answer, or its end."

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernel.calls import call, finish
 from kernel.delivery.blocks import Blocks
-from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo
+from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, mend
 from kernel.errors import NotDispatchedError
 
 MAX_TYPING_SECONDS = 120
@@ -72,7 +72,7 @@ class Draft:
         """Show the text so far, unless the platform's rate says it is too soon."""
         if self._broken or info.clock.now() < self._due:
             return
-        text, before = blocks.text, self._shown
+        text, before = mend(blocks.text), self._shown
         if NO_REPLY.startswith(text.strip()):  # It may yet turn out to be silence.
             return
         if before and text.rstrip() == (before.content or "").rstrip():

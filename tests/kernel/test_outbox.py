@@ -209,3 +209,10 @@ async def test_a_part_that_cannot_be_noted_is_not_sent():
     disk.put = put
     result = await failure(make(store=disk).run(Words(disk), event("1")))
     assert (result.deliveries[0].outcome, result.retryable, shown(disk)) == ("not_sent", True, [])
+
+
+async def test_half_an_emoji_costs_no_reply_and_two_halves_are_one(tmp_path):
+    async with SqliteStore(tmp_path / "state.db") as store:
+        inbound = make(lambda _: ["rain \ud83c", "\udf27 \ud83c"], store=store)
+        result = await inbound.run(Chat(durable=True), event("1"))
+    assert result.replies == ["rain \U0001f327 \ufffd"]

@@ -54,6 +54,12 @@ async def test_a_policy_that_names_platforms_gets_suggestions_that_do():
     assert list(here["slack:C0GENERAL"].group_allow_from) == ["slack:U0ADA", "slack:U0EVE"]
 
 
+async def test_the_grid_can_try_a_room_that_has_an_override():
+    lab = Lab(policy=Policy(conversations={"C0RANDOM": {"groups": "open"}}))
+    grids = [await lab.grid(["eve"], room) for room in ("general", "random")]
+    assert [grid["group", "eve", "@bot"].admission.kind for grid in grids] == ["drop", "dispatch"]
+
+
 async def test_two_objections_need_two_changes():
     why = await explain(await Lab(policy=Policy()).say("eve", "hi"))
     assert why.suggestions[0].words == "Allow Eve here, and mention the bot"
