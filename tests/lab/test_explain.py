@@ -55,7 +55,7 @@ async def test_a_policy_that_names_platforms_gets_suggestions_that_do():
 
 
 async def test_the_grid_can_try_a_room_that_has_an_override():
-    lab = Lab(policy=Policy(conversations={"C0RANDOM": {"groups": "open"}}))
+    lab = Lab(policy=Policy(conversations={Lab().ids("random")[0]: {"groups": "open"}}))
     grids = [await lab.grid(["eve"], room) for room in ("general", "random")]
     assert [grid["group", "eve", "@bot"].admission.kind for grid in grids] == ["drop", "dispatch"]
 
