@@ -156,7 +156,7 @@ class SlackTransport(WebTransport):
         socket = _Socket(self._client(self._key), url, self.options.timeout / 4)
         try:
             with self._request("opening Slack's socket"):
-                await asyncio.wait_for(socket.connect(), self.options.timeout)
+                await asyncio.wait_for(socket.connect(), self.options.timeout)  # type: ignore[no-untyped-call]
             while True:
                 frames = await socket.read()
                 envelopes = [frame for frame in frames if "envelope_id" in frame]
@@ -171,7 +171,7 @@ class SlackTransport(WebTransport):
                 if reasons:
                     return
         finally:
-            await finish(socket.close())
+            await finish(socket.close())  # type: ignore[no-untyped-call]
 
     # The Events API
 
@@ -234,7 +234,7 @@ class _Socket(SocketModeClient):
 
     async def disconnect(self) -> None:
         with suppress(TimeoutError):  # A dead peer never says goodbye.
-            await asyncio.wait_for(super().disconnect(), 1)
+            await asyncio.wait_for(super().disconnect(), 1)  # type: ignore[no-untyped-call]
 
     async def read(self) -> list[Json]:
         """All the frames that wait; none, after a quiet while on a socket that answers pings."""
