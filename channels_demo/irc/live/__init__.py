@@ -12,7 +12,7 @@ from irctokens.line import Line
 from pydantic import Field
 
 from channels_demo.irc import IrcAdapter
-from channels_demo.irc.connection import STAMP, Connection, is_refusal
+from channels_demo.irc.live.connection import STAMP, Connection, is_refusal
 from channels_demo.irc.wire import MAX_LINE, write_line
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Intake, Transport, secret
