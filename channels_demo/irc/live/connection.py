@@ -8,7 +8,7 @@ from contextlib import suppress
 from secrets import randbelow, token_hex
 
 from irc.client_aio import AioConnection, AioReactor
-from irc.live.connection import AioFactory
+from irc.connection import AioFactory
 from irctokens.line import Line
 from jaraco.stream.buffer import LenientDecodingLineBuffer
 
