@@ -9,15 +9,16 @@ from nbclient import NotebookClient
 COURSE = Path(__file__).resolve().parent.parent / "notebooks"
 
 
-def run(notebook):
+def run(notebook, folder=COURSE):
     """Execute a notebook in a fresh kernel, keeping nothing that differs between machines."""
     NotebookClient(
         notebook,
         kernel_name="python3",
+        timeout=300,  # Seconds for one cell, so that a hang is a failure.
         record_timing=False,
         store_widget_state=False,
         coalesce_streams=True,
-        resources={"metadata": {"path": COURSE}},
+        resources={"metadata": {"path": folder}},
     ).execute()
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
