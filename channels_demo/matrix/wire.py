@@ -5,10 +5,10 @@ anything. So an optional field of the wrong shape counts as absent, and costs no
 """
 
 from functools import lru_cache
-from typing import Annotated, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import quote
 
-from pydantic import Field, GetPydanticSchema, ValidationError
+from pydantic import AliasPath, Field, GetPydanticSchema, ValidationError
 from pydantic_core import core_schema
 
 from channels_demo.toolkit.packaged import Json, Wire
@@ -109,14 +109,14 @@ class Direct(Wire):
     content: dict[str, Maybe[list[Maybe[str]]]]
 
 
-class _Section(Wire):
-    events: list[Json] = Field(default_factory=list)
+def _events_of(section: str) -> Any:
+    return Field(default_factory=list, validation_alias=AliasPath(section, "events"))
 
 
 class _SyncRoom(Wire):
-    invite_state: _Section = Field(default_factory=_Section)
-    state: _Section = Field(default_factory=_Section)
-    timeline: _Section = Field(default_factory=_Section)
+    invite_state: list[Json] = _events_of("invite_state")
+    state: list[Json] = _events_of("state")
+    timeline: list[Json] = _events_of("timeline")
 
 
 class _SyncRooms(Wire):
@@ -126,7 +126,7 @@ class _SyncRooms(Wire):
 
 
 class _Sync(Wire):
-    account_data: _Section = Field(default_factory=_Section)
+    account_data: list[Json] = _events_of("account_data")
     rooms: _SyncRooms = Field(default_factory=_SyncRooms)
 
 
@@ -143,14 +143,14 @@ def sync_events(response: bytes | Json) -> list[Json]:
         sync = _Sync.read(response)
     except ValidationError as error:
         raise ValueError(f"not a Matrix sync response: {list_problems(error)}") from None
-    events = sync.account_data.events
+    events = sync.account_data
     for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
         for room_id, room in rooms.items():
-            ordered = room.state.events + room.timeline.events
+            ordered = room.state + room.timeline
             for number, event in enumerate(ordered):
                 event["timeline_place"] = [str(ordered[-1].get("event_id")), number]
-            timeline = sorted(room.timeline.events, key=lambda e: e.get("type") != "m.room.member")
-            for event in _stripped(room.invite_state.events) + room.state.events + timeline:
+            timeline = sorted(room.timeline, key=lambda e: e.get("type") != "m.room.member")
+            for event in _stripped(room.invite_state) + room.state + timeline:
                 event["room_id"] = room_id  # Validation made a copy, so the caller's is untouched.
                 events.append(event)
     return events
