@@ -20,28 +20,46 @@ from tests.bench.workload import (
 BOT_IDS = {"slack": SLACK_BOT, "telegram": TELEGRAM_BOT, "matrix": MATRIX_BOT}
 
 
-async def channel_kit(platform, wire, template, store=None, on_result=id):
-    class Api:
-        async def call(self, method, body):
-            return json.loads(wire.exchange(json.dumps(body)))
+class Api:
+    def __init__(self, wire):
+        self.wire = wire
 
+    async def call(self, method, body):
+        return json.loads(self.wire.exchange(json.dumps(body)))
+
+
+def build(platform, wire):
+    adapter = adapter_class(platform)(Api(wire), bot_id=BOT_IDS[platform], bot_name=BOT_NAME)
+    if platform == "matrix":
+        adapter.ingest({"type": "m.direct", "content": matrix_direct()})
+    return adapter
+
+
+async def adapter_alone(platform, wire, template):
+    """The least that any kernel on these facts could cost."""
+    adapter = build(platform, wire)
+
+    async def handle(payload):
+        for raw in sync_events(payload) if platform == "matrix" else [payload]:
+            facts = adapter.resolve(adapter.ingest(raw))
+            if facts.message.mentioned or facts.conversation.kind == "direct":
+                await adapter.api.call("send", {"text": template.format(facts.message.text)})
+
+    return handle
+
+
+async def channel_kit(platform, wire, template, store=None, on_result=id):
     def agent(context):
         return template.format(context.text)
 
     inbound = Inbound(agent, policy=Policy(dm="open", groups="open"), store=store)
-    adapter = adapter_class(platform)(Api(), bot_id=BOT_IDS[platform], bot_name=BOT_NAME)
+    adapter = build(platform, wire)
 
     async def handle(payload):
-        on_result(await inbound.run(adapter, payload))
+        for raw in sync_events(payload) if platform == "matrix" else [payload]:
+            on_result(await inbound.run(adapter, raw))
 
-    async def handle_sync(payload):
-        for event in sync_events(payload):
-            on_result(await inbound.run(adapter, event))
-
-    if platform != "matrix":
-        return handle
-    await handle({"type": "m.direct", "content": matrix_direct()})
-    return handle_sync
+    return handle
 
 
 async def slack_bolt(platform, wire, template):

@@ -13,7 +13,7 @@ from statistics import fmean, median, quantiles
 from time import perf_counter, process_time
 
 from kernel import SqliteStore
-from tests.bench.contenders import PEERS, channel_kit
+from tests.bench.contenders import PEERS, adapter_alone, channel_kit
 from tests.bench.workload import MIXES, SYNC_SIZE, Wire, payloads, talk
 
 EVENTS, ROUNDS = 4000, 7
@@ -67,6 +67,8 @@ async def stages():
     yield "Stage", *PEERS
     for stage in sorted(spent, key=lambda stage: -fmean(spent[stage].values())):
         yield stage, *(f"{value:.1f}" for value in spent[stage].values())
+    alone = [(await cost(adapter_alone, platform, events=5 * EVENTS))[0] for platform in PEERS]
+    yield "For comparison: parse, facts and the API call, no kernel", *(f"{a:.1f}" for a in alone)
 
 
 async def sqlite():
