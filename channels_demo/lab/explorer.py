@@ -16,6 +16,7 @@ from IPython.display import DisplayHandle
 
 from channels_demo.lab import charts, look, totals
 from channels_demo.lab.controls import PolicyControls
+from channels_demo.lab.differences import Changes
 from channels_demo.lab.finder import Finder
 from channels_demo.lab.look import Html, View, div, muted
 from channels_demo.lab.played import Played, play
@@ -35,7 +36,7 @@ PEOPLE = 8  # Buttons for so many.
 QUICK = 2000  # Messages. Fewer are over before a progress bar could be read.
 WELCOME = (
     "Upload a Slack export (zip), Telegram's result.json, an Element export, an IRC log or captured"
-    " events. Jupyter refuses uploads over 10 MB, so give the path of a larger file or a folder."
+    " events. Jupyter may drop an upload over 10 MB, so give the path of a larger file or a folder."
 )
 Progress = Callable[[int, int], None]
 
@@ -61,7 +62,7 @@ class Explorer(Interactive):
         )
         self.controls = PolicyControls(self, self._set_policy)
         self.head, self.page = styled(w.HTML(), "pad"), styled(w.HTML(), "page", "picture")
-        self.bar, self.candidates = styled(w.HTML(), "problem"), box("wrap pad")
+        self.bar, self.candidates = styled(w.HTML(), "problem", "progress"), box("wrap pad")
         self.tabs = styled(w.ToggleButtons(options=[*PAGES, "Events", "Changes"]), "tabs", "pages")
         self.tabs.observe(self.callback(self.draw), "value")
         self.finder = Finder(self, lambda new: self._set_policy(self.policy.replace(**new)))
@@ -228,31 +229,6 @@ class Explorer(Interactive):
     def _show_progress(self, done: int, total: int) -> None:
         if total > QUICK:
             write(self.bar, charts.progress(done, total))
-
-
-class Changes(Interactive):
-    """Made by `Explorer.diff`. `frame` has a row per event that changed."""
-
-    def __init__(self, played: Played) -> None:
-        super().__init__()
-        self.frame, self.summary = played.changes.copy(), played.replay.summary
-        self._view, self.finder = totals.changes(played), Finder(self)
-        write(head := styled(w.HTML(), "page"), self._view.markup)
-        reveal(self.finder.widget, len(self.frame))
-        self.widget = self.assemble(self.problem, head, self.finder.widget)
-        self.start(partial(self.finder.show, played, only_changes=True))
-
-    def html(self) -> Html:
-        first = self.frame.head(5)[["room", "sender_name", "text", "why"]]
-        rows = [
-            (n, *(look.tag("bdi", look.short(cell or "", 200)) for cell in cells))
-            for n, *cells in first.itertuples()
-        ]
-        examples = look.fold("The first few", look.table(rows, ("row", *first.columns)))
-        return look.join([self._view.markup, examples if rows else ""])
-
-    def text(self) -> str:
-        return self._view.plain
 
 
 async def explore(

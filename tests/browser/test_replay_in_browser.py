@@ -31,7 +31,10 @@ def test_upload_cast_open_a_row_and_change_the_policy(open_notebook):
 
     app.get_by_role("button", name="Events").click()
     app.get_by_label("Outcome").select_option(label="✕ drop (293)")
-    app.locator(".ck-item", has_text="Hal").first.click()
+    app.get_by_placeholder("Find words").fill("hal")
+    app.get_by_placeholder("Find words").press("Enter")
+    app.locator(".ck-item", has_text="failed in").first.click()
+    expect(app.locator(".ck-selected")).to_contain_text("failed in")
     expect(app.locator(".ck-right")).to_contain_text("by bot_gate")
 
     app.get_by_label("DMs").select_option("disabled")
