@@ -37,6 +37,7 @@ class Step:
         return min(
             own,
             key=lambda r: (
+                not r.admission.runs_agent,
                 r.admission.kind == "handled" and r.admission.reason == "lifecycle",
                 r.admission.reason in ("duplicate", "merged"),
             ),

@@ -103,7 +103,7 @@ def check_shape(adapter: object) -> None:
 
     if isinstance(adapter, type):
         raise ContractError(f"pass an adapter, not its class: {adapter.__name__}(...)")
-    cls = type(adapter)
+    cls, missing = type(adapter), []
     others = [n for n in dir(cls) if n not in HOOKS and n[0] != "_" and isfunction(getattr(cls, n))]
     for name, arguments in HOOKS.items():
         wanted = f"def {name}(self, {', '.join(arguments)})"
@@ -117,4 +117,6 @@ def check_shape(adapter: object) -> None:
         elif typo := get_close_matches(name, others, n=1, cutoff=0.82):
             raise ContractError(f"{cls.__name__}.{typo[0]} would never be called; write {wanted}")
         elif name in REQUIRED:
-            raise ContractError(f"{cls.__name__} has no {name} hook; add {wanted}")
+            missing.append(f"no {name} hook; add {wanted}")
+    if missing:
+        raise ContractError(f"{cls.__name__} has {'. It has '.join(missing)}")

@@ -73,6 +73,9 @@ def redact(text: str) -> str:
     return _SECRET.sub("***", text) if _MAY_BE_SECRET.search(text) else text
 
 
+FIELDS: dict[str, Iterable[str]] = {}  # Of each model by name, which is all that its errors tell.
+
+
 def describe(error: BaseException) -> str:
     """One safe line about an error. Validation errors name their fields, never their input."""
     if not isinstance(error, ValidationError):
@@ -82,10 +85,14 @@ def describe(error: BaseException) -> str:
 
 def list_problems(error: ValidationError) -> str:
     """The first few problems, each as `dotted.key: what is wrong`."""
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
-        for problem in error.errors()[:5]
-    ).replace("Value error, ", "")
+    problems = []
+    for problem in error.errors()[:5]:
+        key, message = ".".join(map(str, problem["loc"])), problem["msg"]
+        if problem["type"] == "extra_forbidden":
+            fields = FIELDS.get(error.title, ())
+            message = f"no such field{did_you_mean(key, fields)}"
+        problems.append(f"{key}: {message.removeprefix('Value error, ')}".removeprefix(": "))
+    return "; ".join(problems)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

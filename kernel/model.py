@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from kernel.errors import ConfigError, did_you_mean, list_problems
+from kernel.errors import FIELDS, ConfigError, did_you_mean, list_problems
 
 Id = Annotated[str, Field(min_length=1)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -26,6 +26,10 @@ class Model(BaseModel):
         hide_input_in_errors=True,  # The input may be a private message.
         defer_build=True,
     )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        FIELDS.setdefault(cls.__name__, tuple(cls.model_fields))
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""

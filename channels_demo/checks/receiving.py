@@ -160,6 +160,7 @@ async def sees_a_command_behind_a_mention(t: Trial) -> None:
 @check("edits", "In classify, give an edit can_start_agent_turn=False.")
 async def an_edit_starts_no_turn(t: Trial) -> None:
     """Correcting a message does not get it answered again."""
+    t.sim.require("edits")
     await t.turn("ada", "@bot wether?", room="dm")
     await t.no_turn(t.edit(t.steps[0].result, "@bot weather?"))
 
@@ -167,6 +168,7 @@ async def an_edit_starts_no_turn(t: Trial) -> None:
 @check("edits", "In classify, let only real messages start a turn.")
 async def a_reaction_starts_no_turn(t: Trial) -> None:
     """A reaction is not answered, even where everything else is."""
+    t.sim.require("reactions")
     t.policy = t.policy.replace(require_mention=False)
     await t.no_turn(t.react("ada", await t.answer("ada", "hello")))
 

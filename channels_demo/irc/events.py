@@ -99,10 +99,14 @@ class IrcEvents(Simulator):
             tags["account"] = who.name
         if who.is_bot:
             tags["bot"] = ""
+        # Somebody who takes another's name gets their nick too, but not their host or account.
+        posing, mask = who.display_name.lower(), mask_of(who.name)
+        if posing in self.people:
+            mask = posing + mask.removeprefix(who.name)
         if command != "PRIVMSG":
-            return build(command, params, mask_of(who.name), tags).format()
+            return build(command, params, mask, tags).format()
         # Servers put a colon before a text even where it is one word.
-        return build(command, [*params[:-1], ""], mask_of(who.name), tags).format() + params[-1]
+        return build(command, [*params[:-1], ""], mask, tags).format() + params[-1]
 
 
 def mask_of(nick: str) -> str:

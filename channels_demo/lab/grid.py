@@ -41,7 +41,8 @@ Cell = tuple[str, str, str]  # Place, sender, way.
 async def try_cell(lab: Lab, policy: Policy, cell: Cell, room: str) -> Step | None:
     """One message in a lab of its own. None if the platform cannot express it."""
     place, sender, way = cell
-    trial, where = lab.twin(agent=echo), {"room": room} | PLACES[place]
+    trial = lab.twin(agent=echo)
+    where: dict[str, Any] = {"room": room} | PLACES[place]
     try:
         if way in ("reply to the bot", "after the bot spoke"):
             trial.policy = OPEN.replace(allow_bots=True)

@@ -293,6 +293,9 @@ class Simulator(ABC):
         ]
 
     def require(self, *features: str) -> None:
+        """Features by name, or "edits", "reactions" and "joins", which each have a method."""
         for feature in features:
-            if feature not in self.features:
+            own = f"{feature[:-1]}_events"
+            is_written = getattr(type(self), own, None) is not getattr(Simulator, own, None)
+            if not (is_written or feature in self.features):
                 raise UnsupportedError(f"the {self.platform} simulator has no {feature}")

@@ -27,16 +27,20 @@ class Styled(NamedTuple):
     spans: tuple[Span, ...] = ()
 
 
-def characters(piece: Styled) -> int:
-    return len(piece.text)
+def characters(piece: Styled | str) -> int:
+    return len(_plain(piece))
 
 
-def utf16_units(piece: Styled) -> int:
-    return len(piece.text.encode("utf-16-le", "replace")) // 2
+def utf16_units(piece: Styled | str) -> int:
+    return len(_plain(piece).encode("utf-16-le", "replace")) // 2
 
 
-def utf8_bytes(piece: Styled) -> int:
-    return len(piece.text.encode("utf-8", "replace"))
+def utf8_bytes(piece: Styled | str) -> int:
+    return len(_plain(piece).encode("utf-8", "replace"))
+
+
+def _plain(piece: Styled | str) -> str:
+    return piece if isinstance(piece, str) else piece.text
 
 
 def chunk(

@@ -56,7 +56,10 @@ async def test_an_agent_is_told_what_it_may_answer(answer):
 async def test_a_misspelt_event_field_is_not_blamed_on_the_payload():
     chat = Chat(ingest=lambda raw: Event(id="1", text="private"))
     result = await failure(make().run(chat, event("1")))
-    assert "Event: text: Extra inputs" in result.summary and "private" not in result.summary
+    assert (
+        "Event: text: no such field (did you mean 'raw_text'?)" in result.summary
+        and "private" not in result.summary
+    )
 
 
 def test_a_wrong_field_is_named_and_its_value_is_not():

@@ -4,6 +4,7 @@ from itertools import count
 from typing import Any
 
 from channels_demo.checks.gallery.index import caught_by
+from channels_demo.irc import IrcAdapter
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.slack import SlackAdapter
 from channels_demo.telegram import TelegramAdapter
@@ -125,6 +126,15 @@ class KnowsPeopleByName(TelegramAdapter):
     def resolve(self, event: Event) -> Any:
         facts = super().resolve(event)
         return spoil(facts, "sender", id=facts.sender.name or facts.sender.id)
+
+
+@caught_by("a_name_is_not_an_identity")
+class TrustsTheNick(IrcAdapter):
+    """Anybody can take a nick that is free."""
+
+    def resolve(self, event: Event) -> Any:
+        facts = super().resolve(event)
+        return spoil(facts, "sender", id=facts.sender.name)
 
 
 @caught_by("chatter_becomes_context")
