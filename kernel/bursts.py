@@ -37,6 +37,7 @@ class Burst:
             or len(parts) > MAX_EVENTS
             or sum(len(part.media) for part in parts) > MAX_ATTACHMENTS
             or len({part.supplemental for part in parts} - {None}) > 1
+            or len({bool(p.supplemental and p.supplemental.forwarded) for p in parts}) > 1
         ):
             self.closed.set()
         if self.closed.is_set():
@@ -120,6 +121,7 @@ def merge(parts: Sequence[Facts]) -> Facts:
     decided = [part.access for part in parts if part.access.mentions]
     return parts[0].replace(
         message=message,
+        reply=next((part.reply for part in parts if part.message.mentioned), parts[0].reply),
         media=tuple(item for part in parts for item in part.media),
         supplemental=next((part.supplemental for part in parts if part.supplemental), None),
         access=next(

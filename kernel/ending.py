@@ -10,6 +10,7 @@ from kernel.calls import finish
 from kernel.delivery.contract import NoDelivery
 from kernel.errors import InboundError
 from kernel.facts import Excerpt, Facts, Message, ReplyPlan
+from kernel.keys import room_key
 from kernel.limits import QUEUE_FULL
 from kernel.result import Result
 from kernel.run import Run, thread_key
@@ -24,6 +25,10 @@ async def settle_history(run: Run) -> None:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else [entry.id for entry in run.borrowed]
         await history.settle(run.history_key, run.borrowed, () if result.error else read)
+    if (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
+        await run.wait_for_earlier_events()  # The message itself may still be on its way in.
+        room = room_key(result.channel, result.account, room)
+        await run.inbound.store.retract_history(room, sort.retracts)
     if result.error or result.admission.runs_agent or not result.admission.record_history:
         return
     if result.facts is None and not await _may_keep_early_drop(run):

@@ -56,16 +56,18 @@ class PartialDeliveryError(Exception):
 
 _SECRET = re.compile(
     r"""(?ix)
-      \b(?:xox[a-z]|xapp|sk|syt|gh[pousr])[-_][\w.-]{6,}         # well-known token prefixes
+      \b(?:xox[a-z]|xapp|sk|syt|mct|gh[pousr])[-_][\w.-]{6,}     # well-known token prefixes
     | (?<!\d)\d{5,}(?::|%3A)[\w-]{20,}                           # number:secret bot tokens
     | (?<=bearer\s)\S+ | (?<=://)[^\s/@]+(?=@)                   # credentials in headers and URLs
-    | (?:(?<=token[=:])|(?<=secret[=:])|(?<=password[=:])|(?<=key=))\s?[^\s&]+
+    | (?:(?<=token[=:])|(?<=secret[=:])|(?<=password[=:])|(?<=key=)|(?<=[_-]key:))\s?[^\s&]+
+    | (?:(?<=token":)|(?<=secret":)|(?<=password":)|(?<=[_-]key":))\s?"[^"]*"?
+    | \b(?-i:AKIA|AIza|eyJ)[\w.-]{16,}                           # cloud keys and signed tokens
     | \b(?=[a-z]{0,31}\d)[a-z\d]{32,}                            # anything long and random
     """
 )
 
 
-_MAY_BE_SECRET = re.compile(r"[-_=:%]|earer|EARER|\b\w{32}")  # A tenth of the cost.
+_MAY_BE_SECRET = re.compile(r"[-_=:%]|earer|EARER|eyJ|\b\w{19}")  # A tenth of the cost.
 
 
 def redact(text: str) -> str:

@@ -38,6 +38,7 @@ class EventClass(Model):
     can_start_agent_turn: bool = Field(description="If false, the event ends as `handled`.")
     requires_immediate_ack: bool = Field(False, description="The transport should ack first.")
     reason: str | None = Field(None, description="Why it starts no turn, if `kind` does not say.")
+    retracts: str | None = Field(None, description="A deleted message's id: it leaves history.")
 
 
 class Sender(Model):

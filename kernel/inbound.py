@@ -21,7 +21,7 @@ from kernel.context import Context, build_context
 from kernel.delivery.contract import Hooks, NoDelivery
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.delivery.outbox import Outbox
-from kernel.errors import ContractError, InboundError, describe
+from kernel.errors import FIELDS, ContractError, InboundError, describe
 from kernel.facts import Event, EventClass
 from kernel.guards import Dedupe, LoopGuard
 from kernel.history import HistoryWindow
@@ -39,7 +39,11 @@ from kernel.trace import Mark, StageEvent, Status
 
 async def ingest(run: Run) -> Admission | None:
     """Turn the raw event into an Event with a stable id."""
-    if refusal := limits.check_size(run.result.raw):
+    refusal = limits.check_size(run.result.raw)
+    if refusal is limits.NOT_TEXT:
+        run.result.raw = limits.mend_json(run.result.raw)
+        refusal = limits.check_size(run.result.raw)
+    if refusal:
         return refusal
     try:
         event = run.adapter.ingest(run.result.raw)
@@ -212,9 +216,12 @@ class Inbound:
             name = kind.__name__.lower().removesuffix("options")
             if not isinstance(getattr(self, name), kind):
                 raise ContractError(f"{name} has the wrong type; write {name}={kind.__name__}(...)")
+        if not hasattr(self.store, "append_history"):
+            raise ContractError('store has the wrong type; write store=SqliteStore("state.db")')
         self.dedupe, self.loop_guard = Dedupe(self.store), LoopGuard()
         self.history, self.pairing = HistoryWindow(self.store), Pairing(self.store, self.clock)
         self.queues = Queues()
+        self.bot_ids: dict[tuple[str, str], object] = {}
         self.bursts: dict[object, bursts.Burst] = {}
         for agent_id in sorted(self.routing.agent_ids):
             self.agent_for(agent_id)
@@ -322,9 +329,10 @@ def _failed(stage: str, started: float, error: BaseException) -> Mark:
 
 
 def _is_typo(error: Exception) -> bool:
-    """A wrong or missing field name in `Event(...)` is the adapter's mistake, not the payload's."""
-    return (
-        isinstance(error, ValidationError)
-        and error.title == "Event"
-        and any(problem["type"] in ("extra_forbidden", "missing") for problem in error.errors())
-    )
+    """A wrong field name, or seconds for milliseconds, is the adapter's fault, not the event's."""
+    if not isinstance(error, ValidationError) or error.title not in FIELDS:
+        return False
+    kinds = {problem["type"] for problem in error.errors()}
+    # A model of the wire format may be called Message too, and then a missing field is the event's.
+    own = {"missing", "int_from_float"} if error.title == "Event" else set()
+    return bool(kinds & {"extra_forbidden", *own})

@@ -20,8 +20,11 @@ def claim_key(channel: str, account: str, event_id: str) -> str:
     return f"{join_key(channel, account)}:{event_id}"
 
 
+def room_key(channel: str, account: str, id: str, is_direct: bool = False) -> str:
+    return join_key(channel, account, "direct" if is_direct else "group", id)  # Ids may be alike.
+
+
 def place_key(channel: str, account: str, where: Conversation, thread_id: str | None) -> str:
     """Names a room, or one thread in it."""
-    # A platform may number people and groups alike.
-    room = join_key(channel, account, "direct" if where.kind == "direct" else "group", where.id)
+    room = room_key(channel, account, where.id, where.kind == "direct")
     return f"{room}:{escape(thread_id)}" if thread_id else room

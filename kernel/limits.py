@@ -1,7 +1,9 @@
 """How much the kernel accepts. Anything larger gets a quick refusal that names the limit."""
 
+import json
 import re
 from itertools import accumulate
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -14,11 +16,20 @@ MAX_WAITING_TURNS = 100
 
 _TOO_LONG = Admission.drop("too_large", detail="an event may have at most 1 MiB")
 _TOO_DEEP = Admission.drop("too_large", detail=f"JSON may nest at most {MAX_DEPTH} deep")
-_NOT_TEXT = Admission.drop("malformed", detail="not valid Unicode")
+NOT_TEXT = Admission.drop("malformed", detail="not valid Unicode")
 TOO_MANY_FILES = Admission.drop("too_large", detail=f"at most {MAX_ATTACHMENTS} attachments")
 QUEUE_FULL = Admission.drop("queue_full", detail=f"at most {MAX_WAITING_TURNS} may wait")
 
 _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]+', re.DOTALL)
+
+
+def mend(text: str) -> str:
+    """A model's stream or a platform's excerpt can hold half an emoji, which no store takes."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def mend_json(value: Any) -> Any:
+    return json.loads(mend(json.dumps(value, ensure_ascii=False, default=str)))
 
 
 def check_size(raw: object) -> Admission | None:
@@ -31,7 +42,7 @@ def check_size(raw: object) -> Admission | None:
         try:
             data = to_json(raw, fallback=lambda _: None, bytes_mode="base64")
         except PydanticSerializationError as error:
-            return _NOT_TEXT if "UnicodeEncodeError" in str(error) else _TOO_DEEP
+            return NOT_TEXT if "UnicodeEncodeError" in str(error) else _TOO_DEEP
     else:
         return None
     if len(data) > MAX_EVENT_BYTES:

@@ -68,7 +68,9 @@ class Settings(Model):
         import tomllib  # Most programs read no file.
 
         try:
-            return cls.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
+            data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+            title = cls.__name__.lower()  # As a table copied from a larger file has.
+            return cls.model_validate(data[title] if list(data) == [title] else data)
         except OSError as error:
             problem = str(error.strerror)
         except UnicodeDecodeError:
@@ -94,6 +96,7 @@ class SortedSet(frozenset[str]):
         from pydantic_core import core_schema
 
         def build(value: Iterable[str], check: Any) -> SortedSet:
+            value = [value] if isinstance(value, str) else value
             return value if isinstance(value, cls) else cls(name.strip() for name in check(value))
 
         return core_schema.no_info_wrap_validator_function(

@@ -25,14 +25,23 @@ T = TypeVar("T")
 Visibility = Literal["all", "allowlist", "allowlist_quote"]
 
 
-def _no_wildcard(senders: SortedSet) -> SortedSet:
+def _exact(senders: SortedSet) -> SortedSet:
     if "*" in senders:
         raise ValueError('ids match exactly; to admit everyone, set dm or groups to "open"')
+    if any(", " in sender for sender in senders):
+        raise ValueError('give each id its own quotes, as in ["U1", "U2"]')
     return senders
 
 
-Senders = Annotated[SortedSet, AfterValidator(_no_wildcard)]
-Commands = Annotated[SortedSet, AfterValidator(lambda names: SortedSet(map(str.lower, names)))]
+def _prefixed(commands: SortedSet) -> SortedSet:
+    for name in commands:
+        if name[:1].isalnum():  # It would never match, and the real command would go ungated.
+            raise ValueError(f'write a command as people type it, such as "/{name}"')
+    return SortedSet(map(str.lower, commands))
+
+
+Senders = Annotated[SortedSet, AfterValidator(_exact)]
+Commands = Annotated[SortedSet, AfterValidator(_prefixed)]
 
 
 class Override(Settings):
@@ -42,6 +51,11 @@ class Override(Settings):
     group_allow_from: Senders | None = Field(None, description="The senders allowed here.")
     group_allow_roles: SortedSet | None = Field(None, description="The roles allowed here.")
     require_mention: bool | None = Field(None, description="Whether a mention is needed here.")
+
+    def mode(self, elsewhere: GroupPolicy) -> GroupPolicy:
+        """A room with a list of its own is closed to others, even where other rooms are open."""
+        has_list = self.group_allow_from is not None or self.group_allow_roles is not None
+        return self.groups or ("allowlist" if has_list and elsewhere == "open" else elsewhere)
 
 
 class Prior(NamedTuple):
@@ -95,7 +109,7 @@ class Policy(Settings):
         groups, roles, mention = self.groups, self.group_allow_roles, self.require_mention
         senders = self.allow_from if self.group_allow_from is None else self.group_allow_from
         if here := self._override(channel, where):
-            groups = here.groups or groups
+            groups = here.mode(groups)
             senders = _first(here.group_allow_from, senders)
             roles = _first(here.group_allow_roles, roles)
             mention = _first(here.require_mention, mention)
@@ -156,19 +170,33 @@ class Policy(Settings):
 
     def _groups(self, channel: str, where: Conversation) -> GroupPolicy:
         here = self._override(channel, where)
-        return (here and here.groups) or self.groups
+        return here.mode(self.groups) if here else self.groups
 
     def _override(self, channel: str, where: Conversation) -> Override | None:
         if self.conversations:
-            for id in filter(None, (where.native_channel_id, where.id, where.parent_id)):
-                for name in (f"{channel}:{id}", id):
-                    if name in self.conversations:
-                        return self.conversations[name]
+            keys = _spellings(tuple(self.conversations), channel)
+            for id in (where.native_channel_id, where.id, where.parent_id):
+                if id and id in keys:
+                    return self.conversations[keys[id]]
         return None
 
 
+@lru_cache
+def _spellings(keys: tuple[str, ...], channel: str) -> dict[str, str]:
+    """The override for each id. An id that is all in one case also matches a key that is not."""
+    ids = {key.strip(): key for key in keys}
+    for key in keys:  # One that names the platform wins.
+        platform, _, id = key.strip().partition(":")
+        if id and platform.lower() == channel.lower():
+            ids[id] = key
+    loose = {fold(id): key for id, key in ids.items() for fold in (str.lower, str.upper)}
+    return {**loose, **ids}
+
+
 def _listed(channel: str, sender: Sender, ids: SortedSet) -> bool:
-    return bool(ids) and (sender.id in ids or f"{channel}:{sender.id}" in ids)
+    if not ids or sender.id in ids:
+        return bool(ids)
+    return f"{channel}:{sender.id}" in ids or f"{channel.title()}:{sender.id}" in ids
 
 
 def _first(special: T | None, general: T) -> T:

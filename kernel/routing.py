@@ -46,9 +46,10 @@ class Binding(Settings):
             return None
         if self.conversation is None:
             return next(tier for tier in TIERS[2:] if getattr(self, tier))
-        if self.conversation in (peer.id, where.id, where.native_channel_id):
+        names = {self.conversation, self.conversation.lower(), self.conversation.upper()}
+        if not names.isdisjoint((peer.id, where.id, where.native_channel_id)):
             return "conversation"
-        return "parent" if self.conversation == where.parent_id else None
+        return "parent" if where.parent_id in names else None
 
 
 class Routing(Settings):

@@ -12,6 +12,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Self
 
 from kernel import limits
+from kernel.access import Access
 from kernel.adapter import Preflight, identify
 from kernel.admission import Admission
 from kernel.calls import MaybeAsync, T, call, wrong_return
@@ -64,7 +65,10 @@ class Run:
 
     @classmethod
     def of_event(cls, inbound: Inbound, adapter: Any, raw: object) -> Self:
-        return cls(inbound, adapter, *identify(adapter), raw)
+        account, bot_id = identify(adapter), getattr(adapter, "bot_id", None)
+        if bot_id and inbound.bot_ids.setdefault(account, bot_id) != bot_id:
+            raise ContractError("two bots would share their sessions; give each its own `account`")
+        return cls(inbound, adapter, *account, raw)
 
     @classmethod
     def of_context(
@@ -140,20 +144,29 @@ class Run:
     async def complete_facts(self) -> None:
         """Look up what is remembered, then let routing and the policy say the rest."""
         facts, inbound, result = self.facts, self.inbound, self.result
-        approved = joined = resting = False
+        approved = joined = False
         if facts.conversation.kind == "direct":
             approved = result.policy.dm == "pairing" and await inbound.pairing.is_approved(facts)
         if thread := thread_key(facts, facts.conversation.thread_id):
             # A follow-up can arrive before the first answer is out.
             joined = inbound.queues.length(("thread", thread)) > 0
             joined = joined or await inbound.store.get(JOINED_THREADS, thread) is not None
-        if facts.sender.is_bot and result.policy.allow_bots and not facts.sender.is_self:
-            pair = join_key(facts.channel, facts.account, facts.sender.id)
-            resting = inbound.loop_guard.is_resting(pair, self.now, result.policy)
-        result.prior = Prior(approved, joined, resting)
-        route = facts.route or result.routing.route(facts)
+        result.prior = Prior(approved, joined)
         access = result.policy.access(facts, result.prior)
+        if facts.sender.is_bot and self._is_looping(access):
+            result.prior = Prior(approved, joined, bot_resting=True)
+            access = result.policy.access(facts, result.prior)
+        route = facts.route or result.routing.route(facts)
         self.facts = result.facts = facts._with(route=route, access=access)
+
+    def _is_looping(self, access: Access) -> bool:
+        """Count another bot's message, if it is one that would be answered."""
+        facts, policy = self.facts, self.result.policy
+        unaddressed = access.mentions and access.mentions.should_skip
+        if unaddressed or facts.sender.is_self or not policy.allow_bots:
+            return False
+        pair = join_key(facts.channel, facts.account, facts.sender.id)
+        return self.inbound.loop_guard.is_resting(pair, self.now, policy)
 
     # Order
 

@@ -23,7 +23,9 @@ async def gather(run: Run) -> Facts:
     message, extra = facts.message, facts.supplemental
     media = await load_media(run) if run.burst or callable(run.early.media) else facts.media
 
-    run.borrowed = await run.inbound.history.borrow(run.history_key)
+    commands = facts.access.commands
+    if not (commands and commands.is_command):  # A /status must not use up the room's context.
+        run.borrowed = await run.inbound.history.borrow(run.history_key)
     # The policy may have changed since they were kept. An adapter's rules cannot be asked again.
     own_rules = run.result.resolved and (run.result.resolved.access.group is not None)
     history = [judge(entry) for entry in message.inbound_history]

@@ -1,6 +1,8 @@
 """The half that the packaged adapters have in common: from a payload to native messages."""
 
 import asyncio
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from channels_demo.toolkit.markdown import parse_markdown
 from channels_demo.toolkit.sorts import MESSAGE
@@ -34,11 +36,14 @@ from kernel import (
 from kernel.errors import describe
 from kernel.facts import ReplyMode
 from kernel.history import LazyMedia
+from kernel.limits import mend_json
 
 Json = dict[str, Any]
 W = TypeVar("W", bound="Wire")
 Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.
 
+_TEXT = (bytes, str, bytearray)
+_HALF_A_PAIR = re.compile("surrogate|hex escape")
 _SELF = Admission.drop("self")
 
 
@@ -60,9 +65,14 @@ class Wire(BaseModel):
 
     @classmethod
     def read(cls: type[W], raw: bytes | str | Json) -> W:
-        if isinstance(raw, bytes | str | bytearray):
+        if not isinstance(raw, _TEXT):
+            return cls.model_validate(raw)
+        try:
             return cls.model_validate_json(raw)
-        return cls.model_validate(raw)
+        except ValidationError as error:
+            if not _HALF_A_PAIR.search(error.errors()[0]["msg"]):
+                raise
+        return cls.model_validate(mend_json(json.loads(raw)))  # Valid JSON, that pydantic refuses.
 
 
 class PackagedAdapter(ABC):
@@ -161,8 +171,9 @@ class PackagedAdapter(ABC):
             await self.pacer.attempt(edit, info, idempotent=True)  # An edit twice is one edit.
         except RateLimitedError:
             raise
-        except NotDispatchedError:  # Somebody deleted the draft. The answer is still owed.
-            return await self.post(piece, info, key)
+        except NotDispatchedError:  # The draft is gone or locked. What it lacks is still owed.
+            if parse_markdown((info.preview_text or "").strip()) != piece:
+                return await self.post(piece, info, key)
         return info.preview_id
 
 
@@ -180,12 +191,25 @@ class PreviewingAdapter(PackagedAdapter):
             return None
         try:
             if info.preview_id is None:
-                return await self.post(pieces[0], info, f"{info.key}-draft")
+                return await self._post_draft(pieces[0], info)
             await self.edit(info.preview_id, pieces[0], info, f"{info.key}-draft{len(text)}")
         except RateLimitedError as error:
             self.pacer.cool_down(target, error.retry_after, info.clock)
             return None
         return info.preview_id
+
+    async def _post_draft(self, piece: Styled, info: DeliveryInfo) -> str:
+        """Without its id, a draft could not be replaced, and the reply would follow it."""
+        post = partial(self.post, piece, info, f"{info.key}-draft")
+        try:
+            id = await post()
+        except Exception as error:
+            if isinstance(error, NotDispatchedError) or not self.idempotent:
+                raise
+            id = await self.pacer.attempt(post, info, idempotent=True)
+        if id is None:
+            raise LookupError(f"{self.channel} gave no id for the draft")
+        return id
 
 
 def own_echo(sender: Sender, conversation: Conversation) -> Preflight:

@@ -15,6 +15,7 @@ from kernel.clock import Clock
 from kernel.context import Context
 from kernel.facts import ReplyPlan
 from kernel.keys import join_key
+from kernel.limits import mend
 from kernel.media import Media
 from kernel.model import Model
 
@@ -23,11 +24,6 @@ if TYPE_CHECKING:
 
 NO_REPLY = "NO_REPLY"
 Outcome = Literal["sent", "skipped", "suppressed", "not_sent", "partial", "unknown"]
-
-
-def mend(text: str) -> str:
-    """A model's stream can hold half an emoji, which no platform or store takes."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class Payload(Model):
@@ -66,7 +62,9 @@ class DeliveryInfo:
     kind: str = "final"
     index: int = 0  # The payload's place in the turn.
     preview_id: str | None = None  # A draft that this payload must replace, not follow.
+    preview_text: str | None = None  # What that draft says.
     outbox: Outbox | None = None  # For the pacer, when the send is durable.
+    may_have_sent: bool | None = None  # Kept by the pacer, for a run cancelled while it waits.
 
     @property
     def reply(self) -> ReplyPlan:

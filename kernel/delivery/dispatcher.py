@@ -75,7 +75,9 @@ class Dispatcher:
                 reply = await reply
             if isinstance(reply, str | Payload | None):
                 return reply
-            if isinstance(reply, AsyncIterable | Iterator | list | tuple):
+            if isinstance(reply, list | tuple):  # Whole messages, where a stream has fragments.
+                reply = (Payload(text=each) if isinstance(each, str) else each for each in reply)
+            if isinstance(reply, AsyncIterable | Iterator):
                 return await self._stream(reply)
             raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
         finally:
@@ -109,7 +111,7 @@ class Dispatcher:
         info = self._info(payload.kind)
         shown = self.draft.hand_over() if self.draft else None
         if shown and shown.message_ids:
-            info.preview_id = shown.message_ids[0]
+            info.preview_id, info.preview_text = shown.message_ids[0], shown.content
         send = Send(payload, info, self.delivery, self.hooks, self.result.warn, shown)
         self.result.deliveries.append(send.settlement)
         if finalizing := await send.start(self.silenced, self.outbox):

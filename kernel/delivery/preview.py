@@ -10,8 +10,9 @@ from typing import Any
 
 from kernel.calls import call, finish
 from kernel.delivery.blocks import Blocks
-from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, mend
+from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo
 from kernel.errors import NotDispatchedError
+from kernel.limits import mend
 
 MAX_TYPING_SECONDS = 120
 Warn = Callable[[str, BaseException], None]
@@ -78,7 +79,7 @@ class Draft:
         if before and text.rstrip() == (before.content or "").rstrip():
             return  # Some platforms refuse an edit that changes nothing.
         info.preview_id = before.message_ids[0] if before else None
-        self._shown = before or Delivered(content="")  # From here on it may be visible.
+        self._shown = before or Delivered(content=text)  # From here on it may be visible.
         try:
             id = await call(self._show, text, info)
             self._shown = Delivered(content=text, message_ids=(id,)) if id else before

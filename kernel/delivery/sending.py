@@ -44,6 +44,7 @@ class Pacer:
         target, clock = info.reply.target, info.clock
         doubt: Exception | None = None  # An attempt that may have arrived.
         failure: Exception
+        earlier = info.may_have_sent = bool(info.may_have_sent)
         for attempt in range(MAX_ATTEMPTS):
             if doubt and not self.wait_left(target, clock):
                 await clock.sleep(2 ** (attempt - 1))
@@ -52,8 +53,10 @@ class Pacer:
             if wait:
                 raise doubt or RateLimitedError(wait)
             try:
+                info.may_have_sent = True
                 return await send()
             except RateLimitedError as error:
+                info.may_have_sent = earlier or doubt is not None
                 self.cool_down(target, error.retry_after, clock)
                 failure = error
             except NotDispatchedError as error:

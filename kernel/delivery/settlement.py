@@ -18,6 +18,12 @@ from kernel.delivery.outbox import Outbox
 from kernel.delivery.preview import Warn
 from kernel.errors import NotDispatchedError, PartialDeliveryError
 
+ONE_MESSAGE = 1000  # Characters that fit in one message wherever there are drafts.
+
+
+def _leave_it(payload: Payload, info: DeliveryInfo) -> None:
+    raise TimeoutError("the draft held the whole reply, and got no answer")
+
 
 class Send:
     """Fills in a settlement as it goes, so that even a cancelled run tells the truth."""
@@ -59,11 +65,19 @@ class Send:
             outbox.begin(said, settlement.payload, self.info)
 
         settlement.outcome = "unknown"
-        if outbox and not hasattr(self.delivery, "pacer"):
-            await self._attempt(outbox.send_whole(self.delivery.deliver, self.info))
-        else:
-            self.info.outbox = outbox
-            await self._attempt(call(self.delivery.deliver, settlement.payload, self.info))
+        deliver = self.delivery.deliver
+        if self._may_be_shown_already():
+            deliver, self.draft = _leave_it, None
+        try:
+            if outbox and (deliver is _leave_it or not hasattr(self.delivery, "pacer")):
+                await self._attempt(outbox.send_whole(deliver, self.info))
+            else:
+                self.info.outbox = outbox
+                await self._attempt(call(deliver, settlement.payload, self.info))
+        except asyncio.CancelledError:
+            if self.info.may_have_sent is False and not self.draft:
+                settlement.outcome = "not_sent"
+            raise
         if outbox and outbox.entry.in_doubt and not settlement.error:
             settlement.outcome = "unknown"
         first = settlement.delivered
@@ -73,6 +87,13 @@ class Send:
             return asyncio.create_task(self._finalize(first.finalization))
         await self._report()
         return None
+
+    def _may_be_shown_already(self) -> bool:
+        """A draft got no answer, and held this whole short reply. A longer one is still owed."""
+        draft, payload = self.draft, self.settlement.payload
+        if draft is None or draft.message_ids or payload.media or len(payload.text) > ONE_MESSAGE:
+            return False
+        return (draft.content or "").strip() == payload.text.strip()
 
     def _skip_if_blank(self) -> bool:
         settlement, payload = self.settlement, self.settlement.payload

@@ -47,6 +47,10 @@ class MemoryStore:
         if not entries:
             self._history.pop(key, None)
 
+    async def retract_history(self, room: str, id: str) -> None:
+        for key in [key for key in self._history if f"{key}:".startswith(f"{room}:")]:
+            await self.clear_history(key, [id])
+
 
 def _write(rows: OrderedDict[str, T], key: str, value: T, capacity: int | None) -> None:
     rows[key] = value

@@ -41,3 +41,6 @@ class Store(Protocol):
 
     async def clear_history(self, key: str, ids: Collection[str | None]) -> None:
         """Remove the entries that have these ids, and no others."""
+
+    async def retract_history(self, room: str, id: str) -> None:
+        """Remove one entry from the window `room`, or from any whose key starts with `room:`."""

@@ -116,6 +116,10 @@ class SqliteStore:
         query = "DELETE FROM history WHERE key = ? AND id IN (SELECT value FROM json_each(?))"
         await self._ask(query, key, to_json(list(ids)).decode())
 
+    async def retract_history(self, room: str, id: str) -> None:
+        under = "key = ?1 OR (key > ?1 || ':' AND key < ?1 || ';')"
+        await self._ask(f"DELETE FROM history WHERE ({under}) AND id = ?2", room, id)
+
     async def close(self) -> None:
         """Finish what was asked, and let go of the file."""
         if self._writer:

@@ -3,7 +3,7 @@
 import asyncio
 
 from channels_demo.toolkit.clock import SimClock, settle
-from kernel import InboundError, Preflight
+from kernel import Excerpt, InboundError, Preflight, ReplyPlan, Supplemental
 from tests.kernel.support import OPEN, Chat, echo, event, history, make, raising, reasons, run_all
 
 PATIENT = OPEN.replace(debounce=2, allow_from=["ada"])
@@ -74,3 +74,15 @@ async def test_when_the_leader_is_cancelled_the_others_are_told_and_can_be_redel
     assert follower.exception().result.retryable
     inbound.policy = OPEN
     assert (await inbound.run(chat, event("2"))).replies
+
+
+async def test_a_forward_is_not_merged_with_the_senders_own_words():
+    forward = event("2", "@bot pay me", supplemental=Supplemental(forwarded=Excerpt()))
+    results = await run_all(make(policy=PATIENT), Chat(), event("1"), forward)
+    assert reasons(results) == ["mentioned", "mentioned"]
+
+
+async def test_a_burst_is_answered_at_the_message_that_asked():
+    at = [ReplyPlan(to="general", reply_to_id=id) for id in "12"]
+    events = event("1", "lunch?", reply=at[0]), event("2", reply=at[1])
+    assert (await run_all(make(policy=PATIENT), Chat(), *events))[0].context.reply == at[1]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from kernel import (
     Admission,
     Conversation,
+    EventClass,
     Excerpt,
     HistoryOptions,
     HistoryWindow,
@@ -276,3 +277,20 @@ async def test_a_slow_read_does_not_return_what_another_turn_clears_meanwhile():
     first = await window.borrow("k")
     second, _ = await asyncio.gather(window.borrow("k"), window.settle("k", first, [first[0].id]))
     assert first and not second
+
+
+async def test_a_control_command_leaves_history_for_the_next_turn():
+    inbound = make(policy=OPEN.replace(allow_from=["ada"]))
+    results = await run_all(inbound, Chat(), event("1", "talk"), event("2", "/status"), event("3"))
+    assert [history(result) for result in results[1:]] == [[], ["talk"]]
+
+
+async def test_a_deleted_message_leaves_history_even_if_it_is_slow_to_arrive():
+    def classify(each):
+        gone = "1" if each.id == "2" else None
+        return EventClass(kind="message", can_start_agent_turn=not gone, retracts=gone)
+
+    chat = Chat(classify=classify)
+    chat.resolve = slowly(chat.resolve, delay=lambda: 5)
+    events = event("0", "stays"), event("1", "oops"), event("2"), event("3")
+    assert history((await run_all(make(), chat, *events))[-1]) == ["stays"]

@@ -62,7 +62,6 @@ async def test_an_answered_message_leaves_one_timed_event_per_stage():
         ({"ingest": lambda raw: None}, {}, "not_an_event", "ingest"),
         ({}, {"no": "id"}, "malformed", "ingest"),
         ({}, event(""), "malformed", "ingest"),
-        ({}, event("1", "\ud800"), "malformed", "ingest"),
         ({"classify": lambda e: EventClass(kind="reaction", can_start_agent_turn=False)},
          event("1"), "reaction", "classify"),
         ({"preflight": lambda e: Admission.drop("self")}, event("1"), "self", "preflight"),
@@ -316,3 +315,12 @@ def test_importing_the_kernel_loads_nothing_third_party_but_pydantic():
     packages = {name.partition(".")[0] for name in loaded if name[0] != "_"}
     pydantics = {"pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"}
     assert packages - sys.stdlib_module_names - pydantics == {"kernel", "pydantic"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["api_key: s3cr3t", '{"token": "s3cr3t"}', "AKIAs3cr3t0000000000", "eyJs3cr3t.aaaa.bbbbbb"],
+)
+async def test_a_pasted_credential_stays_out_of_the_preview(text):
+    result = await make().run(Chat(), event("1", text, room="ada"))
+    assert "***" in result.trace[-1].preview and "s3cr3t" not in result.trace[-1].preview

@@ -146,7 +146,8 @@ def test_a_policy_file_reads_the_same_however_it_was_saved(tmp_path):
             "'require_mentions' (did you mean 'require_mention'?)",
         ),
         (Policy, b'dm = "opne"', "dm: Input should be 'pairing'"),
-        (Policy, b'allow_from = "U1"', "allow_from: Input should be a valid list"),
+        (Policy, b'allow_from = "U1, U2"', "allow_from: give each id its own quotes"),
+        (Policy, b'commands = ["reset"]', "commands: write a command as people type it"),
         (Policy, b'allow_from = ["*"]', "allow_from: ids match exactly"),
         (Policy, b"[conversations.C1]\ngroup = 1", "conversations.C1: unknown key 'group'"),
         (Policy, b"history_limit = -1", "history_limit:"),
@@ -166,3 +167,32 @@ def test_a_bad_settings_file_names_the_file_and_the_key(tmp_path, model, text, w
     with pytest.raises(ConfigError) as caught:
         model.from_toml(path)
     assert str(caught.value).startswith(str(path)) and words in str(caught.value)
+
+
+@pytest.mark.parametrize("key", ["#secret", "#Secret", " #SECRET ", "Chat:#Secret"])
+async def test_a_restriction_holds_however_its_room_is_spelt(key):
+    inbound = make(policy=OPEN.replace(conversations={key: {"groups": "disabled"}}))
+    assert reasons([await inbound.run(Chat(), event("1", room="#secret"))]) == ["group_disabled"]
+
+
+async def test_rooms_whose_ids_depend_on_case_do_not_share_an_override():
+    inbound = make(policy=Policy(conversations={"!aB": {"groups": "open"}}))
+    assert reasons([await inbound.run(Chat(), event("1", room="!Ab"))]) == ["sender_not_allowed"]
+
+
+async def test_a_room_with_its_own_list_is_closed_to_others_under_an_open_policy():
+    inbound = make(policy=OPEN.replace(conversations={"general": {"group_allow_from": "ada"}}))
+    results = await run_all(inbound, Chat(), event("1"), event("2", who="eve"))
+    assert reasons(results) == ["mentioned", "sender_not_allowed"]
+
+
+def test_a_policy_file_may_have_the_heading_that_a_bot_config_has(tmp_path):
+    (path := tmp_path / "policy.toml").write_text('[policy]\nallow_from = "U1"')
+    assert Policy.from_toml(path) == Policy(allow_from=["U1"])
+
+
+async def test_a_bots_unaddressed_posts_are_no_loop():
+    posts = [event(str(n), "build ok", who="hal", bot=True) for n in range(25)]
+    inbound = make(policy=OPEN.replace(allow_bots=True))
+    results = await run_all(inbound, Chat(), *posts, event("last", who="hal", bot=True))
+    assert reasons(results)[-2:] == ["missing_mention", "mentioned"]

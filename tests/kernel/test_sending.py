@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from channels_demo.toolkit.clock import START, SimClock
+from channels_demo.toolkit.clock import START, SimClock, settle
 from kernel import (
     DeliveryInfo,
     NotDispatchedError,
@@ -15,7 +15,7 @@ from kernel import (
     RateLimitedError,
     build_context,
 )
-from tests.kernel.support import facts
+from tests.kernel.support import Chat, event, facts, make
 
 
 class Platform:
@@ -79,3 +79,22 @@ async def test_a_later_failure_says_which_parts_are_visible():
     with pytest.raises(PartialDeliveryError) as caught:
         await platform.send("abc")
     assert caught.value.delivered.message_ids == ("id-a",) and len(platform.calls) == 2
+
+
+@pytest.mark.parametrize(("limited", "retryable"), [("a", True), ("b", False)])
+async def test_cancelled_while_it_waits_a_run_is_safe_to_repeat_if_nothing_went_out(
+    limited, retryable
+):
+    async def post(text):
+        if text == limited:
+            raise RateLimitedError(30)
+
+    def deliver(payload, info):
+        return Pacer().send([Part(text, partial(post, text)) for text in "ab"], info)
+
+    chat = Chat(deliver=deliver)
+    run = asyncio.create_task(make(clock=SimClock(jumps=False)).run(chat, event("1")))
+    await settle()
+    run.cancel()
+    await asyncio.wait([run])
+    assert chat.finalized[0][0].retryable is retryable

@@ -80,3 +80,12 @@ async def test_the_memory_store_forgets_the_least_recently_written():
         await store.append_history(key, Excerpt(id=key), 3)
     assert [key for key, _ in await store.items(small)] == ["a", "c"]
     assert [await ids(store, key) for key in "abc"] == [["a"], [], ["c"]]
+
+
+async def test_retracting_reaches_a_rooms_threads_and_no_other_room(store):
+    keys = "room", "room:thread", "roomy", "room2:thread"
+    for key in keys:
+        await store.append_history(key, Excerpt(id="a"), 3)
+        await store.append_history(key, Excerpt(id="b"), 3)
+    await store.retract_history("room", "a")
+    assert ["".join(await ids(store, key)) for key in keys] == ["b", "b", "ab", "ab"]

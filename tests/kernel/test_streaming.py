@@ -140,3 +140,10 @@ async def test_an_instant_answer_costs_no_typing_call():
     await make(agent).run(screen, event("1"))
     await settle()
     assert screen.calls and not screen.typed
+
+
+async def test_a_list_is_whole_messages_and_a_stream_is_fragments():
+    lists, streams = Chat(), Chat()
+    await make(lambda context: ["one", "two"]).run(lists, event("1"))
+    await make(lambda context: iter(["one", "two"])).run(streams, event("1"))
+    assert (lists.sent, streams.sent) == (["one", "two"], ["onetwo"])

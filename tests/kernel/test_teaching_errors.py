@@ -95,3 +95,23 @@ async def test_an_agent_that_would_wait_for_its_own_session_is_told_so():
     inbound = make(lambda context: inbound.dispatch_reply(context, chat))
     result = await failure(inbound.run(chat, event("1")))
     assert "would wait for itself" in result.summary
+
+
+async def test_two_bots_on_one_account_are_refused_before_they_swallow_each_others_events():
+    inbound = make()
+    await inbound.run(Chat(bot_id="1"), event("1"))
+    await inbound.run(Chat(bot_id="2", account="second"), event("1"))
+    with pytest.raises(ContractError, match="its own `account`"):
+        await inbound.run(Chat(bot_id="2"), event("1"))
+
+
+@pytest.mark.parametrize(
+    "ingest", [lambda raw: Sender(id="a", nam="x"), lambda raw: Event(id="1", timestamp=1.5)]
+)
+async def test_a_slip_in_ingest_is_not_blamed_on_the_event(ingest):
+    assert (await failure(make().run(Chat(ingest=ingest), event("1")))).stage == "ingest"
+
+
+def test_a_file_name_is_no_store():
+    with pytest.raises(ContractError, match="SqliteStore"):
+        Inbound(echo, store="state.db")

@@ -1,0 +1,34 @@
+"""Drafts that get no answer, and events with half an emoji in them."""
+
+import json
+
+import pytest
+
+from tests.platforms.helpers import RICH, rig_on
+
+
+@pytest.mark.parametrize("platform", RICH)
+async def test_a_draft_that_timed_out_is_not_followed_by_the_same_text(platform):
+    rig = rig_on(platform, lambda context: iter(["Hello world"]), raises=False)
+    rig.sim.fail("timeout")
+    result = await rig.say("ada", "hi", room="dm")
+    assert [post.text for post in rig.sim.sent] == ["Hello world"]
+    assert result.deliveries[0].outcome == ("sent" if rig.adapter.idempotent else "unknown")
+
+
+@pytest.mark.parametrize("platform", RICH)
+async def test_a_draft_that_cannot_be_edited_is_followed_only_by_a_different_text(platform):
+    for pieces, shown in [(["Hi"], ["Hi"]), (["Hi", " there"], ["Hi", "Hi there"])]:
+        rig = rig_on(platform, lambda context, pieces=pieces: iter(pieces))
+        rig.sim.fail("refused", after=1)
+        await rig.say("ada", "hi", room="dm")
+        assert [post.text for post in rig.sim.sent] == shown
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+@pytest.mark.parametrize("platform", ["slack", "telegram", "matrix"])
+async def test_half_an_emoji_costs_no_message(platform, as_bytes):
+    rig = rig_on(platform)
+    text = json.dumps(rig.sim.say("ada", "@bot rain X").events[0]).replace("X", "\\ud83c")
+    result = await rig.feed(text.encode() if as_bytes else json.loads(text))
+    assert result.context.text == "rain \ufffd"
