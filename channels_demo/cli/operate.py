@@ -77,7 +77,7 @@ def list_problems(
             lines += [f"    {event.payload}"] * content
         for key, send in await store.items(UNKNOWN_SENDS):
             where = f"{send.channel}:{send.account} {_time(send.at)}"
-            lines.append(f"unknown-send {key} {where} to {send.target}, for {send.event_id}")
+            lines.append(f"unknown-send {key} {where} to {send.reply.target}, for {send.event_id}")
             lines += [f"    {line}" for line in send.content.split("\n")] * content
         return lines or ["No set-aside events, and no unknown sends."]
 
@@ -92,6 +92,18 @@ def retry(config: ConfigFile, id: ProblemId) -> None:
     async def work(store: Store) -> list[str]:
         event = await operator.retry(store, id.strip())
         return [f"Event {event.key} runs again as soon as {event.channel} is connected."]
+
+    _with_store(config, work)
+
+
+@problems.command()
+def resend(config: ConfigFile, id: ProblemId) -> None:
+    """Post an unknown send again. Look in the chat first: if it did arrive, people see it twice."""
+    from channels_demo.serve import operator
+
+    async def work(store: Store) -> list[str]:
+        send = await operator.resend(store, id.strip())
+        return [f"It is sent again as soon as {send.channel}:{send.account} is connected."]
 
     _with_store(config, work)
 

@@ -15,6 +15,8 @@ from channels_demo.serve.channel import Channel, Health, name_of
 from channels_demo.serve.files import downloads_beside, open_private, prune_downloads
 from channels_demo.serve.inbox import Inbox
 from channels_demo.serve.log import explain, log
+from channels_demo.serve.patience import TURN_SECONDS, TimedInbound
+from channels_demo.serve.tables import RESENDS
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import (
     Agent,
@@ -42,7 +44,7 @@ class Bot:
     `results` holds the newest `keep` final results. `record` is a JSON Lines file for `replay`.
     """
 
-    inbound: Inbound  # From `start` on. Its policy, routing and agent may be replaced at any time.
+    inbound: TimedInbound  # From `start` on. Its policy, routing and agent may be replaced.
 
     def __init__(
         self,
@@ -56,12 +58,16 @@ class Bot:
         clock: Clock | None = None,
         keep: int = 1000,
         drain_seconds: float = DRAIN_SECONDS,
+        turn_seconds: float = TURN_SECONDS,
     ) -> None:
         if not transports:
             raise ConfigError("channels: there is none; add a [[channels]] table")
         names = [name_of(transport) for transport in transports]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ConfigError(f"channels: {twice} is there twice; give one another `account`")
+        if not turn_seconds > 0:
+            raise ConfigError("turn_seconds: give a number of seconds above 0")
+        self._turn_seconds = turn_seconds
         clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own of both.
         store = store or getattr(transports[0], "store", None) or DEFAULT_STORE
         self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
@@ -82,7 +88,7 @@ class Bot:
         plan = self._plan
         self._store = store = SqliteStore(self.path)
         try:
-            self.inbound = Inbound(
+            self.inbound = TimedInbound(
                 plan.agent,
                 policy=plan.policy,
                 routing=plan.routing,
@@ -90,6 +96,7 @@ class Bot:
                 clock=plan.clock,
                 store=store,
             )
+            self.inbound.turn_seconds = self._turn_seconds
             self._inbox = Inbox(self.inbound, self._report)
             self._channels = [Channel(t, self._inbox, self._recording(t)) for t in self.transports]
             downloads_beside(self.path).mkdir(0o700, exist_ok=True)
@@ -201,7 +208,14 @@ class Bot:
                 await asyncio.to_thread(prune_downloads, downloads_beside(self.path))
             with suppress(StoreError):  # The channels report it.
                 await self._inbox.take_retries()
+                await self._take_resends()
             await clock.idle(CHORE_SECONDS)
+
+    async def _take_resends(self) -> None:
+        listening = {each.name: each for each in self._channels if each.health.listening}
+        for key, send in await self._store.items(RESENDS):
+            if channel := listening.get(f"{send.channel}:{send.account}"):
+                await channel.resend(key, send)
 
     def _stop_if_failed(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):

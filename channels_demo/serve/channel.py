@@ -13,12 +13,25 @@ from pydantic import BaseModel, ValidationError
 
 from channels_demo.serve.files import append_lines
 from channels_demo.serve.log import explain, keep_secret, log
-from channels_demo.serve.tables import CURSORS, STATES, to_payload
-from channels_demo.toolkit.packaged import Json
+from channels_demo.serve.tables import CURSORS, RESENDS, STATES, to_payload
+from channels_demo.toolkit.markdown import to_markdown
+from channels_demo.toolkit.packaged import Json, PackagedAdapter
 from channels_demo.toolkit.transport import FatalError, Transport
-from kernel import ConfigError, ContractError, Conversation, Sender
+from kernel import (
+    ConfigError,
+    ContractError,
+    Conversation,
+    DeliveryInfo,
+    Facts,
+    Message,
+    Payload,
+    Sender,
+    Styled,
+    build_context,
+)
 from kernel.adapter import identify
-from kernel.calls import finish
+from kernel.calls import call, finish
+from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 
 if TYPE_CHECKING:
     from channels_demo.serve.inbox import Inbox
@@ -101,6 +114,23 @@ class Channel:
             return policy.dm_access(channel, sender).decision != "deny"
         access = policy.group_access(channel, sender, Conversation(kind="group", id=room_id))
         return access.route_allowed and access.sender_allowed
+
+    async def resend(self, key: str, send: UnknownSend) -> None:
+        """One try, for the operator. The send stays listed unless it is known to have arrived."""
+        store, clock, text = self.inbound.store, self.inbound.clock, send.content
+        if isinstance(self.adapter, PackagedAdapter):  # What it keeps is past Markdown already.
+            text = to_markdown(Styled(text))
+        place = ("channel", "account", "sender", "conversation", "reply")
+        facts = Facts(message=Message(raw_body=""), **{name: getattr(send, name) for name in place})
+        info = DeliveryInfo(build_context(facts), clock, f"resend {key}")
+        await store.delete(RESENDS, key)
+        try:
+            await call(self.adapter.deliver, Payload(text=text), info)
+        except Exception as error:
+            log.warning("resend %s failed: %s", key, explain(error))
+        else:
+            await store.delete(UNKNOWN_SENDS, key)
+            log.info("resend %s arrived", key)
 
     async def save_state(self) -> None:
         """Store what the adapter has learnt. Events that finish together share one look at it."""

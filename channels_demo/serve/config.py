@@ -15,6 +15,7 @@ from channels_demo.platforms import adapter_class
 from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot
 from channels_demo.serve.files import downloads_beside
 from channels_demo.serve.log import explain
+from channels_demo.serve.patience import TURN_SECONDS
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import Agent, ConfigError, Policy, Routing
 from kernel.errors import list_problems, redact
@@ -30,6 +31,7 @@ class Config(Settings):
     store: Id = Field(DEFAULT_STORE, description="The SQLite file.")
     record: Id | None = Field(None, description="A JSON Lines file to append events to.")
     drain_seconds: float = Field(DRAIN_SECONDS, ge=0, le=3600, description="How long a stop waits.")
+    turn_seconds: float = Field(TURN_SECONDS, gt=0, description="How long an agent may take.")
     policy: Policy = Field(Policy(), description="Who may talk to the bot.")
     routing: Routing = Field(Routing(), description="Which agent answers, in which session.")
     channels: list[dict[str, Any]] = Field([], repr=False, description="One table per account.")
@@ -56,7 +58,7 @@ def bot_from_file(path: str | PathLike[str], adapter: Any = None, **overrides: A
     config = Config.read(path)
     if (folder := str(Path(path).resolve().parent)) not in sys.path:
         sys.path.insert(0, folder)  # As with a script, modules may lie beside it.
-    shared = ("store", "record", "drain_seconds", "policy", "routing")
+    shared = ("store", "record", "drain_seconds", "turn_seconds", "policy", "routing")
     options = {name: getattr(config, name) for name in shared} | overrides
     with _blaming(str(path)):
         transports = []

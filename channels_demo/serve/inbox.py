@@ -2,7 +2,8 @@
 
 Events run side by side, and the kernel keeps each session in order. One that cannot finish now is
 parked in its session's line. Later events of that session then step back and park behind it, and
-one worker takes the line in order.
+one worker takes the line in order. Only the kernel can tell an event's session, so the stepping
+back happens inside the run: `_watch` is the kernel's `log`, and raises `Postponed`.
 
 An event is marked in the store while it is at work. A mark that is found at the next start means
 that the process died meanwhile, which may or may not have been that event's doing.
@@ -21,6 +22,7 @@ from typing import Any
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.log import explain, log, outcome_line
+from channels_demo.serve.patience import TurnTimeoutError
 from channels_demo.serve.tables import COUNTERS, INBOX, RETRIES, SET_ASIDE, Stored
 from kernel import ContractError, Inbound, InboundError, Result, StageEvent, StoreError
 from kernel.adapter import identify
@@ -97,7 +99,7 @@ class Inbox:
             else:  # If the process dies while a suspect waits, it was somebody else.
                 deaths = job.event.deaths
                 job.not_before = self.clock.now() + (2 ** (deaths - 1) * (deaths < MAX_DEATHS))
-                self._park(job, job.event.session or job.event.key)
+                self._park(job, job.event.session or channel.name)
 
     async def wait_for_room(self) -> None:
         """Back-pressure: what is not acknowledged stays with the platform."""
@@ -181,8 +183,9 @@ class Inbox:
         no_store = any(isinstance(each, StoreError) for each in (error, error and error.__cause__))
         if result.retryable and error and not (no_store or isinstance(error, Postponed)):
             event.failures += job.channel.health.listening
-        if not result.retryable or event.failures >= MAX_FAILURES:
+        if event.failures >= MAX_FAILURES or isinstance(error, TurnTimeoutError):
             result.retryable = False
+        if not result.retryable:
             await self._finish(job, result)
             return
 

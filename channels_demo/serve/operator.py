@@ -1,8 +1,8 @@
 """What an operator does to a store, whether or not its bot is running."""
 
-from channels_demo.serve.tables import RETRIES, SET_ASIDE, Stored
+from channels_demo.serve.tables import RESENDS, RETRIES, SET_ASIDE, Stored
 from kernel import Store
-from kernel.delivery.outbox import UNKNOWN_SENDS
+from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.guards import SEEN
 from kernel.keys import join_key
 from kernel.pairing import APPROVED
@@ -12,13 +12,23 @@ async def retry(store: Store, key: str) -> Stored:
     """Hand a set-aside event back to the bot. It runs even if it had begun to answer."""
     if not (event := await store.get(SET_ASIDE, key)):
         if await store.get(UNKNOWN_SENDS, key):
-            raise LookupError("that is an unknown send: if it is missing, post its text yourself")
+            raise LookupError("that is an unknown send: if it is missing, use `problems resend`")
         raise LookupError(f"no event {key} is set aside")
     if event.claim:
         await store.delete(SEEN, event.claim)
     await store.put(RETRIES, key, event)
     await store.delete(SET_ASIDE, key)
     return event
+
+
+async def resend(store: Store, key: str) -> UnknownSend:
+    """Have the bot post an unknown send's text again, where it was meant to go."""
+    if not (send := await store.get(UNKNOWN_SENDS, key)):
+        raise LookupError(f"no unknown send has the id {key}")
+    if not send.content:
+        raise LookupError("that was a file, and only text is kept; post it yourself")
+    await store.put(RESENDS, key, send)
+    return send
 
 
 async def dismiss(store: Store, key: str) -> None:

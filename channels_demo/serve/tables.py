@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from kernel.delivery.outbox import UnknownSend
 from kernel.store import Table
 
 # Slack and Feishu put credentials in their events. No adapter needs them.
@@ -31,6 +32,7 @@ class Stored:
 INBOX = Table("inbox", Stored, keep_days=30)
 SET_ASIDE = Table("set_aside", Stored, keep_days=30)
 RETRIES = Table("retries", Stored, keep_days=30)  # From the operator to the running bot.
+RESENDS = Table("resends", UnknownSend, keep_days=30)  # The same.
 COUNTERS = Table("counters", int)
 CURSORS = Table("cursors", str)
 STATES = Table("adapter_state", str)

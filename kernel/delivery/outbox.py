@@ -15,8 +15,9 @@ from pydantic import Field
 
 from kernel.calls import call
 from kernel.delivery.contract import DeliveryInfo, Payload
-from kernel.delivery.sending import Part
+from kernel.delivery.sending import MAX_ATTEMPTS, Part
 from kernel.errors import NotDispatchedError, describe
+from kernel.facts import Conversation, ReplyPlan, Sender
 from kernel.model import Model
 from kernel.store import Store, Table
 
@@ -42,6 +43,7 @@ class Turn:
     history: list[str | None]  # The pending entries that the agent was given.
     entries: list[Entry] = field(default_factory=list)
     draft_id: str | None = None
+    draft_in_flight: str | None = None  # The text of one that is being posted, and has no id yet.
     complete: bool = False  # The agent has said everything, so it need not run again.
 
 
@@ -50,7 +52,9 @@ class UnknownSend(Model):
 
     channel: str = Field(description="The platform's name.")
     account: str = Field(description="The bot account.")
-    target: str = Field(description="Where it was sent.")
+    sender: Sender = Field(description="Whom it answers.")
+    conversation: Conversation = Field(description="Where they asked.")
+    reply: ReplyPlan = Field(description="Where it was sent.")
     event_id: str | None = Field(None, description="The event that it answers.")
     content: str = Field(repr=False, description="Its text.")
     at: float = Field(description="When the doubt was noted, in seconds since the epoch.")
@@ -68,6 +72,7 @@ class Outbox:
     def __init__(self, store: Store, key: str, turn: Turn) -> None:
         self.store, self.key, self.turn = store, key, turn
         self._earlier = list(turn.entries)  # From before a restart, and not met again yet.
+        self._stored = bool(turn.entries or turn.draft_id or turn.draft_in_flight)
 
     @classmethod
     async def open(cls, store: Store, key: str, history: list[str | None]) -> Self:
@@ -77,7 +82,7 @@ class Outbox:
         return cls(store, key, turn)
 
     async def close(self) -> None:
-        if self.turn.entries or self.turn.draft_id:
+        if self._stored:
             await self.store.delete(OUTBOX, self.key)
 
     @property
@@ -109,10 +114,30 @@ class Outbox:
         """Show a draft: the same one as before a restart, and none of what is already sent."""
         if self._earlier:
             return None
-        info.preview_id = self.turn.draft_id
-        id: str | None = await call(show, text, info)
-        if id and id != self.turn.draft_id:
-            self.turn.draft_id = id
+        turn = self.turn
+        info.preview_id = turn.draft_id
+        if turn.draft_id:
+            id: str | None = await call(show, text, info)
+        elif turn.draft_in_flight is None:
+            id = await self._post_draft(show, text, info)
+        else:
+            id = await _find_draft(show, text, info)
+        if id and id != turn.draft_id:
+            turn.draft_id, turn.draft_in_flight = id, None
+            await self._save()
+        return id
+
+    async def _post_draft(self, show: Callable[..., Any], text: str, info: DeliveryInfo) -> Any:
+        """A draft is a message like any other, so it too is noted before it is posted."""
+        self.turn.draft_in_flight = text
+        try:
+            await self._announce()
+            id = await call(show, text, info)
+        except Exception:
+            self.turn.draft_in_flight = None
+            raise
+        if not id:
+            self.turn.draft_in_flight = None
             await self._save()
         return id
 
@@ -122,16 +147,22 @@ class Outbox:
         if number < len(entry.ids):
             return entry.ids[number]
         repeatable = part.idempotent or (number == 0 and entry.preview_id is not None)
+        if (draft := self.turn.draft_in_flight) is not None:  # A crash has cost us its id.
+            if draft.strip() == entry.payload.text.strip():
+                entry.in_flight, repeatable = True, False  # It said all that this part would.
+            else:
+                await self._tell_operator("draft", draft, info)
+            self.turn.draft_in_flight = None
         if entry.in_flight and not repeatable:
             await self._leave_in_doubt(part, info)
             return None
 
         entry.parts, entry.in_flight = parts, True
         try:
-            await self._save()
-        except Exception as error:
+            await self._announce()
+        except NotDispatchedError:
             entry.in_flight = False
-            raise NotDispatchedError(f"the outbox failed ({describe(error)})") from error
+            raise
         try:
             entry.ids.append(await part.send())
         except NotDispatchedError:
@@ -157,22 +188,46 @@ class Outbox:
         return answers[0] if answers else None
 
     async def _leave_in_doubt(self, part: Part, info: DeliveryInfo) -> None:
-        entry, context = self.entry, info.context
-        doubt = UnknownSend(
-            channel=context.channel,
-            account=context.account,
-            target=info.reply.target,
-            event_id=context.message_id,
-            content=part.content,
-            at=info.clock.now(),
-        )
-        await self.store.put(UNKNOWN_SENDS, f"{info.key}-{len(entry.ids)}", doubt)
+        entry = self.entry
+        await self._tell_operator(len(entry.ids), part.content, info)
         entry.ids.append(None)
         entry.in_flight, entry.in_doubt = False, True
         await self._save()
 
+    async def _tell_operator(self, name: object, content: str, info: DeliveryInfo) -> None:
+        context = info.context
+        doubt = UnknownSend(
+            channel=context.channel,
+            account=context.account,
+            sender=context.sender,
+            conversation=context.conversation,
+            reply=info.reply,
+            event_id=context.message_id,
+            content=content,
+            at=info.clock.now(),
+        )
+        await self.store.put(UNKNOWN_SENDS, f"{info.key}-{name}", doubt)
+
+    async def _announce(self) -> None:
+        """Save before a send. What cannot be noted is not sent."""
+        try:
+            await self._save()
+        except Exception as error:
+            raise NotDispatchedError(f"the outbox failed ({describe(error)})") from error
+
     async def _save(self) -> None:
+        self._stored = True
         await self.store.put(OUTBOX, self.key, self.turn)
+
+
+async def _find_draft(show: Callable[..., Any], text: str, info: DeliveryInfo) -> Any:
+    """An `idempotent` adapter can post a draft again to learn its id. No other can know it."""
+    if getattr(getattr(show, "__self__", None), "idempotent", False):
+        for attempt in range(MAX_ATTEMPTS):
+            if id := await call(show, text, info):
+                return id
+            await info.clock.sleep(2**attempt)  # A draft is skipped during a rate limit.
+    return None
 
 
 def _digest(payload: Payload) -> str:

@@ -54,7 +54,8 @@ VALUES (?1, (SELECT ifnull(max(place), 0) + 1 FROM history WHERE key = ?1), ?2, 
 ON CONFLICT (key, id) DO UPDATE SET value = excluded.value
 """
 _CAUSES = {
-    "SQLITE_BUSY": "is in use by another process or store; stop that one, or use another file",
+    "SQLITE_BUSY": "is in use by another process or store; stop that one (in a notebook, "
+    "`await bot.stop()` or `await store.close()`), or use another file",
     "SQLITE_FULL": "cannot be written, because the disk is full",
     "SQLITE_CORRUPT": "is damaged; restore a copy, or move it away to start afresh",
     "SQLITE_NOTADB": "is damaged or is no SQLite file; move it away to start afresh",

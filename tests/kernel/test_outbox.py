@@ -124,11 +124,24 @@ async def test_a_stream_that_comes_out_differently_is_sent_whole():
     assert shown(disk) == ["a", "b", "x", "y"]
 
 
+class Drafts(Words):
+    def preview(self, text, info):
+        return self.post(f"{info.key}-draft", text, info.preview_id)
+
+
+@pytest.mark.parametrize("pieces", [["ab"], ["a", "b"]])
+async def test_a_draft_in_flight_at_a_crash_is_listed_and_doubles_no_reply(pieces):
+    drafting, first = partial(Drafts, preview_interval=0), Disk()
+    await make(lambda _: iter(pieces), store=first).run(drafting(first), event("1"))
+    for disk in first.moments:
+        await make(lambda _: iter(pieces), store=disk).run(drafting(disk), event("1"))
+        listed = await doubts(disk)
+        assert shown(disk).count("ab") == 1 or (shown(disk), listed) == ([], ["ab"])
+        assert set(shown(disk)) - {"ab"} <= set(listed)
+
+
 async def test_a_draft_from_before_a_crash_is_finished_in_place():
-    def drafting(disk):
-        words = Words(disk, idempotent=True, preview_interval=0)
-        words.preview = lambda text, info: words.post(f"{info.key}-draft", text, info.preview_id)
-        return words
+    drafting = partial(Drafts, idempotent=True, preview_interval=0)
 
     def agent(context):
         yield from ("a", "b", Payload(text="c", kind="tool"), "d", "e")
@@ -213,6 +226,6 @@ async def test_a_part_that_cannot_be_noted_is_not_sent():
 
 async def test_half_an_emoji_costs_no_reply_and_two_halves_are_one(tmp_path):
     async with SqliteStore(tmp_path / "state.db") as store:
-        inbound = make(lambda _: ["rain \ud83c", "\udf27 \ud83c"], store=store)
+        inbound = make(lambda _: iter(["rain \ud83c", "\udf27 \ud83c"]), store=store)
         result = await inbound.run(Chat(durable=True), event("1"))
     assert result.replies == ["rain \U0001f327 \ufffd"]

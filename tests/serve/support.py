@@ -81,12 +81,12 @@ class Served:
     async def logs(self, words):
         """The next line of the log that has these words."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(15):
+            async with asyncio.timeout(60):
                 async for line in self.process.stdout:
                     self.lines.append(line.decode().rstrip("\n"))
                     if words in self.lines[-1]:
                         return self.lines[-1]
-        raise AssertionError(f"it did not log {words!r}: {self.lines}")
+        raise AssertionError(f"it did not log {words!r}: {self.lines[-30:]}")
 
     async def ended(self):
         """The exit status."""

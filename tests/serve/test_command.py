@@ -17,7 +17,7 @@ async def agent(context):
         await asyncio.Event().wait()
     if context.text == "break":
         raise SystemExit("\\x1b[2Jbroken")
-    return context.text
+    return "rain " * 1000 + "stops" if context.text == "long" else context.text
 """
 
 
@@ -77,7 +77,10 @@ async def test_operator_sees_retries_and_dismisses_problems(serve, server):
         listing = await bot.command("problems", "list", "--content")
         assert "set-aside 1 telegram:default" in listing and "\n    in doubt\n" in listing
         unknown = re.search(r"unknown-send (\S+)", listing)[1]
-        assert "Dismissed" in await bot.command("problems", "dismiss", unknown)
+        assert "sent again" in await bot.command("problems", "resend", unknown)
+        await bot.logs("arrived")
+        assert [post.text for post in server.sim.sent] == ["in doubt"] * 2
+        assert "Dismissed" in await bot.command("problems", "dismiss", 1)
         assert "runs again" in await bot.command("problems", "retry", 2)
         await bot.logs("Reply sent")
         assert "Error: no event 2" in await bot.command("problems", "retry", 2)
@@ -88,3 +91,29 @@ async def test_bad_token_ends_it_with_a_message(serve):
         assert await bot.ended() == 2
     assert bot.lines[-1].startswith("Error: telegram:default: Telegram refused the token")
     assert not re.search("Traceback|not-the-right-one", "\n".join(bot.lines))
+
+
+async def test_second_process_on_the_store_is_refused_and_the_first_goes_on(serve, server):
+    async with serve() as first:
+        await first.logs("ready")
+        async with serve() as second:
+            assert await second.ended() == 2
+        assert "in use by another process" in second.lines[-1]
+        server.say("ada", "hi", room="dm")
+        await first.logs("Reply sent")
+
+
+async def test_defaults_survive_slow_turn_kill_duplicate_long_reply_and_429(serve, server):
+    async with serve('agent = "drizzle:agent"\npolicy.dm = "open"') as bot:
+        slow = server.say("ada", "hang", room="dm")
+        await bot.logs("hanging")
+        await server.until(lambda: not server.pending)
+        server.sim.fail("rate_limit", after=1, retry_after=1)
+        server.say("bob", "long", room="dm")
+        await bot.logs("Reply sent")
+    async with serve() as bot:
+        await server.sent(3)
+        server.push([slow.events[0] | {"update_id": slow.events[0]["update_id"] + 100}])
+        await bot.logs(f"id={slow.room.id}:{slow.id} admission=drop reason=duplicate")
+    first, second, late = (post.text for post in server.sim.sent)
+    assert f"{first} {second}" == "rain " * 1000 + "stops" and late == "You said: hang"

@@ -7,9 +7,10 @@ import pytest
 
 from channels_demo.platforms import PLATFORMS
 from channels_demo.serve import SimulatedTransport, inbox, operator
-from channels_demo.serve.tables import INBOX, SET_ASIDE, to_payload
+from channels_demo.serve.tables import INBOX, SET_ASIDE, Stored, to_payload
 from channels_demo.telegram import TelegramAdapter
-from kernel import SqliteStore
+from kernel import Payload, SqliteStore
+from kernel.delivery.outbox import UNKNOWN_SENDS
 from tests.serve.support import FullDisk, Stuck, dm, next_result, parrot, said
 
 
@@ -267,3 +268,62 @@ async def test_odd_events_get_an_outcome_and_block_nothing(start, chat):
 def test_credentials_are_left_out_of_a_payload():
     event = {"token": "a", "payload": {"response_url": "b", "text": "my token"}}
     assert json.loads(to_payload(event)) == {"payload": {"text": "my token"}}
+
+
+async def hang_in_a_stream(context):
+    yield Payload(text=await Stuck("1")(context))
+
+
+@pytest.mark.parametrize("agent", [Stuck("1"), hang_in_a_stream])
+async def test_agent_that_hangs_is_set_aside_and_frees_its_session(start, chat, agent):
+    bot = await start(agent=agent, turn_seconds=0.05)
+    dm(chat, 1, 2)
+    await bot.idle()
+    (event,) = await set_aside(bot)
+    assert said(chat) == ["2"] and "raise turn_seconds" in event.error and event.failures == 1
+
+
+async def test_wait_that_the_platform_orders_is_not_the_agents_time(start, chat):
+    async def agent(context):
+        for text in ("one", "two"):
+            await asyncio.sleep(0)
+            yield Payload(text=text)
+
+    chat.clock.pace = 0.1
+    chat.sim.fail("rate_limit", retry_after=10)
+    bot = await start(agent=agent, turn_seconds=0.5)
+    dm(chat, "hi")
+    await bot.idle()
+    assert said(chat) == ["one", "two"]
+
+
+@pytest.mark.parametrize("platform", ["slack", "telegram"])
+async def test_unknown_send_is_resent_to_the_same_thread_with_the_same_words(start, platform):
+    chat = SimulatedTransport(platform)
+    bot = await start(chat, agent=lambda context: "`a *b* c`")
+    chat.sim.fail("timeout")
+    chat.say("ada", "@bot hi", thread="launch")
+    await bot.idle()
+    ((key, _),) = await bot.inbound.store.items(UNKNOWN_SENDS)
+    await operator.resend(bot.inbound.store, key)
+    await bot._take_resends()
+    await bot._take_resends()
+    first, again = chat.sim.sent
+    assert again.thread is first.thread is not None and again.text == first.text
+    assert await bot.inbound.store.items(UNKNOWN_SENDS) == []
+
+
+async def test_suspect_whose_session_is_not_known_yet_is_not_overtaken(start, chat, tmp_path):
+    (event,) = chat.sim.say("ada", "1", room="dm").events
+    async with SqliteStore(tmp_path / "state.db") as store:
+        await store.put(INBOX, "1", Stored(1, "telegram:default", to_payload(event), 0, deaths=2))
+    chat.clock.jumps = False
+    bot = await start(agent=parrot)
+    dm(chat, 2)
+    chat.say("bob", "no mention, so it waits for nobody")
+    await next_result(bot)
+    for _ in range(20):  # More commits than a turn takes.
+        await bot.inbound.store.items(INBOX)
+    chat.clock.advance(2)
+    await bot.idle()
+    assert said(chat) == ["1", "2"]
