@@ -12,6 +12,7 @@ from channels_demo.lab.explorer import explore
 from channels_demo.lab.inspection import Inspector
 from channels_demo.lab.lab import Lab
 from channels_demo.lab.results import Results, register, stages
+from channels_demo.lab.watching import watch
 
 __all__ = [
     "Inspector",
@@ -30,6 +31,7 @@ __all__ = [
     "side_by_side",
     "stages",
     "timing",
+    "watch",
 ]
 
 if shell := get_ipython():
