@@ -34,7 +34,7 @@ from kernel.routing import Routing
 from kernel.run import Run
 from kernel.sessions import RecordOptions, record_session
 from kernel.store import MemoryStore, Store
-from kernel.trace import Mark, StageEvent, Status
+from kernel.trace import StageEvent, Status, failure_status
 
 
 async def ingest(run: Run) -> Admission | None:
@@ -265,36 +265,27 @@ class Inbound:
 
     async def _walk(self, run: Run, stages: Sequence[Stage]) -> Result:
         result = run.result
+        status: Status
         for step, _ in stages:
-            started = perf_counter()
+            started, status = perf_counter(), "done"
             try:
-                verdict = await step(run)
+                if verdict := await step(run):
+                    result.admission, result.stage, status = verdict, step.__name__, "stopped"
             except BaseException as error:
                 run.fail(step.__name__, error)
-                mark = _failed(step.__name__, started, error)
-            else:
-                mark = (
-                    step.__name__,
-                    perf_counter() - started,
-                    "stopped" if verdict else "done",
-                    None,
-                )
-                if verdict:
-                    result.admission, result.stage = verdict, step.__name__
-            result.marks.append(mark)
+                status = failure_status(error)
+            result.marks.append((step.__name__, perf_counter() - started, status))
             if self.log:
-                await run.notify("log", self.log, result.stage_event(mark))
-            if mark[2] != "done" or result.error:
+                await run.notify("log", self.log, result.stage_event(result.marks[-1]))
+            if status != "done" or result.error:
                 break
 
         started, earlier = perf_counter(), result.error
         await finalize(run)
-        mark = "finalize", perf_counter() - started, "done", None
-        if result.error and not earlier:
-            mark = _failed("finalize", started, result.error)
-        result.marks.append(mark)
+        status = failure_status(result.error) if result.error and not earlier else "done"
+        result.marks.append(("finalize", perf_counter() - started, status))
         if self.log:
-            await run.notify("log", self.log, result.stage_event(mark))
+            await run.notify("log", self.log, result.stage_event(result.marks[-1]))
 
         if run.observers:
             if run.interrupt:
@@ -321,11 +312,6 @@ async def _offer_pairing(run: Run) -> None:
                     await inbound.pairing.withdraw(request)  # So their next message gets one.
     except Exception as error:
         result.warn("the pairing notice", error)
-
-
-def _failed(stage: str, started: float, error: BaseException) -> Mark:
-    status: Status = "failed" if isinstance(error, Exception) else "cancelled"
-    return stage, perf_counter() - started, status, type(error).__name__
 
 
 def _is_typo(error: Exception) -> bool:

@@ -78,7 +78,7 @@ class Result:
     def stage_event(self, mark: Mark) -> StageEvent:
         """A mark, with what was known when it was made."""
         assembled_id = self.context.message_id if self.context else None
-        stage, duration, status, error = mark
+        stage, duration, status = mark
         unrouted = stage in ("ingest", "classify", "preflight")
         unassembled = unrouted or stage in ("resolve", "authorize")
         undecided = not self.is_decided or unrouted or stage == "resolve"
@@ -94,7 +94,7 @@ class Result:
             admission=shown.kind if shown else None,
             reason=shown.reason if shown else None,
             preview=self.context.message.preview if self.context and not unassembled else None,
-            error=error,
+            error=None if status in ("done", "stopped") else type(self.error).__name__,
         )
 
     @property

@@ -6,7 +6,11 @@ from typing import Literal
 from kernel.admission import AdmissionKind
 
 Status = Literal["done", "stopped", "failed", "cancelled"]
-Mark = tuple[str, float, Status, str | None]  # Stage, seconds, how it ended, the error's type.
+Mark = tuple[str, float, Status]  # A stage, its seconds, and how it ended.
+
+
+def failure_status(error: BaseException) -> Status:
+    return "failed" if isinstance(error, Exception) else "cancelled"
 
 
 @dataclass(slots=True)
