@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from kernel import Span, Styled
@@ -25,6 +26,7 @@ _MAY_BE_MARKDOWN = re.compile(
 _SAFE_LINK = re.compile(r"(?:https?://|mailto:)[^/]", re.IGNORECASE)
 _LANGUAGE = re.compile(r"[\w+#.-]{1,30}(?!\S)", re.ASCII)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
+_CELL_BREAK = re.compile(r" ?<br ?/?> ?", re.IGNORECASE)
 _MARKUP = re.compile(r"[][*`~<\\]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|^[#>=+-]", re.MULTILINE)
 _MARKS = {"bold": "**", "italic": "*", "strike": "~~"}
 _STYLES = {
@@ -89,10 +91,9 @@ def to_markdown(piece: Styled) -> str:
 
 @cache
 def _parser() -> MarkdownIt:
-    from markdown_it import MarkdownIt  # Plain replies never pay for it.
+    from channels_demo.toolkit.dialect import build_parser  # Plain replies never pay for it.
 
-    # With references on, a list of sources such as "[1]: https://..." would vanish.
-    return MarkdownIt("js-default", {"maxNesting": MAX_NESTING}).disable("reference")
+    return build_parser(MAX_NESTING)
 
 
 class _Writer:
@@ -141,8 +142,11 @@ class _Writer:
             elif kind in ("fence", "code_block"):
                 code, info = token.content.removesuffix("\n"), token.info.strip()
                 language = found[0] if (found := _LANGUAGE.match(info)) else ""
-                caption = info.removeprefix(language).strip()  # Often a file's name.
-                self.write_code(f"{caption}\n{code}" if caption else code, language)
+                if caption := info.removeprefix(language).strip():  # Often a file's name.
+                    self.write(caption + "\n")  # Outside the code, which people copy.
+                self.write_code(code, language)
+            elif kind == "formula":
+                self.write(token.content)
             elif kind == "table":
                 self.write_code(self.table(token, tokens))
             elif kind.endswith("_list"):
@@ -191,6 +195,8 @@ class _Writer:
                 self.write_link(str(token.attrs["href"]), tokens)
             elif kind == "image":
                 self.write_link(str(token.attrs["src"]), iter(token.children or ()))
+            elif self.plain and kind == "text":  # A cell has no other way to break a line.
+                self.write(_CELL_BREAK.sub("\n", token.content))
             else:
                 self.write("\n" if kind.endswith("break") else token.content)
             if title := token.attrs.get("title"):  # Chat has no tooltips.
@@ -223,11 +229,13 @@ class _Writer:
         written = self.lines[slice(*opening.map or (0, 0))]
         if any(len(_CELL_BORDER.split(row.strip(" \t>|"))) > len(rows[0]) for row in written):
             return "\n".join(written)  # The parser drops cells that have no heading.
-        widths = [min(max(map(_width, column)), MAX_COLUMN) for column in zip(*rows, strict=True)]
-        rows.insert(1, ["-" * width for width in widths])
+        head, *body = ([*zip_longest(*(c.split("\n") for c in row), fillvalue="")] for row in rows)
+        lines = [*head, *(line for row in body for line in row)]
+        widths = [min(max(map(_width, column)), MAX_COLUMN) for column in zip(*lines, strict=True)]
+        lines.insert(len(head), tuple("-" * width for width in widths))
         return "\n".join(
             " | ".join(c + " " * (w - _width(c)) for c, w in zip(row, widths, strict=True)).rstrip()
-            for row in rows
+            for row in lines
         )
 
 

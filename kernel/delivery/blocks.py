@@ -4,7 +4,9 @@ import re
 
 MIN_BLOCK = 1500
 _PIECE = re.compile(r"[^\n]*\n|[^\n]+")
-_FENCE = re.compile(r"[ \t]*(`{3,}(?![^`]*`)|~{3,})(.*)", re.DOTALL)
+_ITEM = re.compile(r" {0,3}(?:[-+*]|(\d{1,9})[.)]) {1,4}(?=\S)")
+# A fence may open on the line of a list's marker.
+_FENCE = re.compile(r"((?: *(?:[-+*]|\d{1,9}[.)]) )* *)(`{3,}(?![^`]*`)|~{3,})(.*)", re.DOTALL)
 
 
 class Blocks:
@@ -16,6 +18,9 @@ class Blocks:
         self._line: list[str] = []
         self._after_blank = False
         self._fence = ""
+        self._fence_column = 0
+        self._margin = 0  # Where the text of the current list item starts; 0 outside a list.
+        self._number = ""  # That item's, as written.
 
     @property
     def text(self) -> str:
@@ -28,7 +33,9 @@ class Blocks:
         for piece in _PIECE.findall(fragment):
             # An indented line continues the list item above it.
             new_paragraph = self._after_blank and not self._line and not piece[0].isspace()
-            if new_paragraph and not self._fence and self._size >= MIN_BLOCK:
+            # A list written "1. 1. 1." can be counted only in one piece.
+            may_cut = new_paragraph and not self._number.startswith(piece[0])
+            if may_cut and not self._fence and self._size >= MIN_BLOCK:
                 done.append(self.flush())
             self._pieces.append(piece)
             self._line.append(piece)
@@ -41,13 +48,23 @@ class Blocks:
         """End the block here."""
         text = self.text.rstrip()
         self._pieces, self._line, self._size, self._fence = [], [], 0, ""
+        self._margin, self._number = 0, ""
         return text
 
     def _end_line(self) -> None:
-        line, self._line = "".join(self._line), []
-        self._after_blank = line.isspace()
-        if fence := _FENCE.match(line):
-            if not self._fence:
-                self._fence = fence[1]
-            elif fence[1].startswith(self._fence) and fence[2].isspace():
+        line, self._line = "".join(self._line).expandtabs(4), []
+        after_blank, self._after_blank = self._after_blank, line.isspace()
+        if self._after_blank:
+            return
+        indent, fence = len(line) - len(line.lstrip(" ")), _FENCE.match(line)
+        if indent < self._margin and (self._fence or fence or after_blank or _ITEM.match(line)):
+            self._margin, self._number, self._fence = 0, "", ""  # Its code ends with the item.
+        if self._fence:
+            is_bare = fence and fence[3].isspace() and len(fence[1]) == indent
+            if is_bare and indent < self._fence_column + 4 and self._fence in line:
                 self._fence = ""
+            return
+        if not self._margin and (item := _ITEM.match(line)):
+            self._margin, self._number = item.end(), item[1] or ""
+        if fence and (self._margin or indent < 4):  # Deeper, it is a line of indented code.
+            self._fence, self._fence_column = fence[2], len(fence[1]) if self._margin else 0

@@ -75,9 +75,10 @@ def chunk(
             piece = _slice(text, start, end, near)
             if not piece.text or (measured := size(piece)) <= limit:
                 break
-            # Markup is usually spread evenly, so a line break at the right share saves the search.
+            # Markup is usually spread evenly, so a break at the right share saves the search.
             share = (end - start) * limit // measured
-            if guess := text.rfind("\n", start + share // 2, start + share) + 1:
+            gaps = (text.rfind(gap, start + share // 2, start + share) + 1 for gap in "\n 。")
+            if guess := next(filter(None, gaps), 0):
                 end = guess
             elif room := bisect_left(range(start + 1, end), True, key=too_long):
                 end = start + room

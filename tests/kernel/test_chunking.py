@@ -106,3 +106,11 @@ def test_ten_times_the_text_is_ten_times_the_measuring(unit):
         return sum(measured)
 
     assert work(10_000) < 12 * work(1000)
+
+
+@pytest.mark.parametrize("unit", ["a ", "雨。", "a\n"])
+def test_evenly_spread_markup_is_measured_a_few_times_a_piece(unit):
+    measured, text = [], unit * 5000
+    spans = tuple(Span(at, at + 1, "bold") for at in range(0, len(text), 2))
+    pieces = texts(Styled(text, spans), 2000, lambda p: measured.append(p) or as_html(p))
+    assert len(measured) <= 3 * len(pieces)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from channels_demo.toolkit.markdown import parse_markdown, to_markdown, weave
 from kernel import Styled, chunk
+from kernel.delivery import blocks
 
 
 def tagged(source):
@@ -28,8 +29,8 @@ def tagged(source):
         ("1. a\n1. b\n1. c", "1. a\n2. b\n3. c"),
         ("3. a\n2. b\n1. c", "3. a\n2. b\n1. c"),
         ("```py\nx\n```", "<pre py>x</>"),
-        ("```py app.py\nx\n```", "<pre py>app.py\nx</>"),
-        ('```"><b>\nx\n```', '<pre>"><b>\nx</>'),
+        ("```py app.py\nx\n```", "app.py\n<pre py>x</>"),
+        ('```"><b>\nx\n```', '"><b>\n<pre>x</>'),
         ('[a](https://x.y "tip")', "<link https://x.y>a</> (tip)"),
         ("![](https://x.y/a.png)", "<link https://x.y/a.png>https://x.y/a.png</>"),
         ("[a](tg://user?id=1)", "a (tg://user?id=1)"),
@@ -39,11 +40,71 @@ def tagged(source):
         ("|a|\n|-|\n|b|extra|", "<pre>|a|\n|-|\n|b|extra|</>"),
         ("<media:image> <https://x.y>", "<media:image> <link https://x.y>https://x.y</>"),
         ("#", "#"),
+        ("|a|b|\n|-|-|\n|x<br>y|`<br>`|", "<pre>a | b\n- | ----\nx | <br>\ny |</>"),
+        ("**注意：**这是**“重点”**。", "<bold>注意：</>这是<bold>“重点”</>。"),
+        ("**a**/**b** (*c*), *d*-e", "<bold>a</>/<bold>b</> (<italic>c</>), <italic>d</>-e"),
+        ("**H**ello _a_ __b c__", "<bold>H</>ello <italic>a</> <bold>b c</>"),
+        ("**$5** or **$10**", "<bold>$5</> or <bold>$10</>"),
+        ("**/reset** and **.env**", "<bold>/reset</> and <bold>.env</>"),
+        ("[https://x.y/_a_](https://x.y) b", "<link https://x.y>https://x.y/_a_</> b"),
+        (r"1\. a\_b \*c\* \[1\] \$5 https://x.y/a\_b", "1. a_b *c* [1] $5 https://x.y/a_b"),
         (">" * 200 + " deep", ">" * 200 + " deep"),
     ],
 )
 def test_markup_becomes_spans_and_readable_text(source, expected):
     assert tagged(source) == expected
+
+
+UNFENCED = [
+    *["https://x.y/pkg/__init__.py", "https://x.y/web/*/x.org/*/a", "https://x.y/_a_/~~b~~/c"],
+    *["2*3*4 = 24", "a*b + c*d", "(a+b)*(c+d)*(e)", "x**2 + y**2 + z", "长*宽*高", "x^{*} y^{*}"],
+    *["edit __init__.py", 'if __name__ == "__main__" then', "count(*), sum(*) of", "'*' or '*' x"],
+    *["src/**/*.py and lib/**/*.js", "use *.py, a/*.c", r"C:\Users\me\.ssh", r"C:\_a\*.txt"],
+    *[r"\\server\share", r"^\d+\.\d+$", r"a\.b\(c\)d", "(.*)-(.*)x", r"\[\d+\]x", "a.*b.*c"],
+    *[r"\(x_1 * \{a\}\)", r"\[ a \\ b \]", r"$$*a* \_ b$$", r"$a^*_i, \{b\}^*_j$"],
+]
+
+
+@pytest.mark.parametrize("text", UNFENCED)
+def test_unfenced_addresses_maths_paths_and_regexes_lose_no_character(text):
+    assert tagged(text) == text
+    assert tagged(f"- **see {text}**: *ok*") == f"• <bold>see {text}</>: <italic>ok</>"
+
+
+@pytest.mark.parametrize("text", ["$$\na\n=\nb\n- c\n$$", "\\[\na\n+ b\n\\]", "curl \\\nx.y"])
+def test_lines_of_maths_or_shell_are_no_headings_lists_or_breaks(text):
+    assert tagged(f"So:\n{text}").split() == ["So:", *text.split()]
+
+
+def test_a_backslash_is_escaped_for_a_platform_that_speaks_markdown():
+    assert to_markdown(parse_markdown(r"C:\me\.ssh")) == r"C:\\me\\.ssh"
+
+
+PARTS = [
+    *["words", "# title", "1. a", "1. a\n1. b", "2. c", "12. d", "- e", "   more", "> quoted"],
+    *["```\na\n\n# b\n```", "1. ```sh\n   a\n\n   # b\n   ```", "- ```\n  open", "    ```"],
+    *[
+        "- a\n  ```\n  b\n  ```",
+        "```\n- ```\n\n# a\n```",
+        "````\n```\n\n*a*\n````",
+        "- ```\nb\n```",
+    ],
+    *["```\n    ```\n\n# a\n```", "> ```\n> a\n> ```", "- a\n  - ~~~\n    b\n    ~~~"],
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PARTS), min_size=2, max_size=6), st.integers(1, 40))
+def test_streamed_blocks_render_as_the_whole_text_does(parts, step):
+    text, stream = "\n\n".join(parts), blocks.Blocks()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "MIN_BLOCK", 1)
+        done = [b for at in range(0, len(text), step) for b in stream.add(text[at : at + step])]
+
+    def visible(*sources):
+        return "".join("".join(map(tagged, sources)).split())
+
+    assert visible(*done, stream.flush()) == visible(text)
 
 
 MARKS = [
@@ -74,7 +135,7 @@ def test_plain_text_does_not_load_the_parser():
     "source",
     [
         "**a *b* c** ~~d~~ [e](https://x.y/a_b) snake_case",
-        r"\*not\* \[marks\] \<b> \_x\_ \`y\` \\ \&amp;",
+        r"\*not\* \[marks\] \<b> \_x\_ \`y\` \&amp;",
         "\\# no heading\n\n> quoted\n> twice",
         "`` a`b `` and `*c*`",
         "````md\n```\ninner\n```\n````",
