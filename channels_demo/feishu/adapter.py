@@ -1,6 +1,6 @@
 """Feishu events, as facts. The sending half is in `outbound`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import urlencode
@@ -10,6 +10,7 @@ from channels_demo.feishu.outbound import FeishuOutbound
 from channels_demo.feishu.reading import Reading, read_content
 from channels_demo.feishu.wire import MESSAGES, Envelope, Fetched, Header, Incoming, Received
 from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
+from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, own_echo
 from channels_demo.toolkit.sorts import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
 from kernel import (
@@ -20,18 +21,18 @@ from kernel import (
     Message,
     Preflight,
     ReplyPlan,
+    Result,
     Sender,
     Supplemental,
 )
 from kernel.access import ImplicitMention
 from kernel.facts import ReplyMode
 
-MAX_REMEMBERED = 1000
+MAX_REMEMBERED = 10_000
 
 ENCRYPTED = UNKNOWN.replace(reason="encrypted")
 _SORTS = {  # By the start of the event's type.
     "im.message.reaction.": REACTION,
-    "im.message.recalled": LIFECYCLE,
     "im.message.message_read": LIFECYCLE,
     "im.chat.": LIFECYCLE,
     "card.action.": INTERACTION,
@@ -49,6 +50,7 @@ class Said:
     conversation: Conversation
     reading: Reading
     implicit: tuple[ImplicitMention, ...] = ()
+    failures: Failures = field(default_factory=list)
 
 
 class FeishuAdapter(FeishuOutbound):
@@ -68,8 +70,9 @@ class FeishuAdapter(FeishuOutbound):
         reply_mode: ReplyMode | None = None,
         download: Download | None = None,
     ) -> None:
+        bot_id = checked_id(bot_id, r"(?!cli_)[\w-]+", "the bot's open id (ou_...), not the app's")
         super().__init__(api, bot_id, bot_name, account, reply_mode, download)
-        self._root_is_ours: Recent[str, bool] = Recent(MAX_REMEMBERED)
+        self._is_ours = Recent(MAX_REMEMBERED)
         self._edits_left = Recent(MAX_REMEMBERED)
 
     def ingest(self, raw: Any) -> Event | None:
@@ -81,6 +84,10 @@ class FeishuAdapter(FeishuOutbound):
                 envelope.type or ""
             )
             return Event(id=str(envelope.type), raw=sort) if sort else None
+        if header.event_type == wire.RECALL:
+            recall = wire.Recall.read(envelope.event or {})
+            sort = LIFECYCLE.replace(retracts=recall.message_id)
+            return Event(id=header.event_id, conversation_id=recall.chat_id, raw=sort)
         if header.event_type != wire.RECEIVE:
             sorts = (sort for start, sort in _SORTS.items() if header.event_type.startswith(start))
             return Event(id=header.event_id, raw=next(sorts, UNKNOWN))
@@ -114,12 +121,12 @@ class FeishuAdapter(FeishuOutbound):
         message, quoted, thread = said.message, None, None
         if message.thread_id and message.root_id:
             thread = partial(self._earlier_in_topic, said)
-            if await self._topic_is_ours(message.root_id, said.header):
+            if await self._topic_is_ours(message.root_id, said):
                 said.implicit += ("bot_thread_participant",)
         # In a topic, every message names the first as its parent without quoting it.
         if message.parent_id and not (thread and message.parent_id == message.root_id):
-            quoted = await self._fetch(message.parent_id, said.header)
-            if quoted and quoted.sender and quoted.sender.is_self:
+            quoted = await self._fetch(message.parent_id, said)
+            if self._is_ours.get(message.parent_id):
                 said.implicit += ("reply_to_bot",)
         media = self.loader(said.reading.media)
         if not (quoted or thread or media):
@@ -150,6 +157,9 @@ class FeishuAdapter(FeishuOutbound):
             media=said.reading.media,
         )
 
+    def finalize(self, result: Result) -> None:
+        warn_of_failures(result)
+
     def _topic(self, message: Incoming) -> str | None:
         """The one key of a message's topic. Plain replies have a root_id too, but no topic."""
         if message.thread_id and self.reply_mode == "thread":
@@ -177,13 +187,10 @@ class FeishuAdapter(FeishuOutbound):
             return shared_sender(id=self.bot_id, name=self.bot_name, is_bot=True, is_self=True)
         return shared_sender(id=id, is_bot=sender_type in ("app", "bot"))
 
-    async def _topic_is_ours(self, root_id: str, header: Header) -> bool:
-        if root_id not in self._root_is_ours:
-            root = await self._fetch(root_id, header)
-            if not (root and root.sender):
-                return False
-            self._root_is_ours.put(root_id, root.sender.is_self)
-        return self._root_is_ours[root_id]
+    async def _topic_is_ours(self, root_id: str, said: Said) -> bool:
+        if root_id not in self._is_ours:
+            await self._fetch(root_id, said)
+        return self._is_ours.get(root_id, False)
 
     async def _earlier_in_topic(self, said: Said) -> list[Excerpt]:
         message = said.message
@@ -193,15 +200,19 @@ class FeishuAdapter(FeishuOutbound):
         now = message.create_time
         earlier = [each for each in reversed(newest) if not now or (each.timestamp or 0) <= now]
         if all(each.id != message.root_id for each in earlier):
-            root = await self._fetch(str(message.root_id), said.header)
+            root = await self._fetch(str(message.root_id), said)
             return [root, *earlier] if root else earlier
         return earlier
 
-    async def _fetch(self, id: str, header: Header) -> Excerpt | None:
+    async def _fetch(self, id: str, said: Said) -> Excerpt | None:
         try:
-            return (await self._read(wire.message_path(id), header))[0]
-        except Exception:  # It is gone, or the app lacks the scope. The new message still counts.
+            found = next(iter(await self._read(wire.message_path(id), said.header)), None)
+        except Exception as error:  # The app may lack the scope. The new message still counts.
+            said.failures.append(("fetching an earlier message", error))
             return None
+        if found and found.sender:
+            self._is_ours.put(id, found.sender.is_self)
+        return found
 
     async def _read(self, path: str, header: Header) -> list[Excerpt]:
         excerpts = []

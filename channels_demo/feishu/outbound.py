@@ -27,6 +27,7 @@ class FeishuOutbound(PreviewingAdapter):
     idempotent = True
     preview_interval = 2.0
     _edits_left: Recent[str, int]
+    _is_ours: Recent[str, bool]  # By message id. Feishu sends no echo to learn it from.
 
     def size(self, piece: Styled) -> int:
         """The content is a string in the request, so it is escaped twice; at worst to ASCII."""
@@ -65,9 +66,7 @@ class FeishuOutbound(PreviewingAdapter):
         for anchor in filter(None, anchors if plan.mode in ("thread", "reply") else ()):
             try:
                 reply = body | {"reply_in_thread": in_topic}
-                return (await self._call(f"POST {message_path(anchor)}/reply", reply)).get(
-                    "message_id"
-                )
+                return await self._post(f"{message_path(anchor)}/reply", reply)
             except wire.RecalledError:
                 continue
         if in_topic:  # Sending to the chat instead would open a new topic.
@@ -76,8 +75,13 @@ class FeishuOutbound(PreviewingAdapter):
         kind = "open_id" if plan.mode == "direct" or to.startswith("ou_") else "chat_id"
         if plan.mode == "direct" and not to.startswith("ou_"):
             to = info.context.sender.id
-        method = f"POST {MESSAGES}?receive_id_type={kind}"
-        return (await self._call(method, {"receive_id": to} | body)).get("message_id")
+        return await self._post(f"{MESSAGES}?receive_id_type={kind}", {"receive_id": to} | body)
+
+    async def _post(self, path: str, body: Json) -> str | None:
+        id: str | None = (await self._call(f"POST {path}", body)).get("message_id")
+        if id:
+            self._is_ours.put(id, True)
+        return id
 
     async def _call(self, method: str, body: Json) -> Json:
         return wire.data_of(await self.api.call(method, body))

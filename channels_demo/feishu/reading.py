@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from channels_demo.feishu.wire import Content, Element, Native
+from channels_demo.toolkit.mentions import without_address
 from kernel import Media
 from kernel.media import MediaKind
 
@@ -21,15 +22,15 @@ _PLACEHOLDER = re.compile(r"(@_user_\d+|@_all(?![a-zA-Z_]))")  # Greedy: _10 is 
 
 class Reading(NamedTuple):
     shown: str  # As people see it.
-    text: str  # Without the bot's mention.
+    text: str  # Without a mention that only calls the bot.
     media: tuple[Media, ...]
 
 
 def read_content(message: Native, bot_id: str) -> Reading:
     names = {m.key: f"@{m.name or 'someone'}" for m in message.mentions} | {"@_all": "@all"}
     own = {mention.key for mention in message.mentions if mention.open_id == bot_id}
-    shown, text, media = [], [], []
-    after_own = False
+    parts, media = [], []
+    run: list[str] = []  # The words since the bot was last named.
     for element in _elements(message):
         if kind := _MEDIA.get(element.tag):
             key = element.file_key or element.image_key  # A video's image is only its cover.
@@ -37,12 +38,13 @@ def read_content(message: Native, bot_id: str) -> Reading:
             media.append(Media(kind=kind, id=key, name=name, message_id=id))
             continue
         words = _words(element, names)
-        shown.append(words)
-        is_own = element.tag == "at" and element.user_id in own
-        if not is_own:
-            text.append(words.removeprefix(" ") if after_own else words)
-        after_own = is_own
-    return Reading("".join(shown).strip(), "".join(text).strip(), tuple(media))
+        if element.tag == "at" and element.user_id in own:
+            parts += ["".join(run), words]
+            run = []
+        else:
+            run.append(words)
+    parts.append("".join(run))
+    return Reading("".join(parts).strip(), without_address(parts), tuple(media))
 
 
 def _elements(message: Native) -> list[Element]:

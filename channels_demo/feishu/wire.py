@@ -14,6 +14,7 @@ from kernel.model import Id
 
 MESSAGES = "/open-apis/im/v1/messages"
 RECEIVE = "im.message.receive_v1"
+RECALL = "im.message.recalled_v1"
 MAX_POST_BYTES = 30_000  # Of the whole request.
 MAX_EDITS = 20
 
@@ -69,6 +70,13 @@ class Received(Wire):
     message: Incoming
     open_id: Id = Field(validation_alias=AliasPath("sender", "sender_id", "open_id"))
     sender_type: str = Field(validation_alias=AliasPath("sender", "sender_type"))
+
+
+class Recall(Wire):
+    """The `event` of im.message.recalled_v1."""
+
+    message_id: str | None = None
+    chat_id: str | None = None
 
 
 class Fetched(Native):

@@ -13,6 +13,7 @@ from channels_demo.irc.outbound import IrcOutbound
 from channels_demo.irc.reading import ACTION, NICK, Network, read_message
 from channels_demo.irc.wire import HEARD_AS, read_line, sender_id, sent_at
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, own_echo
 from channels_demo.toolkit.sorts import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from kernel import (
@@ -63,6 +64,7 @@ class IrcAdapter(IrcOutbound):
         account: str = "default",
         reply_mode: ReplyMode = "channel",
     ) -> None:
+        bot_id = checked_id(bot_id, rf"{NICK.pattern}(?:[!@]\S+)?", "the bot's nick")
         super().__init__(api, bot_id, bot_name, account, reply_mode)
         self.network = Network(self.bot_id)
         # A store outlives the process, so a bare count would make new lines look like old ones.
@@ -78,6 +80,11 @@ class IrcAdapter(IrcOutbound):
         tags = line.tags or {}
         # Without a msgid nothing is a repeat: people do say "ok" twice.
         id = tags.get("msgid") or f"{self._connection}-{next(self._lines)}"
+        if line.command == "REDACT" and len(line.params) >= 2:  # A target, then a msgid.
+            place = self.network.channel_of(line.params[0])
+            room = self.network.fold(place[1]) if place else None
+            sort = LIFECYCLE.replace(retracts=line.params[1])
+            return Event(id=id, timestamp=sent_at(tags), conversation_id=room, raw=sort)
         if (sort := self._sort(line)) is not MESSAGE:
             return Event(id=id, timestamp=sent_at(tags), raw=sort)
         said = self._read(line, tags)

@@ -10,6 +10,7 @@ from irctokens.line import Line
 from channels_demo.irc.markup import strip_codes
 from channels_demo.irc.wire import HEARD_AS, MAX_LINE, sent_at
 from channels_demo.toolkit.caches import Recent
+from channels_demo.toolkit.mentions import without_address
 from kernel import Message
 
 MAX_CHANNELS = 1000
@@ -103,7 +104,7 @@ class Network:
         return ("", target) if target.startswith(types) else None
 
     def mention(self) -> re.Pattern[str]:
-        """Matches our nick as a word of its own, with the punctuation that addresses it."""
+        """Matches our nick as a word of its own."""
         return _mention(self.nick, self.support["CASEMAPPING"])
 
     def room_for_text(self, target: str) -> int:
@@ -127,24 +128,19 @@ def _mention(nick: str, mapping: str) -> re.Pattern[str]:
 
     # Not inside a longer nick, an address, a path, a channel's name or a file's.
     before, after = rf"(?<!{_IN_NICK})(?<![@/#=~])(?<!\w\.)", rf"(?!{_IN_NICK}|[.@/]\w|://)"
-    return re.compile(rf"{before}@?{''.join(map(spellings, nick))}{after}[:,]? ?", re.IGNORECASE)
+    return re.compile(rf"{before}(@?{''.join(map(spellings, nick))}){after}", re.IGNORECASE)
 
 
 def read_message(network: Network, nick: str, raw: str) -> Message:
     action = ACTION.match(raw)
     text = strip_codes(raw[action.end() :] if action else raw).strip()
-    cleaned, mentions = network.mention().subn(_unless_possessive, text)
-    cleaned = cleaned.strip()
+    parts = network.mention().split(text)
+    mentioned = len(parts) > 1
+    cleaned = without_address(parts, bare=parts[1][0] != "@") if mentioned else text
     return Message(
         raw_body=text,
         body_for_agent=f"* {nick} {cleaned}".rstrip() if action else cleaned,
         command_body="" if action else cleaned,
-        mentioned=mentions > 0,
+        mentioned=mentioned,
         mentions_others=ADDRESS.match(cleaned) is not None,
     )
-
-
-def _unless_possessive(mention: re.Match[str]) -> str:
-    """In "the bot's idea" the nick is part of the sentence."""
-    is_possessive = mention.string.startswith(("'s", "’s"), mention.end())
-    return mention[0] if is_possessive else ""

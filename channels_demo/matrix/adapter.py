@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from channels_demo.matrix.outbound import MatrixOutbound
@@ -18,8 +18,9 @@ from channels_demo.matrix.reading import (
     edited,
     localpart,
 )
-from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, segment
+from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from kernel import (
@@ -32,6 +33,7 @@ from kernel import (
     Message,
     Preflight,
     ReplyPlan,
+    Result,
     Sender,
     Supplemental,
 )
@@ -40,6 +42,7 @@ from kernel.calls import MaybeAsync
 from kernel.facts import ReplyMode
 
 THREAD_LIMIT = 50
+_USER_ID = r"@\S+:\S+"
 
 ENCRYPTED = EDIT.replace(reason="encrypted")
 
@@ -64,6 +67,7 @@ class Incoming:
     address: Address
     sort: EventClass
     quote: Excerpt | None = None
+    failures: Failures = field(default_factory=list)
 
 
 class MatrixAdapter(MatrixOutbound):
@@ -86,9 +90,10 @@ class MatrixAdapter(MatrixOutbound):
         download: Download | None = None,
         bots: Iterable[str] = (),
     ) -> None:
+        bot_id = checked_id(bot_id, _USER_ID, "a full user id such as @bot:example.org")
         self.bots = frozenset([bots] if isinstance(bots, str) else bots)
-        for id in (bot_id, *self.bots):
-            if not re.fullmatch(r"@\S+:\S+", id):  # It would match no sender, and a bot could loop.
+        for id in self.bots:
+            if not re.fullmatch(_USER_ID, id):  # It would match no sender, and a bot could loop.
                 raise ValueError(
                     f"a bot's id is a full user id such as @bot:example.org, not {id!r}"
                 )
@@ -99,12 +104,15 @@ class MatrixAdapter(MatrixOutbound):
 
     def ingest(self, raw: bytes | str | Json) -> Event:
         """Also learns from each event, since only this hook sees them all, and in order."""
-        event = RoomEvent.read(raw)
+        event = read_event(raw)
         room, time = event.room_id, event.origin_server_ts
         if event.type not in MESSAGE_TYPES or event.state_key is not None or not event.content:
             self._learn(event)
             id = event.event_id or " ".join(filter(None, (event.type, room, event.state_key)))
             sort = _BY_TYPE.get(event.type, UNKNOWN) if event.state_key is None else LIFECYCLE
+            if deleted := event.deletes:
+                self.memory.redact(room, deleted)
+                sort = LIFECYCLE.replace(retracts=deleted)
             return Event(id=id, timestamp=time, conversation_id=room or None, raw=sort)
         if not (event.event_id and room and event.sender):
             raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
@@ -135,6 +143,8 @@ class MatrixAdapter(MatrixOutbound):
     def resolve(self, event: Event) -> Facts:
         posted, to, quote = event.raw.posted, event.raw.address, event.raw.quote
         quoted = quote.sender.id if quote and quote.sender else None
+        if posted.reply_to and self._is_ours(posted.event.room_id, posted.reply_to):
+            quoted = self.bot_id  # Even if it could not be fetched.
         implicit: tuple[ImplicitMention, ...] = ("reply_to_bot",) if quoted == self.bot_id else ()
         # Clients list the quoted author in m.mentions by themselves. That is the reply, again.
         mentioned = to.in_text if implicit else to.mentioned
@@ -161,6 +171,9 @@ class MatrixAdapter(MatrixOutbound):
             channel_context=extras,
         )
 
+    def finalize(self, result: Result) -> None:
+        warn_of_failures(result)
+
     def _sort(self, posted: Posted) -> EventClass:
         if posted.rel_type == "m.replace":
             return EDIT
@@ -182,8 +195,6 @@ class MatrixAdapter(MatrixOutbound):
             case "m.room.name", "":
                 name = event.content.get("name")
                 self.memory.room_names.put(event.room_id, name if isinstance(name, str) else None)
-            case "m.room.redaction", None:
-                self.memory.redact(event)
 
     def _sender(self, event: RoomEvent) -> Sender:
         id = event.sender
@@ -203,7 +214,7 @@ class MatrixAdapter(MatrixOutbound):
 
     def _is_ours(self, room: str, id: str) -> bool:
         known = self.memory.messages.get((room, id))
-        return known is not None and known.event.sender == self.bot_id
+        return known.event.sender == self.bot_id if known else (room, id) in self.memory.sent
 
     def _plan(self, posted: Posted, where: Conversation) -> ReplyPlan:
         mode, id, thread = self.reply_mode, posted.event.event_id, posted.thread_id
@@ -230,28 +241,32 @@ class MatrixAdapter(MatrixOutbound):
         """The quote is needed now, to tell a reply to the bot. The rest can wait for a turn."""
         posted = incoming.posted
         if posted.reply_to:
-            incoming.quote = await self._look_up(posted.event.room_id, posted.reply_to)
+            incoming.quote = await self._look_up(posted.reply_to, incoming)
             if incoming.quote is None and posted.fallback:  # Anybody can type any author there.
                 incoming.quote = Excerpt(id=posted.reply_to, body=posted.fallback)
         return Preflight(
             media=self.loader(posted.media) or (),
             quote_media=self.loader(incoming.quote.media) if incoming.quote else None,
-            thread=partial(self._thread, posted) if posted.thread_id else None,
+            thread=partial(self._thread, incoming) if posted.thread_id else None,
         )
 
-    async def _look_up(self, room: str, id: str) -> Excerpt | None:
+    async def _look_up(self, id: str, incoming: Incoming) -> Excerpt | None:
+        room = incoming.posted.event.room_id
         if (room, id) in self.memory.redacted:
             return Excerpt(id=id)
         if (room, id) not in self.memory.messages:
-            with suppress(Exception):  # A missing quote is no reason to lose the message.
+            try:
                 method = f"GET {CLIENT}/rooms/{segment(room)}/event/{segment(id)}"
-                if fetched := _read(await self.api.call(method, {}), room):
+                if fetched := _read(check(await self.api.call(method, {})), room):
                     self.memory.keep(fetched)
+            except Exception as error:  # A missing quote is no reason to lose the message.
+                incoming.failures.append(("fetching an earlier message", error))
         known = self.memory.messages.get((room, id))
         return self._excerpt(known) if known else None
 
-    async def _thread(self, posted: Posted) -> list[Excerpt]:
+    async def _thread(self, incoming: Incoming) -> list[Excerpt]:
         """The root, then the latest replies that came before this message."""
+        posted = incoming.posted
         room, root = posted.event.room_id, posted.thread_id or ""
         path = f"/_matrix/client/v1/rooms/{segment(room)}/relations/{segment(root)}/m.thread"
         response = check(await self.api.call(f"GET {path}?dir=b&limit={THREAD_LIMIT}", {}))
@@ -261,7 +276,7 @@ class MatrixAdapter(MatrixOutbound):
                 if reply.event.event_id == posted.event.event_id:
                     break
                 earlier.append(self._excerpt(reply))
-        return list(filter(None, [await self._look_up(room, root), *earlier]))
+        return list(filter(None, [await self._look_up(root, incoming), *earlier]))
 
     def _excerpt(self, posted: Posted) -> Excerpt:
         event = posted.event

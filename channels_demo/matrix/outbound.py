@@ -66,7 +66,9 @@ class MatrixOutbound(PreviewingAdapter):
 
     async def _send(self, room: str, content: Json, key: str) -> str:
         method = f"PUT {CLIENT}/rooms/{segment(room)}/send/m.room.message/{key}"
-        return await self._ask(method, content, "event_id")
+        id = await self._ask(method, content, "event_id")
+        self.memory.sent.put((room, id), True)
+        return id
 
     async def _room(self, info: DeliveryInfo) -> str:
         """The room to send to. A user stands for the direct room with them, made if need be."""

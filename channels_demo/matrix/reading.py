@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from channels_demo.matrix.wire import Content, Direct, Member, Place, Relation, RoomEvent, Unsigned
 from channels_demo.toolkit.caches import Recent
+from channels_demo.toolkit.mentions import without_address
 from kernel import Media
 from kernel.media import MediaKind
 
@@ -19,6 +20,7 @@ MESSAGE_TYPES = ("m.room.message", "m.sticker")
 MAX_ROOMS = 10_000  # Past this, rooms that the bot is not in are forgotten.
 MAX_NAMES = 20_000
 MAX_MESSAGES = 1_000
+MAX_SENT = 10_000
 
 _MEDIA: dict[str | None, MediaKind] = {
     "m.image": "image",
@@ -34,8 +36,6 @@ _PILL = re.compile(
     r"([^<]*)</a>"
 )
 _TAG = re.compile(r"<[^<>]*>")
-_GAP = "\0"  # Marks where the bot's name was.
-_GAPS = re.compile(r" ?\0(?=[!?.](?!\w))|\0[:,]?[ \t]*")
 
 
 @dataclass(slots=True)
@@ -93,7 +93,7 @@ class Posted:
 class Address(NamedTuple):
     """Whom a message is for."""
 
-    text: str  # Without the bot's name.
+    text: str  # Without a name that only calls the bot.
     mentioned: bool = False
     in_text: bool = False  # The sender wrote the bot's name, as opposed to a client listing it.
     others: tuple[str, ...] = ()
@@ -111,17 +111,17 @@ def address(posted: Posted, bot_id: str, *names: str | None) -> Address:
     if bot_id not in users and (mentions or not patterns.anywhere.search(text)):
         return Address(text, others=others)
 
-    marked = patterns.explicit.sub(_GAP, text)
-    if marked == text:
-        marked = _mark_pills(text, html, [pill for user, pill in pills if user == bot_id])
-    if marked == text:
-        marked = patterns.greeting.sub(_GAP, text)
-    if marked == text:
-        return Address(text, True, bool(patterns.anywhere.search(text)), others)
-    return Address(_GAPS.sub("", marked).strip(), True, True, others)
+    parts = patterns.explicit.split(text)
+    # A Markdown link reads as its label.
+    parts[1::2] = [name.removeprefix("[").partition("](")[0] for name in parts[1::2]]
+    if len(parts) == 1:
+        parts = _split_at_pills(text, html, [pill for user, pill in pills if user == bot_id])
+    if bare := len(parts) == 1:
+        parts = patterns.anywhere.split(text)
+    return Address(without_address(parts, bare=bare), True, len(parts) > 1, others)
 
 
-def _mark_pills(text: str, html: str, pills: list[re.Match[str]]) -> str:
+def _split_at_pills(text: str, html: str, pills: list[re.Match[str]]) -> list[str]:
     """In the plain body a pill is only its label. The same word elsewhere in it must stay."""
     parts, position = [], 0
     for pill in pills[:10]:
@@ -129,15 +129,14 @@ def _mark_pills(text: str, html: str, pills: list[re.Match[str]]) -> str:
             skip = unescape(_TAG.sub("", html[position : pill.start()])).count(label)
             *before, after = text.split(label, skip + 1)
             if len(before) > skip:
-                parts.append(label.join(before))
+                parts += [label.join(before), label]
                 text, position = after, pill.end()
-    return _GAP.join([*parts, text])
+    return [*parts, text]
 
 
 class _Patterns(NamedTuple):
     anywhere: re.Pattern[str]  # The legacy push rules: the id or a name, as a whole word.
     explicit: re.Pattern[str]  # Forms that can only be a mention.
-    greeting: re.Pattern[str]  # A bare name that opens the message and is no part of its sentence.
 
 
 @lru_cache(maxsize=256)
@@ -147,11 +146,11 @@ def _patterns(bot_id: str, names: tuple[str | None, ...]) -> _Patterns:
     id = re.escape(bot_id)
     # Not inside a longer word, an address, or the id of a namesake on another server.
     start, end = r"(?<![\w@/.:=-])", r"(?![\w@]|[.:-]\w)"
-    link = rf"\[[^][\n]{{1,100}}\]\(https://matrix\.to/#/{id}\)"
+    in_url = "".join(f"(?:{re.escape(char)}|%{ord(char):02x})" for char in bot_id)
+    link = rf"\[[^][\n]{{1,100}}\]\(https://matrix\.to/#/{in_url}(?:\?[^\s()]{{0,300}})?\)"
     return _Patterns(
-        re.compile(rf"{link}|{start}(?:{id}|@?(?:{name})){end}", re.IGNORECASE),
-        re.compile(rf"{link}|{start}(?:{id}|@(?:{name})){end}", re.IGNORECASE),
-        re.compile(rf"^(?:{name})(?=[:,](?!\w)|\s+/|\s*$)", re.IGNORECASE),
+        re.compile(rf"({link}|{start}(?:{id}|@?(?:{name})){end})", re.IGNORECASE),
+        re.compile(rf"({link}|{start}(?:{id}|@(?:{name})){end})", re.IGNORECASE),
     )
 
 
@@ -259,6 +258,7 @@ class Memory:
         self.display_names: Recent[tuple[str, str], str | None] = Recent(MAX_NAMES)
         self.messages: Recent[tuple[str, str], Posted] = Recent(MAX_MESSAGES)
         self.redacted: Recent[tuple[str, str], bool] = Recent(MAX_MESSAGES)
+        self.sent: Recent[tuple[str, str], bool] = Recent(MAX_SENT)  # Known before their echo.
 
     def keep(self, posted: Posted) -> None:
         event, relation = posted.event, posted.content.relation
@@ -271,10 +271,10 @@ class Memory:
         elif key not in self.messages and key not in self.redacted:
             self.messages.put(key, posted)
 
-    def redact(self, event: RoomEvent) -> None:
-        key = event.room_id, str(event.redacts or event.content.get("redacts"))  # Moved in v11.
-        self.messages.pop(key, None)
-        self.redacted.put(key, True)
+    def redact(self, room: str, id: str) -> None:
+        self.messages.pop((room, id), None)
+        self.sent.pop((room, id), None)
+        self.redacted.put((room, id), True)
 
 
 def edited(original: Posted, edit: RoomEvent) -> Posted:

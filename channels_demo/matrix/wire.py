@@ -102,6 +102,31 @@ class RoomEvent(Wire):
     unsigned: Maybe[Unsigned] = None
     timeline_place: Maybe[Place] = None  # Not Matrix's: `sync_events` adds it.
 
+    @property
+    def deletes(self) -> str | None:
+        """The event that a redaction removes. A homeserver withholds one that it does not honour.
+
+        Version 11 moved the id into the content. Before it, any member could write one there.
+        """
+        if self.type != "m.room.redaction" or self.state_key is not None:
+            return None
+        id = self.redacts or self.content.get("redacts")
+        return id if isinstance(id, str) else None
+
+
+class _Batch(Wire):
+    rooms: Any = None
+    next_batch: Any = None
+
+
+def read_event(raw: bytes | str | Json) -> RoomEvent:
+    try:
+        return RoomEvent.read(raw)
+    except ValidationError:
+        if _Batch.read(raw).model_fields_set:
+            raise ValueError("a whole sync response; run each of sync_events(response)") from None
+        raise
+
 
 class Direct(Wire):
     """The m.direct account data: each user's direct rooms."""

@@ -10,10 +10,12 @@ from pydantic import ValidationError
 from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
 from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
+from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import MESSAGE
 from kernel import Conversation, Event, Excerpt, Facts, Message, Peer, Preflight, ReplyPlan, Sender
 from kernel.access import ImplicitMention
+from kernel.adapter import HistoryOptions
 from kernel.facts import ReplyMode
 
 MAX_THREAD_REPLIES = 50
@@ -40,17 +42,18 @@ class SlackAdapter(SlackOutbound):
         look_up_names: bool = False,
         download: Download | None = None,
     ) -> None:
+        bot_id = checked_id(bot_id, r"[A-Z][\w-]*", "the bot's user id (U...), from auth.test")
         super().__init__(api, bot_id, bot_name, account, reply_mode, download)
         self.look_up_names = look_up_names
-        self.reader = Reader(self.bot_id)
+        self.reader = Reader(self.bot_id, self.bot_name)
 
     def ingest(self, raw: bytes | str | Json) -> Event | None:
         return recognise(raw, self.reader)
 
     def preflight(self, event: Event) -> Preflight | None:
         _, message, team = event.raw
-        if not isinstance(message, Posted):
-            return None
+        if isinstance(message, SlashCommand):  # It neither reads nor joins the room's history.
+            return Preflight(history=HistoryOptions(key=_aside(message), limit=0))
         if self.reader.is_self(message):
             sender = self.reader.sender(message)
             where = _conversation(message.channel, team, sender.id, message.thread)
@@ -163,12 +166,20 @@ def _conversation(channel: str, team: str | None, user: str, thread: str | None)
     )
 
 
+def _aside(slash: SlashCommand) -> str:
+    """Names one person's private exchange with the bot in one room."""
+    return f"{slash.channel_id}/{slash.user_id}"
+
+
 def _command_facts(event: Event, slash: SlashCommand, mode: ReplyMode | None) -> Facts:
     """The room never sees a slash command, and the bot may not be in it: the answer is a DM."""
     mode = "none" if mode == "none" else "direct"
+    where = _conversation(slash.channel_id, slash.team_id, slash.user_id, None)
+    if where.kind != "direct":  # The room's policy and bindings hold, but not its session.
+        where = where.replace(route_peer=Peer(kind=where.kind, id=_aside(slash)))
     return Facts(
         sender=Sender(id=slash.user_id, username=slash.user_name),
-        conversation=_conversation(slash.channel_id, slash.team_id, slash.user_id, None),
+        conversation=where,
         reply=ReplyPlan(to=slash.user_id, source_reply_delivery_mode=mode),
         message=Message(raw_body=event.raw_text, implicit_mentions=("native",)),
     )

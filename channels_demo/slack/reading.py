@@ -18,6 +18,7 @@ from channels_demo.slack.wire import (
     Stored,
 )
 from channels_demo.toolkit.caches import Recent, shared_sender
+from channels_demo.toolkit.mentions import without_address
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.sorts import (
     COMMAND,
@@ -47,8 +48,10 @@ _CLICKS = ("block_", "view_", "dialog_", "interactive_message", "message_action"
 
 
 def source_of(message: Stored, raw: Any) -> str:
-    """What the sender wrote, as mrkdwn. Blocks repeat `text`, and are read if it is empty."""
-    text = message.text or from_blocks(Nested.read(raw).blocks)
+    """What the sender wrote, as mrkdwn."""
+    text = message.text or ""
+    if not (text and message.is_typed):
+        text = _with_blocks(text, Nested.read(raw).blocks)
     if not message.attachments:
         return text
     # A link's preview and a shared message are other people's words.
@@ -56,14 +59,22 @@ def source_of(message: Stored, raw: Any) -> str:
     return "\n".join(filter(None, (text, *map(from_attachment, cards))))
 
 
+def _with_blocks(text: str, blocks: Any) -> str:
+    """Beside an app's own layout, `text` is only the notification, and may say something else."""
+    if not text or not isinstance(blocks, list):
+        return text or from_blocks(blocks)
+    layout = (each for each in blocks if isinstance(each, dict) and each.get("type") != "rich_text")
+    shown = "\n".join(filter(None, map(from_blocks, layout)))
+    return text if shown in text else shown if text in shown else f"{text}\n{shown}"
+
+
 class Reader:
     """Knows which user is the bot, and the names of the people seen most recently."""
 
-    def __init__(self, bot_id: str) -> None:
-        self.bot_id = bot_id
+    def __init__(self, bot_id: str, bot_name: str | None = None) -> None:
+        self.bot_id, self.bot_name = bot_id, bot_name
         self.names: Recent[str, str] = Recent(MAX_NAMES)
-        mention = f"<@{re.escape(bot_id)}" + r"(?:\|[^<>]*)?>"
-        self._own_mention = re.compile(rf"^\s*{mention}[:,]?| {mention}(?!\w)|{mention}")
+        self._own_mention = re.compile(rf"(<@{re.escape(bot_id)}(?:\|[^<>]*)?>)")
 
     def is_self(self, message: Stored) -> bool:
         bot = message.bot_profile
@@ -83,9 +94,11 @@ class Reader:
         )
 
     def text(self, source: str) -> str:
-        """Readable, and without the bot's own mention."""
-        if "<@" in source:
-            source = self._own_mention.sub("", source)
+        """Readable, and without a mention that only calls the bot."""
+        if "<@" in source and len(parts := self._own_mention.split(source)) > 1:
+            name = self.bot_name or self.names.get(self.bot_id, "bot")
+            parts[1::2] = [f"@{escape(name)}"] * (len(parts) // 2)
+            source = without_address(parts)
         return readable(source, self.names).strip()
 
     def excerpt(self, channel: str, message: Stored, raw: Any) -> Excerpt:
@@ -139,6 +152,8 @@ def recognise(raw: bytes | str | Json, reader: Reader) -> Event | None:
     id = f"{event.channel}:{event.ts}"
     if sort is not MESSAGE:
         id += ":edit" if sort is EDIT else ""
+        if event.deleted:
+            sort = LIFECYCLE.replace(retracts=f"{event.channel}:{event.deleted}")
     elif not (event.user or event.bot_id):
         raise ValueError("a message needs a user or a bot_id")
     source = source_of(event, raw)

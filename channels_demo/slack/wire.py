@@ -85,6 +85,13 @@ class Stored(Wire):
     files: tuple[OnErrorOmit[File], ...] | None = None
     file: File | None = None  # Until 2018, a message had one at most.
     attachments: tuple[OnErrorOmit[Attachment], ...] | None = None
+    first_block: Any = Field(None, validation_alias=AliasPath("blocks", 0, "type"))
+    second_block: Any = Field(None, validation_alias=AliasPath("blocks", 1, "type"))
+
+    @property
+    def is_typed(self) -> bool:
+        """What a person types is one rich_text block, which only repeats `text`."""
+        return self.first_block in (None, "rich_text") and self.second_block is None
 
     @property
     def millis(self) -> int:
@@ -107,6 +114,14 @@ class Posted(Stored):
     type: Literal["message", "app_mention"]
     channel: Id
     edited: Any = None
+    deleted_ts: Any = None
+    message: Any = None  # In an edit, the new version.
+
+    @property
+    def deleted(self) -> Any:
+        """The ts of a deleted message. One that has replies is changed into a tombstone."""
+        is_tombstone = isinstance(self.message, dict) and self.message.get("subtype") == "tombstone"
+        return self.message.get("ts") if is_tombstone else self.deleted_ts
 
 
 class Other(Wire):

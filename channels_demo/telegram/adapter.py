@@ -1,12 +1,16 @@
 """Telegram updates, as facts. The sending half is in `outbound`."""
 
+import asyncio
 import fnmatch
-from typing import NamedTuple
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
 
 from channels_demo.telegram import wire
 from channels_demo.telegram.outbound import TelegramOutbound
 from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, INTERACTION, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
 from kernel import (
@@ -19,9 +23,11 @@ from kernel import (
     Message,
     Preflight,
     ReplyPlan,
+    Result,
     Sender,
     Supplemental,
 )
+from kernel.calls import MaybeAsync
 from kernel.facts import ConversationKind, ReplyMode
 
 # These come from chats that are not the bot's own. An ordinary answer would go to another chat
@@ -49,17 +55,20 @@ _SORTS = {
 _KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
 
 
-class Incoming(NamedTuple):
+@dataclass(slots=True)
+class Incoming:
     """A message that can start a turn. It is the `raw` of its event."""
 
     message: wire.Message
     reading: Reading
     media: tuple[Media, ...]
     supplemental: Supplemental | None
+    unread: Body | None = None  # It has an @name, and the bot does not know its own yet.
+    failures: Failures = field(default_factory=list)
 
 
 class TelegramAdapter(TelegramOutbound):
-    """`bot_name` is the bot's username. A raw event is one Update, as JSON or a dict.
+    """`bot_name` is the bot's username; without it, getMe is asked. A raw event is one Update.
 
     `reply_mode` is how to answer; by default with a quote in groups and without one in DMs.
     `album_wait` is the seconds to wait for an album's next file. `download` gives a file its
@@ -79,12 +88,19 @@ class TelegramAdapter(TelegramOutbound):
         download: Download | None = None,
         link_previews: bool = False,
     ) -> None:
+        bot_id = checked_id(bot_id, r"[0-9]+", "the number before the colon in the bot's token")
         super().__init__(api, bot_id, bot_name, account, reply_mode, download)
         self.album_wait, self.link_previews = album_wait, link_previews
         self.state = TelegramState()
+        self._asking, self._asked = asyncio.Lock(), False
 
     def ingest(self, raw: bytes | str | Json) -> Event:
-        update = wire.Update.read(raw)
+        try:
+            update = wire.Update.read(raw)
+        except ValidationError:
+            if isinstance(raw, list) or isinstance(wire.Batch.read(raw).result, list):
+                raise ValueError("a whole getUpdates response; run each update in it") from None
+            raise
         message, sort = update.message, MESSAGE
         if message is None:
             fields = {name: value for name, value in (update.model_extra or {}).items() if value}
@@ -103,22 +119,27 @@ class TelegramAdapter(TelegramOutbound):
             id = f"{id}:{sort.reason or sort.kind}:{update.update_id}"
             return Event(id=id, timestamp=when, raw_text=body.text, conversation_id=chat, raw=sort)
 
+        unread = None
         if message.forward_origin:  # Somebody else's words: they neither call nor command the bot.
             reading = Reading(read(body).text, may_be_command=False)
         else:
             reading = read(body, self.bot_id, self.bot_name)
+            unread = body if reading.mentions_others and not self.bot_name else None
         return Event(
             id=id,
             timestamp=when,
             raw_text=body.text,
             text_for_agent=reading.text,
-            text_for_commands=reading.text if reading.may_be_command else "",
+            text_for_commands=reading.command,
             conversation_id=chat,
-            raw=Incoming(message, reading, body.media, self._supplemental(message)),
+            raw=Incoming(message, reading, body.media, self._supplemental(message), unread),
         )
 
-    def preflight(self, event: Event) -> Preflight | None:
-        message, _, media, extra = event.raw
+    def preflight(self, event: Event) -> MaybeAsync[Preflight | None]:
+        return self._early_with_name(event) if event.raw.unread else self._early(event)
+
+    def _early(self, event: Event) -> Preflight | None:
+        message, media, extra = event.raw.message, event.raw.media, event.raw.supplemental
         if self._is_ours(message):
             return own_echo(self._author(message), self._conversation(message))
         if not (media or extra):
@@ -130,6 +151,24 @@ class TelegramAdapter(TelegramOutbound):
             debounce_key=message.media_group_id,
             debounce=self.album_wait if message.media_group_id else None,
         )
+
+    async def _early_with_name(self, event: Event) -> Preflight | None:
+        incoming = event.raw
+        async with self._asking:
+            try:
+                if not (self.bot_name or self._asked):
+                    self.bot_name, self._asked = await self._username(), True
+            except Exception as error:  # The message goes on, and the next one asks again.
+                incoming.failures.append(("asking getMe for bot_name", error))
+        incoming.reading = read(incoming.unread, self.bot_id, self.bot_name)
+        return self._early(event)
+
+    async def _username(self) -> str | None:
+        me = wire.Response.read(await self.api.call("getMe", {}))
+        if not me.ok:
+            raise ConnectionError(f"{me.error_code} {me.description}")
+        name = me.result.get("username") if isinstance(me.result, dict) else None
+        return name if isinstance(name, str) else None
 
     def resolve(self, event: Event) -> Facts:
         incoming: Incoming = event.raw
@@ -145,8 +184,8 @@ class TelegramAdapter(TelegramOutbound):
             reply=self._plan(message, where, sender),
             message=Message(
                 raw_body=event.raw_text,
-                body_for_agent=event.text_for_agent,
-                command_body=event.text_for_commands,
+                body_for_agent=reading.text,
+                command_body=reading.command,
                 mentioned=reading.mentioned,
                 mentions_others=reading.mentions_others,
                 implicit_mentions=("reply_to_bot",) if to_bot else (),
@@ -155,6 +194,9 @@ class TelegramAdapter(TelegramOutbound):
             supplemental=incoming.supplemental,
             channel_context=_forum_details(message) if chat.is_forum else None,
         )
+
+    def finalize(self, result: Result) -> None:
+        warn_of_failures(result)
 
     def _sort(self, message: wire.Message, body: Body) -> EventClass:
         chat = message.chat

@@ -1,12 +1,12 @@
 """What a Telegram message says: its text, its files and whom it names."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
 from channels_demo.telegram import wire
+from channels_demo.toolkit.mentions import without_address
 from kernel import Media, Styled, utf16_units
 from kernel.media import MediaKind
 
@@ -31,7 +31,6 @@ _CARDS = (
 )  # fmt: skip
 _VERBATIM = ("code", "pre", "blockquote", "expandable_blockquote")
 _NAMING = ("mention", "text_mention", "bot_command")
-_AFTER_NAME = re.compile(r"\s|[,.:;!?]|$")
 
 
 class TelegramState(BaseModel):
@@ -61,6 +60,10 @@ class Reading(NamedTuple):
     mentioned: bool = False
     mentions_others: bool = False
 
+    @property
+    def command(self) -> str:
+        return self.text if self.may_be_command else ""
+
 
 def body_of(content: wire.Content, message_id: str | None) -> Body:
     """The text or caption. What has neither, such as a poll or a place, is put into words."""
@@ -75,7 +78,7 @@ def body_of(content: wire.Content, message_id: str | None) -> Body:
 
 
 def read(body: Body, bot_id: str | None = None, bot_name: str | None = None) -> Reading:
-    """Spell out hidden links, and find and remove the bot's name. With no bot, nothing goes."""
+    """Spell out hidden links, and find the bot's name. With no bot, nothing goes."""
     if not body.entities:
         return Reading(body.text)
     units = body.text.encode("utf-16-le", "replace")  # An emoji is one character, but two units.
@@ -84,47 +87,49 @@ def read(body: Body, bot_id: str | None = None, bot_name: str | None = None) -> 
         return units[2 * start : 2 * end].decode("utf-16-le", "replace")
 
     handle = bot_name and bot_name.lower()
-    changes: list[tuple[int, int, str]] = []
+    changes: list[
+        tuple[int, int, str, bool]
+    ] = []  # A range, its new text, and if it names the bot.
     mentioned = others = False
     not_commands = []
     for entity in body.entities:
         start, end = entity.offset, entity.offset + entity.length
         if entity.type == "text_link" and entity.url:
-            changes.append((end, end, f" ({entity.url})"))
+            changes.append((end, end, f" ({entity.url})", False))
         elif entity.type in _VERBATIM:
             not_commands.append(start)
         elif entity.type == "text_mention" and entity.user:
             if str(entity.user.id) == bot_id:
                 mentioned = True
-                changes.append((start, end, ""))
+                changes.append((start, end, cut(start, end), True))
             else:
                 others = True
         elif entity.type in _NAMING:
             command, at, name = cut(start, end).partition("@")
             if at and name.lower() == handle:
                 mentioned = True
-                changes.append((start, end, command))
+                changes.append((start, end, command or at + name, not command))
             elif at:
                 others = True
                 not_commands.append(start)  # As in /reset@otherbot.
 
-    parts, done, begins = [], 0, None
-    for start, end, new in sorted(changes):
-        if start >= done:
-            before = cut(done, start)
-            if not new and _AFTER_NAME.match(cut(end, end + 1)):  # Leave no gap where the name was.
-                before = before.removesuffix(" ")
-            if begins is None and (before.strip() or new):
-                begins = done
-            elif begins is None and cut(end, end + 1) in (",", ":"):  # "@bot, hello"
-                end += 1
-            parts += [before, new]
-            done = end
-    text = "".join(parts) + cut(done, len(units))
+    def up_to(stop: int) -> str:
+        parts, run, done = [], [], 0
+        for start, end, new, is_name in sorted(changes):
+            if done <= start < stop:
+                run.append(cut(done, start))
+                if is_name:
+                    parts += ["".join(run), new]
+                    run = []
+                else:
+                    run.append(new)
+                done = end
+        parts.append("".join(run) + cut(done, stop))
+        return without_address(parts) if mentioned else parts[0]
+
     # Only what the text begins with can be a command.
-    first = min(not_commands, default=None)
-    shown = first is not None and not cut(done if begins is None else begins, first).strip()
-    return Reading(text.strip() if mentioned else text, not shown, mentioned, others)
+    may_be_command = not not_commands or bool(up_to(min(not_commands)).strip())
+    return Reading(up_to(len(units)), may_be_command, mentioned, others)
 
 
 def _media(fields: dict[str, Any], message_id: str | None) -> tuple[Media, ...]:

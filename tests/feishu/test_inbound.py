@@ -47,7 +47,7 @@ async def test_placeholders_become_names_and_only_the_bots_is_removed(rig):
 
 async def test_a_name_that_looks_like_a_placeholder_is_not_resolved_again(rig):
     rig.sim.person("bob").display_name = "_user_2"
-    assert (await rig.say("ada", "@bob @bot hi")).context.text == "@_user_2 hi"
+    assert (await rig.say("ada", "@bob @bot hi")).context.text == "@_user_2 @bot hi"
 
 
 @pytest.mark.parametrize("text", ["@everyone hi", "@_user_1 hi", "@bob hi", "bot hi"])
@@ -149,7 +149,10 @@ async def test_rich_text_is_read_in_order(rig):
     ]
     raw = event(rig, "post", {"title": "Plan", "content": paragraphs}, "@bot")
     context = (await rig.feed(raw)).context
-    assert context.text == "Plan\nnot @_user_1 but [this](https://x.test)[SMILE]\n```go\ngo()\n```"
+    assert (
+        context.text
+        == "Plan\n@bot not @_user_1 but [this](https://x.test)[SMILE]\n```go\ngo()\n```"
+    )
     assert [(media.kind, media.id) for media in context.media] == [("image", "a"), ("video", "b")]
 
 

@@ -106,7 +106,7 @@ async def test_a_dm_session_follows_the_person_and_the_answer_follows_the_nick(r
         ("bot: hi", "hi"),
         ("BOT, hi", "hi"),
         ("@bot hi", "hi"),
-        ("so bot what now", "so what now"),
+        ("so bot what now", "so bot what now"),
         ("\x02\x0304,12bot\x0f: \x04FF0000red\x03 \x1d1", "red 1"),
         ("is that bot's job?", "is that bot's job?"),
         ("bot", ""),
@@ -228,3 +228,9 @@ async def test_no_sequence_of_lines_raises(events):
     rig = Rig("irc", agent=lambda _: None)
     for event in events:
         assert (await rig.feed(event)).is_decided
+
+
+async def test_a_policy_override_may_be_written_as_the_channel_is_spelt():
+    rig = Rig("irc")
+    rig.policy = rig.policy.replace(conversations={"#General": {"groups": "disabled"}})
+    assert (await rig.feed(":ada!a@h PRIVMSG #General :bot: hi")).admission.kind == "drop"

@@ -56,12 +56,12 @@ async def test_bytes_and_dicts_are_the_same_event(rig):
         ("no name here", TO_BOT, "no name here"),
         ("bot: hi", TO_BOT, "hi"),
         ("Rain & Co: hi", TO_BOT | html(pill(BOT, "Rain &amp; Co") + ": hi"), "hi"),
-        ("is a bot ok, bot?", TO_BOT | html(f"is a bot ok, {pill(BOT, 'bot')}?"), "is a bot ok,?"),
+        ("is a bot ok, bot?", TO_BOT | html(f"is a bot ok, {pill(BOT, 'bot')}?"), "is a bot ok?"),
         ("bot bot go", TO_BOT | html(f"{pill(BOT, 'bot')} {pill(BOT, 'bot')} go"), "go"),
         ("bot: a\n  b", TO_BOT | html(pill(BOT, "bot") + ": a<br>  b"), "a\n  b"),
         ("Helper: hi", html(pill("%40bot%3Aexample.org", "Helper") + ": hi"), "hi"),
         (f"[Helper](https://matrix.to/#/{BOT}): hi", {}, "hi"),
-        (f"😀 ask {BOT} now", {}, "😀 ask now"),
+        (f"😀 ask {BOT} now", {}, f"😀 ask {BOT} now"),
         ("@BOT hi", {}, "hi"),
         ("Bot, hi", {}, "hi"),
         ("is the bot awake", {}, "is the bot awake"),
@@ -176,7 +176,7 @@ async def test_a_reply_has_its_fallback_removed_and_its_quote_remembered(rig):
     first = await rig.say("bob", "two\nlines")
     result = await rig.say("ada", "> my own quote\n@bot true?", reply_to=first)
     quote = result.context.supplemental.quote
-    assert result.context.text == "> my own quote\ntrue?"
+    assert result.context.text == "> my own quote\nbot true?"
     assert "lines" not in result.context.message.raw_body
     assert (quote.sender.id, quote.body) == (BOB, "two\nlines")
     assert len(rig.sim.calls) == 1
@@ -344,3 +344,10 @@ async def test_a_broken_optional_field_costs_no_message(rig, field, junk):
 )
 async def test_what_is_no_event_is_dropped_as_malformed(rig, raw):
     assert outcome(await rig.feed(raw)) == ("drop", "malformed")
+
+
+@pytest.mark.parametrize("id", [BOT, "%40bot%3Aexample.org", f"{BOT}?via=example.org"])
+async def test_a_markdown_link_to_the_bot_is_its_name_however_the_id_is_spelt(id):
+    link = f"[Drizzle](https://matrix.to/#/{id})"
+    result = await Rig("matrix").feed(message(f"{link} /reset {link} now", TO_BOT))
+    assert result.facts.message.command_body == "/reset Drizzle now"

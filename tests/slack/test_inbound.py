@@ -136,7 +136,7 @@ async def test_only_the_bots_own_token_is_a_mention(text):
     [
         ("<@U0BOT|bot>: hi", "hi"),
         ("🌧️ thanks <@U0BOT>!", "🌧️ thanks!"),
-        ("ask <@U0BOT> now", "ask now"),
+        ("ask <@U0BOT> now", "ask @bot now"),
         ("<@U0BOT> <@U9> in <#C1|ops> or <#C2|>", "@U9 in #ops or #C2"),
         ("<@U0BOT> <https://a.io/?x=1&amp;copy=2|docs>", "docs (https://a.io/?x=1&copy=2)"),
         ("<@U0BOT> <http://a.io|a.io> <mailto:a@b.io|a@b.io>", "a.io a@b.io"),
@@ -238,6 +238,43 @@ async def test_a_slash_command_is_answered_once_and_in_private(rig, raw):
     ]
     assert result.event_class.requires_immediate_ack
     assert "secret" not in repr(result.context)
+
+
+async def test_a_slash_command_has_its_own_session_and_leaves_the_rooms_history(rig):
+    chatter = await rig.say("bob", "lunch?")
+    ada, again, bob = [
+        await rig.feed(SLASH | more)
+        for more in ({}, {"trigger_id": "2"}, {"trigger_id": "3", "user_id": "U0BOB"})
+    ]
+    assert ada.session_key == again.session_key
+    assert len({ada.session_key, bob.session_key, chatter.session_key}) == 3
+    assert not ada.context.history
+    history = (await rig.say("ada", "@bot news?")).context.history
+    assert [entry.body for entry in history] == ["lunch?"]
+
+
+async def test_the_rooms_policy_and_binding_hold_for_a_slash_command():
+    binding = {"agent": "ops", "channel": "slack", "kind": "channel", "conversation": "C0GENERAL"}
+    rig = Rig("slack", routing=Routing(bindings=[binding]))
+    assert (await rig.feed(SLASH)).context.route.agent_id == "ops"
+    rig.policy = rig.policy.replace(conversations={"C0GENERAL": {"groups": "disabled"}})
+    assert (await rig.feed(SLASH | {"trigger_id": "2"})).admission.kind == "drop"
+
+
+@pytest.mark.parametrize("type", ["message", "app_mention"])
+@pytest.mark.parametrize(
+    ("text", "first", "read"),
+    [
+        ("New request", [], "New request\n@bot triage"),
+        ("New request", [{"type": "rich_text", "elements": []}], "New request\n@bot triage"),
+        ("triage", [], "triage"),
+        ("<@U0BOT> triage now", [], "triage now"),
+    ],
+)
+async def test_an_apps_blocks_are_read_beside_its_fallback_text(type, text, first, read):
+    section = {"type": "section", "text": {"type": "mrkdwn", "text": "<@U0BOT> triage"}}
+    result = await open_rig().feed(message(text, type=type, blocks=[*first, section]))
+    assert result.context.text == read
 
 
 async def test_reply_mode_none_holds_for_a_slash_command_too():

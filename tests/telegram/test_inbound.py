@@ -60,7 +60,7 @@ async def test_another_bot_cannot_keep_an_exchange_going_by_replying(rig):
     [
         ("🌧🌧 @bot rain?", "🌧🌧 rain?"),
         ("@BoT, rain?", "rain?"),
-        ("hey @bot, ask @bob", "hey, ask @bob"),
+        ("hey @bot, ask @bob", "hey @bot, ask @bob"),
         ("rain? @bot", "rain?"),
         ("@bot\nif x:\n    y", "if x:\n    y"),
         ("@bot @bot hi", "hi"),
