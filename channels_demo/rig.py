@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any
 
@@ -29,6 +30,21 @@ class Step:
     post: Post | None = None  # The message that it made, or was about.
     results: list[Result] = field(default_factory=list)  # One per event, then one per echo.
     calls: list[Call] = field(default_factory=list)
+    seen: Post | None = field(init=False)  # `post` as it was then: texts and names can change.
+
+    def __post_init__(self) -> None:
+        post = self.post
+        self.seen = post and replace(
+            post,
+            author=copy(post.author),
+            reply_to=copy(post.reply_to),
+            forwarded_from=copy(post.forwarded_from),
+        )
+
+    @property
+    def answers(self) -> list[Post]:
+        """The messages that the bot posted because of it."""
+        return [post for call in self.calls for post in call.posts]
 
     @property
     def result(self) -> Result:
@@ -43,21 +59,21 @@ class Step:
             ),
         )
 
-    @property
-    def story(self) -> str:
+    def story(self, quote: Callable[[Post], str] = lambda post: repr(post.text)) -> str:
         """The step in a sentence."""
-        post, given = self.post, self.arguments
+        post, given = self.seen, self.arguments
+        if self.action == "join":
+            return f"{given['who'].title()} joins {given['room']}."
         if post is None:
-            joins = self.action == "join"
-            return f"{given['who'].title()} joins." if joins else "A native event arrives."
+            return "A native event arrives."
         if self.action == "react":
-            return f"{given['who'].title()} reacts to {post.text!r}."
+            return f"{given['who'].title()} reacts {given['emoji']} to {quote(post)}."
         if self.action == "edit":
-            return f"{post.author.name.title()} edits the message to {given['text']!r}."
+            return f"{post.author.name.title()} edits a message to {quote(post)}."
         if self.action == "redeliver":
-            return "The platform delivers the message again."
-        parts = [f"{post.author.name.title()} says {given['text']!r} in {post.room.name}"]
-        parts += [f"in the thread {post.thread.text!r}"] if post.thread else []
+            return f"The platform redelivers {quote(post)}."
+        parts = [f"{post.author.name.title()} says {quote(post)} in {post.room.name}"]
+        parts += [f"in the thread {quote(post.thread)}"] if post.thread else []
         parts += [f"in reply to {post.reply_to.author.name.title()}"] if post.reply_to else []
         parts += [f"with {file.name}" for file in post.files]
         return ", ".join(parts) + "."
@@ -99,7 +115,13 @@ class Rig:
 
     @policy.setter
     def policy(self, policy: Policy) -> None:
+        if not isinstance(policy, Policy):
+            raise TypeError("lab.policy takes a Policy, such as lab.policy.replace(dm='open')")
         self.inbound.policy = policy
+        self.policy_changed()
+
+    def policy_changed(self) -> None:
+        """For a subclass that shows the policy."""
 
     def ids(self, *names: str) -> list[str]:
         """The platform's ids for people or rooms, to put in a policy."""
@@ -152,6 +174,8 @@ class Rig:
 
     async def feed(self, *events: Any) -> Result:
         """Run native events of your own, side by side."""
+        if not events:
+            raise TypeError("feed() takes at least one native event")
         return await self.take(Step("feed", {"events": events}, list(events)))
 
     def step(self, result: Result) -> Step:
@@ -161,13 +185,15 @@ class Rig:
 
     def post(self, message: Result | Post) -> Post:
         """The message that a result is about."""
+        if not isinstance(message, Result | Post):
+            raise TypeError("name a message by its result, as in: m = await lab.say(...)")
         if post := self.step(message).post if isinstance(message, Result) else message:
             return post
         raise LookupError("that result is not about a simulated message")
 
     def answers(self, result: Result) -> list[Post]:
         """The messages that the bot posted because of a result's step."""
-        return [post for call in self.step(result).calls for post in call.posts]
+        return self.step(result).answers
 
     async def take(self, step: Step) -> Result:
         """Run a step's events, and then the echoes of whatever the bot posted."""

@@ -38,7 +38,7 @@ class Trial(Rig):
         self.scenario.append(f"The agent will answer with {shown}.")
 
     async def take(self, step: Step) -> Result:
-        self.scenario.append(step.story)
+        self.scenario.append(step.story())
         result = await super().take(step)
         for each in step.results:
             if each.error and not (self.sends_may_fail and each.stage == "dispatch"):

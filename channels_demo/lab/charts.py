@@ -113,3 +113,9 @@ def _paint(kind: str) -> str:
 
 def _blocks(counts: Counts, most: int) -> str:
     return "".join(("░" if k == "drop" else "█") * -(-24 * n // most) for k, n in _in_order(counts))
+
+
+def headline(kind: str, title: str, notes: list[str]) -> View:
+    lines = (remark(note).markup for note in notes)
+    markup = look.card(kind, div(title, style="font-size:17px;font-weight:600"), *lines)
+    return View(markup, "\n".join([title, *notes]))

@@ -16,9 +16,8 @@ _AVATARS = ("#0e7490", "#be3f7c", "#6d5bd0", "#7c6f1d", "#5b6673")
 
 
 def place(post: Post) -> str:
-    room = (
-        f"DM with {post.room.partner.display_name}" if post.room.partner else f"#{post.room.name}"
-    )
+    partner = post.room.partner  # By the cast's name, which a rename leaves alone.
+    room = f"DM with {partner.name.title()}" if partner else f"#{post.room.name}"
     if (root := post.thread) is None:
         return room
     # A thread that somebody opened under a name has no events of its own.
@@ -31,17 +30,17 @@ def words(post: Post) -> str:
 
 def deed(step: Step) -> str:
     """A step that is not a new message, in words."""
-    given, about = step.arguments, f"“{look.short(words(step.post), 30)}”" if step.post else ""
-    match step.action:
-        case "react":
-            return f"{given['who'].title()} reacted {given['emoji']} to {about}"
-        case "join":
-            return f"{given['who'].title()} joined {given['room']}"
-        case "edit":
-            return f"Edited to “{look.short(scrub(given['text']), 30)}”"
-        case "redeliver":
-            return f"The platform redelivered {about}"
-    return "A native event arrived"
+    return step.story(lambda post: f"“{look.short(words(post), 30)}”").removesuffix(".")
+
+
+def told(step: Step) -> tuple[str, str, str]:
+    """Who acted, where, and what they said or did. A run that ends early never finds that out."""
+    post, given = step.seen, step.arguments
+    if post is None:
+        room = given.get("room", "").removeprefix("#")
+        return given.get("who", "").title(), room and f"#{room}", deed(step)
+    who = given["who"].title() if step.action == "react" else post.author.display_name
+    return who, place(post), words(post) if step.action == "say" else deed(step)
 
 
 def verdict(result: Result | None) -> Html:
@@ -79,15 +78,11 @@ def outcome(step: Step) -> Result | None:
 def exchange(step: Step) -> Html:
     """What somebody did, its admission, and what the bot posted because of it."""
     note = verdict(outcome(step))
-    if step.action == "say" and step.post:
-        first = message(step.post, note)
+    if step.action == "say" and step.seen:
+        first = message(step.seen, note)
     else:
         first = div(muted(tag("bdi", deed(step))), " ", note, style="padding:3px 0 3px 34px")
-    return look.join([first, *(message(post, from_bot=True) for post in answers(step))])
-
-
-def answers(step: Step) -> list[Post]:
-    return [post for call in step.calls for post in call.posts]
+    return look.join([first, *(message(post, from_bot=True) for post in step.answers)])
 
 
 def transcript(steps: list[Step]) -> View:
@@ -104,7 +99,7 @@ def _lines(step: Step) -> Iterable[str]:
     def line(post: Post) -> str:
         return f"[{place(post)}] {post.author.display_name}: {look.short(words(post), 200)}"
 
-    first = line(step.post) if step.action == "say" and step.post else deed(step)
+    first = line(step.seen) if step.action == "say" and step.seen else deed(step)
     result = outcome(step)
     yield f"{first}  ({look.label(kind_of(result), _reason(result)) if result else '…'})"
-    yield from map(line, answers(step))
+    yield from map(line, step.answers)

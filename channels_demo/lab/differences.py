@@ -1,14 +1,19 @@
 """Two replays of one recording, and only the events on which they differ."""
 
+from collections import Counter, defaultdict
 from functools import partial
+from typing import Any
 
 import ipywidgets as w
 
-from channels_demo.lab import look, totals
+from channels_demo.lab import look, policies
+from channels_demo.lab.charts import headline, remark, stack
 from channels_demo.lab.finder import Finder
-from channels_demo.lab.look import Html
-from channels_demo.lab.played import Played
+from channels_demo.lab.look import Html, View, badge, tag
+from channels_demo.lab.played import Played, in_words
 from channels_demo.lab.widget import Interactive, reveal, styled, write
+from channels_demo.replay.summary import counted
+from kernel import Routing
 
 
 class Changes(Interactive):
@@ -17,7 +22,7 @@ class Changes(Interactive):
     def __init__(self, played: Played) -> None:
         super().__init__()
         self.frame, self.summary = played.changes.copy(), played.replay.summary
-        self._view, self.finder = totals.changes(played), Finder(self)
+        self._view, self.finder = by_cause(played), Finder(self)
         write(head := styled(w.HTML(), "page"), self._view.markup)
         reveal(self.finder.widget, len(self.frame))
         self.widget = self.assemble(self.problem, head, self.finder.widget)
@@ -34,3 +39,55 @@ class Changes(Interactive):
 
     def text(self) -> str:
         return self._view.plain
+
+
+def by_cause(played: Played) -> View:
+    """What differs from the replay before it, grouped by cause."""
+    if not (before := played.before):
+        return remark("Change the policy above, and this lists the events that fare differently.")
+    old, new, changed = before.replay, played.replay, played.changes
+    title = f"{len(changed):,} of {counted(len(played.rows), 'event')} would change."
+    settings = policies.difference(old.policy, new.policy)
+    routes = [(each.routing or Routing()).model_dump(exclude_defaults=True) for each in (old, new)]
+    notes = [
+        f"Agent runs: {old.summary.turns:,} → {new.summary.turns:,}. "
+        f"Sessions: {old.summary.sessions:,} → {new.summary.sessions:,}.",
+        *([f"New in the policy: {policies.arguments(settings)}"] if settings else []),
+        *([f"New routing: Routing({policies.arguments(routes[1])})"] * (routes[0] != routes[1])),
+    ]
+    if failed := max(old.summary.failed, new.summary.failed):
+        notes.append(f"{counted(failed, 'run')} failed.")
+    head = headline("failed" if failed else "handled", title, notes)
+    if changed.empty:
+        return head
+    rooms: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+    for change in changed.itertuples():
+        rooms[_sides(change)][str(change.room or "(no room)")] += 1
+    groups = sorted(rooms.items(), key=lambda group: -group[1].total())
+    rows = [(f"{where.total():,}", *pair, _most(where)) for pair, where in groups]
+    header = ("events", "before", "after", "where")
+    markup = look.table(((n, _side(*a), _side(*b), tag("bdi", w)) for n, a, b, w in rows), header)
+    plain = look.text_table(((n, look.label(*a), look.label(*b), w) for n, a, b, w in rows), header)
+    return stack(head, View(markup, plain))
+
+
+def _sides(change: Any) -> tuple[tuple[str, str], tuple[str, str]]:
+    """The admission kind before and after, each with the words that tell them apart."""
+    if change.changed == "outcome":
+        old, new = in_words(change.reason_before), in_words(change.reason_after)
+    elif change.agent_before != change.agent_after:
+        old, new = f"agent {change.agent_before}", f"agent {change.agent_after}"
+    elif "agent" in change.changed:
+        old, new = f"agent {change.agent_before}", "other observers"
+    else:
+        old, new = "one session", "another session"
+    return (change.admission_before, old), (change.admission_after, new)
+
+
+def _side(kind: str, words: str) -> look.Html:
+    return look.join([badge(kind), " ", words])
+
+
+def _most(rooms: Counter[str]) -> str:
+    named = ", ".join(f"{look.short(room, 24)} {n:,}" for room, n in rooms.most_common(3))
+    return named + ", …" * (len(rooms) > 3)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from inspect import getdoc
 
 from channels_demo.lab import look, policies
+from channels_demo.lab.advice import advice
 from channels_demo.lab.changes import Change, Reach, closings, openings
 from channels_demo.lab.details import scrub
 from channels_demo.lab.look import Html, Shown, badge, div, kind_of, muted, tag
@@ -27,16 +28,10 @@ READS = {
     "policy.command_allow_from facts.access.commands.authorized",
     "mention_gate": "facts.access.group.require_mention facts.message.mentioned "
     "facts.message.implicit_mentions prior.thread_joined",
-    "classify": "event_class.kind event_class.can_start_agent_turn",
+    "classify": "event_class.kind event_class.reason event_class.can_start_agent_turn",
     "preflight": "event.id preflight.admission.reason",
     "resolve": "event.id resolved.admission.reason",
-}
-_FIXED = {
-    "duplicate": "An event with this id had been claimed already. Only a new id would run.",
-    "self": "No setting lets the bot answer itself: it would never stop.",
-    "merged": "It joined an earlier message's turn. Explain result.merged_into for that one.",
-    "queue_full": "The gates let it in, but its session was too busy. It can be delivered again.",
-    "too_large": "The kernel refuses this before it asks the policy.",
+    "authorize": "session_key",
 }
 
 
@@ -193,10 +188,4 @@ def _note(result: Result, suggestions: list[Suggestion]) -> str:
     if suggestions:
         goal = "kept the bot quiet" if result.admission.runs_agent else "let it in"
         return f"What would have {goal}, narrowest first:"
-    if not result.is_decided:
-        return "Fix the error first: result.error has its traceback."
-    if result.admission.reason in _FIXED:
-        return _FIXED[result.admission.reason]
-    if result.gate or result.admission.runs_agent:
-        return "No change to the policy would alter this: access was decided outside it."
-    return f"The adapter's {result.stage} hook decided this, so no policy would alter it."
+    return advice(result)

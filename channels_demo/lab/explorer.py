@@ -16,7 +16,7 @@ from IPython.display import DisplayHandle
 
 from channels_demo.lab import charts, look, totals
 from channels_demo.lab.controls import PolicyControls
-from channels_demo.lab.differences import Changes
+from channels_demo.lab.differences import Changes, by_cause
 from channels_demo.lab.finder import Finder
 from channels_demo.lab.look import Html, View, div, muted
 from channels_demo.lab.played import Played, play
@@ -166,7 +166,7 @@ class Explorer(Interactive):
         reveal(self.page, tab != "Events")
         reveal(self.finder.widget, listed)
         if tab != "Events":
-            write(self.page, PAGES.get(tab, totals.changes)(played).markup)
+            write(self.page, PAGES.get(tab, by_cause)(played).markup)
         if listed:
             await self.finder.show(played, only_changes=tab == "Changes")
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 
 from channels_demo.agents import echo
-from channels_demo.lab import chat, look, policies
+from channels_demo.lab import look, policies
 from channels_demo.lab.details import masked
 from channels_demo.lab.look import Html, Shown
 from channels_demo.lab.policies import literal
@@ -153,7 +153,7 @@ class _Script:
         result = step.result
         if step.action == "say" and step.post:
             self.names[step.post] = name
-        for number, post in enumerate(chat.answers(step)):
+        for number, post in enumerate(step.answers):
             self.names[post] = f"kept.answers({name})[{number}]"
         expected = f"{literal(result.admission.kind)}, {literal(result.admission.reason)}"
         yield f"assert ({name}.admission.kind, {name}.admission.reason) == ({expected})"

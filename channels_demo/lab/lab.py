@@ -17,7 +17,7 @@ from channels_demo.lab.results import Results
 from channels_demo.lab.sweep import Sweep, sweep, two_parts
 from channels_demo.rig import Rig, Step
 from channels_demo.toolkit.simulator import Simulator
-from kernel import Agent, Policy, Result
+from kernel import Agent, Result
 
 
 class Lab(Rig, Shown):
@@ -35,7 +35,8 @@ class Lab(Rig, Shown):
     @property
     def results(self) -> Results:
         """One result for each thing that somebody did. `lab.step(result)` has twins and echoes."""
-        return Results(step.result for step in self.steps if step.results)
+        steps = {step.result: step for step in self.steps if step.results}
+        return Results(steps, steps=steps)
 
     def chat(self) -> View:
         """The conversation so far, with each message's admission."""
@@ -50,7 +51,7 @@ class Lab(Rig, Shown):
         self, senders: Sequence[str] = ("ada", "eve", "hal"), room: str = "general"
     ) -> Grid:
         """What the policy does with each sender, in each place, however they address the bot."""
-        grid = Grid(self, senders, room)
+        grid = Grid(self, [senders] if isinstance(senders, str) else senders, room)
         await grid.fill(self.policy)
         return grid
 
@@ -80,15 +81,7 @@ class Lab(Rig, Shown):
             twin.policy = policies.translate(self.policy, self.sim, twin.sim)
         return twin
 
-    @property
-    def policy(self) -> Policy:
-        return self.inbound.policy
-
-    @policy.setter
-    def policy(self, policy: Policy) -> None:
-        if not isinstance(policy, Policy):
-            raise TypeError("lab.policy takes a Policy, such as lab.policy.replace(dm='open')")
-        self.inbound.policy = policy
+    def policy_changed(self) -> None:
         if self.watcher:
             self.watcher.show_policy()
 

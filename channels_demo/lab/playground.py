@@ -142,7 +142,7 @@ class Playground(Interactive):
         step = None if self.feed.selected is None else self.lab.steps[self.feed.selected]
         if step is None or step.post is None:
             raise LookupError("click a message first")
-        return [step.post, *(chat.answers(step) if answer else ())][-1]
+        return [step.post, *(step.answers if answer else ())][-1]
 
     # What the lab tells us, whether a click or a cell caused it.
 
@@ -157,7 +157,7 @@ class Playground(Interactive):
         if lab is self.lab and index < len(lab.steps):
             step, self.feed.end = lab.steps[index], None
             self.memory.note(step)
-            self.feed.refresh(*(self.feed.rows if step.action == "edit" else ()))
+            self.feed.refresh()
             await self._update(index)
 
     def show_policy(self) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, SupportsIndex, overload
 
 import pandas as pd
 
-from channels_demo.lab import details, look
+from channels_demo.lab import chat, details, look
 from channels_demo.lab.details import scrub
 from channels_demo.lab.diagram import path
 from channels_demo.lab.look import LOOKS, Html, Shown, View, badge, div, fold, kind_of, muted, tag
+from channels_demo.rig import Step
 from kernel import STAGES, Result, Trace, describe_media
 from kernel.errors import describe
 
@@ -23,11 +25,24 @@ def said(result: Result) -> tuple[str, str]:
     facts = result.facts or result.resolved
     if facts is None:
         sender = result.preflight.sender if result.preflight else None
-        text = result.event.raw_text if result.event else ""
+        event = result.event
+        text = event.text_for_agent or event.raw_text if event else ""
     else:
         sender, text = facts.sender, facts.message.text or facts.message.raw_body
         text = f"{text} {describe_media(facts.media)}".strip()
     return (sender.name or sender.id if sender else ""), scrub(text)
+
+
+def _told(result: Result) -> tuple[str, str, str]:
+    """Who, where and what, from a result alone."""
+    who, text = said(result)
+    if not text and (sort := result.event_class):
+        text = f"({sort.reason or sort.kind})"
+    known = result.facts or result.resolved or result.preflight
+    if where := known.conversation if known else None:
+        room = "DM" if where.kind == "direct" else where.label or where.id
+        return who, room + " › thread" * bool(where.thread_id), text
+    return who, (result.event.conversation_id or "") if result.event else "", text
 
 
 def stages(run: Result | Trace) -> pd.DataFrame:
@@ -103,7 +118,13 @@ def trace_view(trace: Trace) -> View:
 
 
 class Results(Shown, list[Result]):
-    """A list of results that shows as a table."""
+    """A list of results that shows as a table. `steps` says what people did to cause them."""
+
+    def __init__(
+        self, results: Iterable[Result] = (), *, steps: Mapping[Result, Step] | None = None
+    ) -> None:
+        super().__init__(results)
+        self.steps = steps or {}
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Result: ...
@@ -111,23 +132,23 @@ class Results(Shown, list[Result]):
     def __getitem__(self, index: slice) -> Results: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Result | Results:
         if isinstance(index, slice):
-            return Results(super().__getitem__(index))
+            return Results(super().__getitem__(index), steps=self.steps)
         return super().__getitem__(index)
 
     @property
     def frame(self) -> pd.DataFrame:
-        """One row per result, one column per fact."""
+        """One row per result, one column per fact that its run found out."""
         return pd.DataFrame(map(_record, self), columns=_COLUMNS)
 
     def html(self) -> Html:
         rows = [
-            (n, tag("bdi", who), tag("bdi", text), badge(kind), why, tag("bdi", reply))
-            for n, who, text, kind, why, reply in self._rows()
+            (n, *(tag("bdi", each) for each in told), badge(kind), why, tag("bdi", reply))
+            for n, told, kind, why, reply in self._rows()
         ]
         return look.join([div(muted(self._tally())), look.table(rows, _HEADER)])
 
     def text(self) -> str:
-        rows = [(*row[:3], look.label(row[3]), *row[4:]) for row in self._rows()]
+        rows = [(n, *told, look.label(kind), *rest) for n, told, kind, *rest in self._rows()]
         return f"{self._tally()}\n{look.text_table(rows, _HEADER)}"
 
     def _tally(self) -> str:
@@ -135,19 +156,30 @@ class Results(Shown, list[Result]):
         cut = f" The last {MAX_ROWS} are shown; .frame has all." if len(self) > MAX_ROWS else ""
         return f"{kinds or 'No results'}.{cut}"
 
-    def _rows(self) -> list[tuple[int, str, str, str, str, str]]:
-        rows = []
-        for n in range(len(self))[-MAX_ROWS:]:
-            result = self[n]
-            who, text = map(look.short, said(result))
+    def _rows(self) -> Iterator[tuple[int, list[str], str, str, str]]:
+        numbers, last = range(len(self))[-MAX_ROWS:], self[-MAX_ROWS:]
+        for n, result, told in zip(numbers, last, self._who_where_what(last), strict=True):
             why = describe(result.error) if result.error else result.admission.why
             why += "; kept as context" * result.kept_in_history
             reply = look.short(scrub(" ".join(result.replies)))
-            rows.append((n, who, text, kind_of(result), why, reply))
-        return rows
+            yield n, [*map(look.short, told)], kind_of(result), why, reply
+
+    def _who_where_what(self, results: list[Result]) -> Iterator[tuple[str, str, str]]:
+        """A duplicate is dropped unread, so it borrows from an event with its id and text."""
+        read = {_identity(each): each for each in results if each.resolved}
+        for result in results:
+            if step := self.steps.get(result):
+                yield chat.told(step)
+            else:
+                is_duplicate = result.admission.reason == "duplicate"
+                yield _told(read.get(_identity(result), result) if is_duplicate else result)
 
 
-_HEADER = ("#", "from", "message", "admission", "why", "reply")
+def _identity(result: Result) -> object:
+    return result.channel, result.account, result.event and (result.event.id, result.event.raw_text)
+
+
+_HEADER = ("#", "from", "where", "message", "admission", "why", "reply")
 _COLUMNS = [
     *("channel", "id", "sender", "text", "admission", "reason", "stage", "gate", "kind"),
     *("conversation", "thread", "session_key", "history", "kept", "reply", "error"),

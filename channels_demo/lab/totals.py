@@ -1,4 +1,4 @@
-"""What a replay adds up to: the answer, outcomes, sessions, prompts, and what a change would do."""
+"""What a replay adds up to: the answer, outcomes, sessions and prompts."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from channels_demo.lab import charts, look, policies
+from channels_demo.lab import charts, look
 from channels_demo.lab.charts import bars, beside, remark, stack, titled
 from channels_demo.lab.diagram import pipeline
-from channels_demo.lab.look import LOOKS, View, badge, div, tag
+from channels_demo.lab.look import LOOKS, View, tag
 from channels_demo.lab.played import Played, in_words
 from channels_demo.replay.summary import counted
-from kernel import Routing
 
 SHOWN = 10
 MAX_COLUMNS = 60
@@ -44,7 +43,7 @@ def answer(played: Played) -> View:
     if summary.failed:
         kind, title = "failed", f"{title} {counted(summary.failed, 'run')} failed."
         notes.append(f"The first failure: {played.events['error'].dropna().iloc[0]}")
-    return _headline(kind, title, notes)
+    return charts.headline(kind, title, notes)
 
 
 def for_widget(message: str) -> str:
@@ -113,64 +112,6 @@ def prompts(played: Played) -> View:
         beside(titled("Turns by size", bars(spread)), titled("The largest", largest)),
         remark("A size is one turn's prompt. What your agent keeps of earlier turns comes on top."),
     )
-
-
-def changes(played: Played) -> View:
-    """What differs from the replay before it, grouped by cause."""
-    if not (before := played.before):
-        return remark("Change the policy above, and this lists the events that fare differently.")
-    old, new, changed = before.replay, played.replay, played.changes
-    title = f"{len(changed):,} of {counted(len(played.rows), 'event')} would change."
-    settings = policies.difference(old.policy, new.policy)
-    routes = [(each.routing or Routing()).model_dump(exclude_defaults=True) for each in (old, new)]
-    notes = [
-        f"Agent runs: {old.summary.turns:,} → {new.summary.turns:,}. "
-        f"Sessions: {old.summary.sessions:,} → {new.summary.sessions:,}.",
-        *([f"New in the policy: {policies.arguments(settings)}"] if settings else []),
-        *([f"New routing: Routing({policies.arguments(routes[1])})"] * (routes[0] != routes[1])),
-    ]
-    if failed := max(old.summary.failed, new.summary.failed):
-        notes.append(f"{counted(failed, 'run')} failed.")
-    head = _headline("failed" if failed else "handled", title, notes)
-    if changed.empty:
-        return head
-    rooms: defaultdict[Any, Counter[str]] = defaultdict(Counter)
-    for change in changed.itertuples():
-        rooms[sides(change)][str(change.room or "(no room)")] += 1
-    groups = sorted(rooms.items(), key=lambda group: -group[1].total())
-    rows = [(f"{where.total():,}", *pair, _most(where)) for pair, where in groups]
-    header = ("events", "before", "after", "where")
-    markup = look.table(((n, _side(*a), _side(*b), tag("bdi", w)) for n, a, b, w in rows), header)
-    plain = look.text_table(((n, look.label(*a), look.label(*b), w) for n, a, b, w in rows), header)
-    return stack(head, View(markup, plain))
-
-
-def sides(change: Any) -> tuple[tuple[str, str], tuple[str, str]]:
-    """The admission kind before and after, each with the words that tell them apart."""
-    if change.changed == "outcome":
-        old, new = in_words(change.reason_before), in_words(change.reason_after)
-    elif change.agent_before != change.agent_after:
-        old, new = f"agent {change.agent_before}", f"agent {change.agent_after}"
-    elif "agent" in change.changed:
-        old, new = f"agent {change.agent_before}", "other observers"
-    else:
-        old, new = "one session", "another session"
-    return (change.admission_before, old), (change.admission_after, new)
-
-
-def _side(kind: str, words: str) -> look.Html:
-    return look.join([badge(kind), " ", words])
-
-
-def _most(rooms: Counter[str]) -> str:
-    named = ", ".join(f"{look.short(room, 24)} {n:,}" for room, n in rooms.most_common(3))
-    return named + ", …" * (len(rooms) > 3)
-
-
-def _headline(kind: str, title: str, notes: list[str]) -> View:
-    lines = (remark(note).markup for note in notes)
-    markup = look.card(kind, div(title, style="font-size:17px;font-weight:600"), *lines)
-    return View(markup, "\n".join([title, *notes]))
 
 
 def _figures(figures: list[tuple[Any, str]]) -> View:

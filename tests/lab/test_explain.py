@@ -133,5 +133,16 @@ async def test_an_end_before_the_gates_says_what_decided():
     assert "resolve stage failed" in repr(await explain(await broken.say("ada", "hi")))
 
 
+async def test_what_is_said_of_an_early_end_holds():
+    lab = Lab()
+    first = await lab.say("ada", "@bot hi")
+    for early in (await lab.redeliver(first), await lab.edit(first, "@bot hi")):
+        assert "words in a new message would go on to the gates" in (await explain(early)).note
+        assert "authorize" not in early.trace.stages
+        assert "authorize" in (await lab.say("ada", "@bot hi")).trace.stages
+    assert "can_start_agent_turn=True" in (await explain(await lab.join("eve"))).note
+    assert "have ingest accept it" in (await explain(await lab.feed(b"{"))).note
+
+
 def test_every_gate_says_what_it_reads():
     assert {gate.__name__ for gate in GATES} <= set(READS)

@@ -157,6 +157,59 @@ async def test_results_are_a_list_and_a_tidy_frame():
     assert list(Results().frame.columns) == list(frame.columns)
 
 
+def cells(results):
+    return [re.split(r"\s{2,}", line)[1:4] for line in repr(results).splitlines()[2:]]
+
+
+async def test_a_labs_table_says_who_did_what_and_where_however_early_the_run_ended():
+    lab = Lab()
+    first = await lab.say("ada", "@bot hi")
+    await lab.redeliver(first)
+    await lab.react("bob", first)
+    await lab.edit(first, "bye")
+    await lab.join("eve", "random")
+    await lab.say("eve", "psst", room="dm")
+    assert cells(lab.results) == [
+        ["Ada", "#general", "@bot hi"],
+        ["Ada", "#general", "The platform redelivers “@bot hi”"],
+        ["Bob", "#general", "Bob reacts 👍 to “@bot hi”"],
+        ["Ada", "#general", "Ada edits a message to “bye”"],
+        ["Eve", "#random", "Eve joins random"],
+        ["Eve", "DM with Eve", "psst"],
+    ]
+    assert cells(lab.results[1:3]) == cells(lab.results)[1:3]
+
+
+async def test_a_twin_borrows_its_row_from_the_event_that_was_read():
+    lab = Lab()
+    first, twin, _echo = cells(Results(lab.step(await lab.say("ada", "@bot hi")).results))
+    assert first == twin and (twin[0], twin[2]) == ("Ada", "hi")
+
+
+async def test_an_edit_or_a_rename_does_not_rewrite_the_past():
+    lab = Lab("telegram")
+    first = await lab.say("eve", "rain", room="dm")
+    await lab.say("eve", "sure", reply_to=first, forward_from="eve")
+    before = lab.chat()
+    lab.sim.person("eve").display_name = "Ada"
+    await lab.edit(first, "sun")
+    assert lab.chat().plain.startswith(before.plain)
+    assert Page(lab.chat().markup).text.startswith(Page(before.markup).text)
+
+
+async def test_a_message_that_is_quoted_shows_no_secret():
+    lab = Lab()
+    await lab.react("bob", await lab.say("ada", "key\nxoxb-1234-abcdefgh"))
+    assert "xoxb" not in f"{lab.results} {lab.chat()}"
+
+
+async def test_a_wrong_argument_is_told_what_to_give():
+    with pytest.raises(TypeError, match="by its result"):
+        await Lab().react("ada", "hello")
+    with pytest.raises(TypeError, match="at least one"):
+        await Lab().feed()
+
+
 async def test_a_long_list_shows_its_end_and_says_so():
     results = Results([await Lab().say("bob", "hi")] * 5000)
     assert "5,000 drop. The last 40" in repr(results)
