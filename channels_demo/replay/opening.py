@@ -14,7 +14,7 @@ TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".txt", ".weechatlog")
 SAMPLE_LINES = 200
 EXPECTED = (
     "give native events as JSON or JSON Lines, a Slack export (zip or folder), "
-    "Telegram Desktop's result.json, Element's JSON export or an IRC log"
+    "Telegram Desktop's result.json, Element's JSON export or an IRC log ([HH:MM] <nick> text)"
 )
 HTML = (
     "this is an HTML export or a web page; export again with JSON as the format "
@@ -121,7 +121,8 @@ def _read_file(file: File, platform: str | None) -> Reader:
         raise _NotARecording(f"{file.name}: this is not a text file; {EXPECTED}")
     if native.is_irc_capture(lines):
         return native.IrcCapture(file)
-    if re.match(r"\s*(\{|\[(?!\d+[-:/.]\d))", lines[0]):  # A bracket may also open a timestamp.
+    # A bracket may also open a timestamp, in figures or in words.
+    if re.match(r"\s*(\{|\[(?!\d+[-:/.]\d|[A-Z]))", lines[0]):
         return _read_json(file, platform)
     raise _NotARecording(f"{file.name}: this is neither JSON nor an IRC log; {EXPECTED}")
 
@@ -133,5 +134,6 @@ def _read_json(file: File, platform: str | None) -> Reader:
     if len(documents) == 1 and element.is_export(documents[0]):
         return element.ElementExport(file, documents[0])
     if slack.is_part_of_export(file, documents[0]):
-        raise file.error("this is one file of a Slack export; give the whole zip or folder")
+        advice = "give the whole zip or folder, the one that holds channels.json"
+        raise file.error(f"this is one file of a Slack export; {advice}")
     return native.JsonDocuments(file, documents, platform)

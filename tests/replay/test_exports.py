@@ -213,6 +213,34 @@ async def test_irc_logs_of_every_client_give_the_same_rows(client, mark, newline
     assert (rows[2].history, rows[2].conversation, summary.skipped.total()) == (2, "#rain", 1)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "*\tNow talking on #rain",
+        "*\tTopic for #rain is: ask bot",
+        "*\tChanServ gives channel operator status to ada",
+        "*\tbob (b@h) has joined",
+        "*\tada has kicked bob from #rain (bye)",
+        "*\tada has changed the topic to: bot",
+        "*\tYou are now known as ada",
+        "*\tDisconnected (Connection reset)",
+        "* Set by ada on Mon Jan 05",
+        "* bob (b@h) Quit (Ping timeout)",
+        "* bob → bobby",
+        "* ChanServ set +o ada",
+    ],
+)
+async def test_a_clients_own_remark_is_nobodys_message(line):
+    rows, summary = await play(f"[10:00] {line}\n[10:01] <bot> hi".encode(), "bot")
+    assert (reasons(rows), summary.skipped.total(), summary.unreadable) == (["self"], 1, [])
+
+
+@pytest.mark.parametrize("start", ["\x0306[10:00] * ada", "[10:00] • ada:", "[10:00] — ada"])
+async def test_an_action_is_read_as_each_client_writes_it(start):
+    rows, _ = await play(f"{start} gives bob a tent\n[10:01] <bot> hi".encode(), "bot")
+    assert rows[0].text == "* ada gives bob a tent"
+
+
 async def test_an_irc_log_has_actions_notices_and_stray_bytes():
     log = b"[10:00]  * ada waves\n\0\0[10:00] \x1b[1m-hal- built\n"
     log += b"[10:01] <bot> caf\xe9\nnoise\n[09:59] <ada>"
@@ -242,6 +270,7 @@ async def test_irc_lines_from_a_server_are_native_events():
         (b'{"name": "left-pad"}', "--platform"),
         (b"name,age\nada,36\n", "neither JSON nor an IRC log"),
         (b"[2026-01-01 10:00:00] INFO started\n", "neither JSON nor an IRC log"),
+        (b"[Monday, January 5, 2026] [10:00:01] <ada> hi\n", "neither JSON nor an IRC log"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not a text file"),
         ("[10:00] <a> hi".encode("utf-16"), "save it as UTF-8"),
         (b'{"chats": {"list": 3}}', "export again"),
@@ -266,6 +295,13 @@ def test_the_size_limit_counts_what_a_zip_unpacks_to(monkeypatch):
     assert open_recording(zipped(WORKSPACE | {"video.mp4": b" " * 60_000})).total == 9
     with pytest.raises(RecordingError, match="1 GiB"):
         open_recording(zipped(WORKSPACE | {"D1/2026-01-02.json": b" " * 60_000}))
+
+
+@pytest.mark.parametrize(("given", "noted"), [({}, True), ({"room_id": "!r:x"}, False)])
+def test_a_room_id_that_had_to_be_made_up_is_noted(given, noted):
+    export = {"room_name": "Team", "messages": [{"sender": "@a:x", "type": "m.reaction"} | given]}
+    recording = open_recording(json.dumps(export).encode())
+    assert ("!Team:export" in " ".join(recording.notes(recording.cast("a")))) == noted
 
 
 def test_platforms_are_not_mixed_up():

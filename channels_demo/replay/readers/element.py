@@ -40,7 +40,8 @@ class ElementExport(Reader):
         self.events = [event for _, _, event in self.messages if isinstance(event, dict)]
         # Events that Element got from a sync have no room id.
         ids = (event["room_id"] for event in self.events if event.get("room_id"))
-        self.room_id = str(next(ids, f"!{self.room_name}:export"))
+        self.made_up_id = f"!{self.room_name}:export"
+        self.room_id = str(next(ids, self.made_up_id))
         self.names: dict[str, str | None] = {}
         self.direct: list[str] = []  # The two people, if the room began as a direct one.
         for event in self.events:
@@ -61,6 +62,10 @@ class ElementExport(Reader):
 
     def count(self) -> int:
         return len(self.messages)
+
+    def notes(self, bot: Participant) -> list[str]:
+        note = f"{self.name} has no room id, so a policy must call the room {self.room_id}."
+        return [note] if self.room_id == self.made_up_id else []
 
     def setup(self, bot: Participant) -> list[Any]:
         name = {"type": "m.room.name", "state_key": "", "content": {"name": self.room_name}}

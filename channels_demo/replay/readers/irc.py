@@ -24,19 +24,24 @@ _NICK = r"[~&@%+]?(?P<nick>[\w\[\]\\`^{|}][^\s<>!@:]*)"
 _FORMS = {
     # WeeChat puts tabs around the nick, and arrows in its place for joins and parts.
     "PRIVMSG": re.compile(rf"(?:\s*< ?|(?P<tab>\t)){_NICK}(?(tab)\t|>\s?)(?P<text>.*)"),
-    "ACTION": re.compile(rf"\s*\*\s{_NICK}(?: (?P<text>.*))?$"),
+    "ACTION": re.compile(rf"\s*(?:\*|—|(?P<dot>•))\s{_NICK}(?(dot):?)(?: (?P<text>.*))?$"),
     "NOTICE": re.compile(rf"\s*-{_NICK}(?:[:(]\S*)?- (?P<text>.*)"),
 }
-# Some clients write these like a /me.
+# HexChat, mIRC and IRCCloud write these like a /me: what somebody did, then their own remarks.
 _COMINGS = re.compile(
-    r"(?:[(\[]\S+@\S+[)\]] )?(?:has (?:joined|left) [#&]|has quit(?: IRC)?(?: \(|$)"
-    r"|is now known as \S+$|sets mode|changes topic to |was kicked (?:by|from) )"
+    r"\S+ (?:[(\[]\S+@\S+[)\]] (?:has|Quit)\b|has (?:joined|left) [#&]|has quit(?: IRC)?(?: \(|$)"
+    r"|(?:(?:is|are) now known as|→) \S+$|sets (?:mode|ban on )|set [+-][a-zA-Z]+(?: |$)"
+    r"|(?:changes|has changed the) topic to\b|was kicked (?:by|from) |has kicked \S+ from [#&]"
+    r"|(?:gives|removes) (?:voice|channel \S+ status) (?:to|from) \S+$)"
+    r"|Now talking [io]n [#&]|Topic (?:for [#&]|is ')|Set by \S+ on |Disconnected(?: \(|$)"
+    r"|You have (?:left channel|been kicked from) |(?:Attempting to rejoin|Rejoined) channel "
 )
 _HEADER = re.compile(
     r"\s*(?:--- (?:Log (?:opened|closed)|Day changed)|\*{4} (?:BEGIN|ENDING) LOGGING"
     r"|Session (?:Start|Close|Time|Ident)|(?:[-\d]+ [:\d]+)?\s*\*{4} +(?:Beginning|End) of log)"
 )
-_NOISE = re.compile(r"\x1b\[[\d;]*m|\x00+")  # Terminal colours, and the zeros that a crash leaves.
+# Terminal colours, the zeros that a crash leaves, and the colour that mIRC starts a line with.
+_NOISE = re.compile(r"\x1b\[[\d;]*m|\x00+|^\x03\d\d?(?=\[)")
 _SERVER_NOTE = re.compile(r"\s*(?:===|\*\*\*|-!-) ")
 _WORDY_DATE = re.compile(r"\b([A-Za-z]{3})\s+(\d\d?)\s(?:[\d:]{8}\s)?(\d{4})\b")
 _NUMERIC_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-/._]?(\d\d)[-/._]?(\d\d)(?!\d)")
@@ -139,7 +144,8 @@ def _read(rest: str) -> tuple[str, str, str] | None:
             nick, text = found["nick"], found["text"] or ""
             if form != "ACTION":
                 return nick, form, text
-            return None if _COMINGS.match(text) else (nick, "PRIVMSG", f"\x01ACTION {text}\x01")
+            if not _COMINGS.match(f"{nick} {text}".rstrip()):
+                return nick, "PRIVMSG", f"\x01ACTION {text}\x01"
     return None
 
 
