@@ -1,5 +1,6 @@
 """`channel-kit check`: the conformance suite, with an exit status."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -30,6 +31,8 @@ def check(
     from channels_demo.checks import check_adapter
     from channels_demo.platforms import adapter_class
 
+    if target.endswith(".py"):
+        fail(f"name the adapter in it too, and drop the .py: {Path(target).stem}:MyAdapter")
     with own_stdout() as out:
         try:
             adapter = load_object(target) if ":" in target else adapter_class(target)

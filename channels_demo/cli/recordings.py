@@ -88,13 +88,20 @@ def csv_output(
 ) -> Iterator[Callable[[Mapping[str, Any]], None] | None]:
     from channels_demo.replay import csv_writer
 
-    if path and path.exists() and any(p and p.exists() and path.samefile(p) for p in inputs):
-        fail(f"--csv would overwrite the input {path}; give another name")
     if path is None:
         yield None
         return
+    if path.exists() and any(_is_read_from(path, each) for each in inputs if each):
+        fail(f"--csv would overwrite the input {path}; give another name")
     with csv_writer(path, columns) as write:
         yield write
+
+
+def _is_read_from(file: Path, source: Path) -> bool:
+    """A folder's own files are input too, but not a CSV that an earlier run left in it."""
+    if source.is_dir():
+        return file.suffix.lower() != ".csv" and file.resolve().is_relative_to(source.resolve())
+    return source.exists() and file.samefile(source)
 
 
 def report(row: Row) -> None:

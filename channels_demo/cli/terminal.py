@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
 # Controls, which can repaint a terminal; line separators; and overrides of the writing direction.
@@ -76,6 +77,10 @@ def load_object(target: str) -> Any:
     from channels_demo.agents import load
     from kernel.errors import describe
 
+    module, _, name = target.rpartition(":")
+    if module.endswith(".py"):
+        advice = f"drop the .py and write {Path(module).stem}:{name}, from the file's folder"
+        fail(f"{target} names a file, not a module; {advice}")
     sys.path.insert(0, "")
     try:
         return load(target)

@@ -53,6 +53,8 @@ def test_failure_exits_one_and_says_why(check):
     [
         (["slak"], "did you mean 'slack'"),
         (["mine:Nope", "--platform", "slack"], "cannot load mine:Nope"),
+        (["mine.py:Good"], "drop the .py and write mine:Good"),
+        (["mine.py"], "mine:MyAdapter"),
         (["mine:Misspelt"], "finalise would never be called"),
         (["mine:Good", "--platform", "mine:Good"], "inherits from Simulator"),
     ],

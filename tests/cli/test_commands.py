@@ -37,6 +37,13 @@ def test_help_loads_no_heavy_library():
     assert not loaded & {"pandas", "pydantic", "kernel", "rich", "asyncio", "nbformat"}
 
 
+def test_csv_overwrites_no_file_of_an_input_folder(run):
+    before = Path("talk.jsonl").read_bytes()
+    status, _, err = run("replay . --bot UBOT --csv talk.jsonl")
+    assert (status, Path("talk.jsonl").read_bytes()) == (2, before) and "would overwrite" in err
+    assert [run("replay . --bot UBOT --csv rows.csv")[0] for _ in range(2)] == [0, 0]
+
+
 def test_version(run):
     status, out, _ = run("--version")
     assert status == 0 and out.startswith("channel-kit 0.")
