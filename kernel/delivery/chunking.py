@@ -54,7 +54,7 @@ def chunk(
     if 0 < len(text) <= limit and text == text.strip() and size(whole) <= limit:
         yield whole  # Most replies.
         return
-    start, stop, upcoming = 0, len(text.rstrip()), 0
+    start, stop, upcoming, last = 0, len(text.rstrip()), 0, limit
     near: list[Span] = []  # Only the spans that the next piece can touch: this keeps it linear.
 
     def too_long(end: int) -> bool:
@@ -69,6 +69,9 @@ def chunk(
         while upcoming < len(spans) and spans[upcoming].start < end:
             near.append(spans[upcoming])
             upcoming += 1
+        # Under heavy markup a piece holds far less text than the limit, and so will the next.
+        if start + 4 * last < end and too_long(start + last * 3 // 2 + 1):
+            end = start + last * 3 // 2 + 1
         while True:
             if end < stop:
                 end = _best_cut(text, start, end, near)
@@ -89,7 +92,7 @@ def chunk(
                 raise ValueError(f"a limit of {limit} has no room for a single character")
         if piece.text:
             yield piece
-        start = end
+        start, last = end, end - start
 
 
 _BLANK_LINES = re.compile(r"(?:[ \t\r]{0,200}\n)+")

@@ -109,8 +109,8 @@ def test_ten_times_the_text_is_ten_times_the_measuring(unit):
 
 
 @pytest.mark.parametrize("unit", ["a ", "雨。", "a\n"])
-def test_evenly_spread_markup_is_measured_a_few_times_a_piece(unit):
+def test_evenly_spread_markup_is_measured_only_a_few_times(unit):
     measured, text = [], unit * 5000
     spans = tuple(Span(at, at + 1, "bold") for at in range(0, len(text), 2))
-    pieces = texts(Styled(text, spans), 2000, lambda p: measured.append(p) or as_html(p))
-    assert len(measured) <= 3 * len(pieces)
+    texts(Styled(text, spans), 2000, lambda p: measured.append(p.text) or as_html(p))
+    assert sum(map(len, measured)) < 4.5 * len(text)
