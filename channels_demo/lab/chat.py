@@ -36,9 +36,8 @@ def deed(step: Step) -> str:
 def told(step: Step) -> tuple[str, str, str]:
     """Who acted, where, and what they said or did. A run that ends early never finds that out."""
     post, given = step.seen, step.arguments
-    if post is None:
-        room = given.get("room", "").removeprefix("#")
-        return given.get("who", "").title(), room and f"#{room}", deed(step)
+    if post is None:  # A join.
+        return given["who"].title(), f"#{given['room'].removeprefix('#')}", deed(step)
     who = given["who"].title() if step.action == "react" else post.author.display_name
     return who, place(post), words(post) if step.action == "say" else deed(step)
 

@@ -168,7 +168,7 @@ class Results(Shown, list[Result]):
         """A duplicate is dropped unread, so it borrows from an event with its id and text."""
         read = {_identity(each): each for each in results if each.resolved}
         for result in results:
-            if step := self.steps.get(result):
+            if (step := self.steps.get(result)) and step.action != "feed":
                 yield chat.told(step)
             else:
                 is_duplicate = result.admission.reason == "duplicate"

@@ -180,6 +180,12 @@ async def test_a_labs_table_says_who_did_what_and_where_however_early_the_run_en
     assert cells(lab.results[1:3]) == cells(lab.results)[1:3]
 
 
+async def test_a_native_event_shows_what_the_adapter_read_in_it():
+    lab = Lab()
+    await lab.feed(*lab.sim.say("bob", "tent?", room="dm").events)
+    assert cells(lab.results) == [["Bob", "DM", "tent?"]]
+
+
 async def test_a_twin_borrows_its_row_from_the_event_that_was_read():
     lab = Lab()
     first, twin, _echo = cells(Results(lab.step(await lab.say("ada", "@bot hi")).results))
