@@ -171,7 +171,7 @@ class PackagedAdapter(ABC):
             await self.pacer.attempt(edit, info, idempotent=True)  # An edit twice is one edit.
         except RateLimitedError:
             raise
-        except NotDispatchedError:  # The draft is gone or locked. What it lacks is still owed.
+        except NotDispatchedError:  # It is locked or deleted. What it never showed is still owed.
             if parse_markdown((info.preview_text or "").strip()) != piece:
                 return await self.post(piece, info, key)
         return info.preview_id

@@ -88,7 +88,7 @@ class Dispatcher:
         # A hook may rewrite or cancel the text, so with one registered nothing is shown early.
         show = getattr(self.delivery, "preview", None)
         if show and not (self.silenced or self.hooks.may_rewrite):
-            show = partial(self.outbox.preview, show) if self.outbox else show
+            show = partial(self.outbox.preview, self.delivery) if self.outbox else show
             interval = getattr(self.delivery, "preview_interval", 1.0)
             self.draft = Draft(show, interval, self.result.warn)
         blocks = Blocks()

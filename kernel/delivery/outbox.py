@@ -110,18 +110,18 @@ class Outbox:
         self.entry, info.turn_id = entry, f"{info.turn_id} {entry.digest}"
         info.index, info.preview_id = entry.index, entry.preview_id
 
-    async def preview(self, show: Callable[..., Any], text: str, info: DeliveryInfo) -> str | None:
+    async def preview(self, delivery: Any, text: str, info: DeliveryInfo) -> str | None:
         """Show a draft: the same one as before a restart, and none of what is already sent."""
         if self._earlier:
             return None
-        turn = self.turn
+        turn, show = self.turn, delivery.preview
         info.preview_id = turn.draft_id
         if turn.draft_id:
             id: str | None = await call(show, text, info)
         elif turn.draft_in_flight is None:
             id = await self._post_draft(show, text, info)
         else:
-            id = await _find_draft(show, text, info)
+            id = await _find_draft(delivery, text, info)
         if id and id != turn.draft_id:
             turn.draft_id, turn.draft_in_flight = id, None
             await self._save()
@@ -220,11 +220,11 @@ class Outbox:
         await self.store.put(OUTBOX, self.key, self.turn)
 
 
-async def _find_draft(show: Callable[..., Any], text: str, info: DeliveryInfo) -> Any:
+async def _find_draft(delivery: Any, text: str, info: DeliveryInfo) -> Any:
     """An `idempotent` adapter can post a draft again to learn its id. No other can know it."""
-    if getattr(getattr(show, "__self__", None), "idempotent", False):
+    if getattr(delivery, "idempotent", False):
         for attempt in range(MAX_ATTEMPTS):
-            if id := await call(show, text, info):
+            if id := await call(delivery.preview, text, info):
                 return id
             await info.clock.sleep(2**attempt)  # A draft is skipped during a rate limit.
     return None

@@ -16,7 +16,13 @@ from channels_demo.irc.reading import Network
 from channels_demo.irc.wire import HEARD_AS, read_line, sent_at, write_line
 from channels_demo.toolkit.transport import FatalError
 
-CAPABILITIES = {"account-tag", "echo-message", "message-tags", "server-time"}
+CAPABILITIES = {
+    "account-tag",
+    "draft/message-redaction",
+    "echo-message",
+    "message-tags",
+    "server-time",
+}
 STAMP = "kit-"  # Starts a msgid that we made up.
 MAX_UNREAD = 10_000
 
