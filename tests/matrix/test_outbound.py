@@ -179,9 +179,9 @@ async def test_an_answer_whose_draft_was_redacted_is_posted_anew():
     async def redact(rig):
         rig.adapter.ingest(event("m.room.redaction", {}, redacts=rig.sim.sent[0].id))
 
-    rig = streaming("Rain", between=redact)
+    rig = streaming("Rain", " at noon", between=redact)
     draft, answer = rig.answers(await rig.say("ada", "@bot go"))
-    assert (draft.edits, answer.text) == (0, "Rain")
+    assert (draft.edits, answer.text) == (0, "Rain at noon")
 
 
 async def test_a_file_is_uploaded_and_shown_once_in_the_same_thread(tmp_path):
