@@ -14,7 +14,7 @@ from kernel.calls import MaybeAsync
 from kernel.clock import Clock
 from kernel.context import Context
 from kernel.facts import ReplyPlan
-from kernel.keys import join_key
+from kernel.keys import claim_key
 from kernel.limits import mend
 from kernel.media import Media
 from kernel.model import Model
@@ -75,7 +75,7 @@ class DeliveryInfo:
     def key(self) -> str:
         """The same for every attempt at this payload, for platforms that can ignore a repeat."""
         context = self.context
-        turn = join_key(context.channel, context.account, self.turn_id)
+        turn = claim_key(context.channel, context.account, self.turn_id)
         return sha256(f"{turn} {context.route.agent_id} {self.index}".encode()).hexdigest()[:32]
 
     def __repr__(self) -> str:
