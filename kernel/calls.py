@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from kernel.errors import ContractError
@@ -10,10 +11,14 @@ T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 
 
+# Asked several times for every event, and an abstract class is slow to answer.
+is_awaitable: Callable[[type], bool] = lru_cache(lambda cls: issubclass(cls, Awaitable))
+
+
 async def call(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function and, if it is async, wait for it. The caller checks what comes back."""
     value = function(*args)
-    return await value if isinstance(value, Awaitable) else value
+    return await value if is_awaitable(type(value)) else value
 
 
 async def finish(work: Awaitable[T]) -> T:

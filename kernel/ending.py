@@ -1,12 +1,11 @@
 """The finalize stage, step by step."""
 
 import asyncio
-from collections.abc import Awaitable
 from functools import partial
 
 from kernel import gates
 from kernel.admission import Admission
-from kernel.calls import finish
+from kernel.calls import finish, is_awaitable
 from kernel.delivery.contract import NoDelivery
 from kernel.errors import InboundError
 from kernel.facts import Excerpt, Facts, Message, ReplyPlan
@@ -140,7 +139,7 @@ async def tell_the_channel(run: Run) -> None:
         work = run.on_pre_dispatch_failure(result.error)
     else:
         return
-    if isinstance(work, Awaitable):
+    if is_awaitable(type(work)):
         await finish(work)
 
 

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from kernel import bursts, ending, gates, limits, supplements
 from kernel.adapter import Adapter, Preflight
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, call, wrong_return
+from kernel.calls import MaybeAsync, call, is_awaitable, wrong_return
 from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import Hooks, NoDelivery
@@ -47,7 +47,7 @@ async def ingest(run: Run) -> Admission | None:
         return refusal
     try:
         event = run.adapter.ingest(run.result.raw)
-        if isinstance(event, Awaitable):
+        if is_awaitable(type(event)):
             event = await run.in_arrival_order(event)
     except (ValueError, LookupError) as error:
         if _is_typo(error):

@@ -3,35 +3,34 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pydantic import Field
-
 from kernel.calls import MaybeAsync
 from kernel.context import Context
 from kernel.facts import Conversation, ReplyPlan
-from kernel.model import Model
 from kernel.routing import Routing
 from kernel.store import Store, Table
 
 
-class LastRoute(Model):
+@dataclass(slots=True)
+class LastRoute:
     """Where to reach a session unprompted. Replies never use it: they follow their own event."""
 
-    channel: str = Field(description="The platform's name.")
-    account: str = Field(description="The bot account.")
-    reply: ReplyPlan = Field(description="The latest reply plan.")
+    channel: str
+    account: str
+    reply: ReplyPlan
 
 
-class Session(Model):
+@dataclass(slots=True)
+class Session:
     """One agent's ongoing exchange with a room, thread or person."""
 
-    key: str = Field(description="The session key.")
-    agent_id: str = Field(description="The agent that it belongs to.")
-    conversation: Conversation = Field(description="Where its latest message came from.")
-    parent_key: str | None = Field(None, description="The session that it branched from.")
-    turns: int = Field(description="How many turns have started.")
-    updated_at: float = Field(description="When the latest did, in seconds since the epoch.")
-    owner: str | None = Field(None, description="In a shared DM session, who moves the route.")
-    last_route: LastRoute | None = Field(None, description="Where to reach it unprompted.")
+    key: str
+    agent_id: str
+    conversation: Conversation  # Where its latest message came from.
+    turns: int  # How many have started.
+    updated_at: float  # When the latest did, in seconds since the epoch.
+    parent_key: str | None = None  # The session that it branched from.
+    owner: str | None = None  # In a shared DM session, who moves the last route.
+    last_route: LastRoute | None = None
 
 
 @dataclass(frozen=True, slots=True)

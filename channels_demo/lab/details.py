@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -76,7 +77,7 @@ def masked(value: Any, key: str = "") -> Any:
     return text if key.endswith("_id") else scrub(text)  # A long id only looks like a secret.
 
 
-def fields(model: BaseModel | None) -> dict[str, str]:
+def fields(model: object) -> dict[str, str]:
     """The fields that differ from their defaults, under dotted names."""
     return dict(_flatten("", model)) if model else {}
 
@@ -85,6 +86,10 @@ def _flatten(name: str, value: object) -> Iterator[tuple[str, str]]:
     if isinstance(value, BaseModel):
         for key, inner in value.__repr_args__():
             yield from _flatten(f"{name}.{key}".lstrip("."), inner)
+    elif is_dataclass(value):
+        for key in value.__dataclass_fields__:
+            if (inner := getattr(value, key)) is not None:
+                yield from _flatten(f"{name}.{key}".lstrip("."), inner)
     elif isinstance(value, tuple) and value and isinstance(value[0], BaseModel):
         for number, inner in enumerate(value):
             yield from _flatten(f"{name}[{number}]", inner)

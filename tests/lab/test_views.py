@@ -13,6 +13,7 @@ from channels_demo.lab import (
     Lab,
     Results,
     concepts,
+    details,
     explain,
     path,
     payload,
@@ -265,3 +266,8 @@ async def test_every_public_payload_can_be_inspected_and_leaks_no_token(shared, 
         pages = [view.html() for view in views] + [stage_view(result, s) for s in STAGE_NAMES]
         for secret in re.findall(rb'"(?:token|response_url)": *"([^"]{12,})"', data):
             assert secret.decode() not in "".join(pages), file
+
+
+async def test_a_session_is_shown_field_by_field():
+    shown = details.fields((await Lab().say("ada", "@bot hi")).session)
+    assert (shown["turns"], shown["last_route.reply.to"]) == ("1", "C0GENERAL")
