@@ -138,7 +138,9 @@ class SqliteStore:
             if not (guest or path.exists()):
                 path.touch(0o600)  # SQLite gives its side files the same mode.
             uri = f"{path.as_uri()}?mode=rw"
-            db = sqlite3.connect(uri, patience, 0, None, check_same_thread=False, uri=True)
+            db = sqlite3.connect(
+                uri, timeout=patience, isolation_level=None, check_same_thread=False, uri=True
+            )
             opened.callback(db.close)
             return db
 
