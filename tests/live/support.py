@@ -13,10 +13,18 @@ ROOT = Path(__file__).resolve().parents[2]
 PATIENCE = 30  # Seconds. Only a failing test waits this long.
 
 
+_given = set()
+
+
 def free_port():
+    """Never the same twice: the system may offer a port again before its server has bound it."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+        port = probe.getsockname()[1]
+    if port in _given:
+        return free_port()
+    _given.add(port)
+    return port
 
 
 async def outcome(bot, text):
