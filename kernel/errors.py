@@ -67,7 +67,8 @@ _SECRET = re.compile(
 )
 
 
-_MAY_BE_SECRET = re.compile(r"[-_=:%]|earer|EARER|eyJ|\b\w{19}")  # A tenth of the cost.
+# Far cheaper, and must find something wherever _SECRET would.
+_MAY_BE_SECRET = re.compile(r"[-_=:%]|(?i:bearer)|AKIA|AIza|eyJ|\b\w{32}")
 
 
 def redact(text: str) -> str:

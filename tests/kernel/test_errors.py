@@ -1,0 +1,16 @@
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from kernel.errors import _SECRET, redact
+
+PIECES = [
+    *["xoxb", "sk", "BeArEr", "token", "key", "AKIA", "AIza", "eyJ", "12345", "%3A", "://"],
+    *["abcdefgh", "a1b2c3d4" * 2, " ", ".", "-", "_", "=", ":", "@", '"'],
+]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join))
+@example("BeArEr abc")
+@example("AIza.abcdefgh.ijklmnop.q")
+def test_the_cheap_look_lets_no_credential_past(text):
+    assert redact(text) == _SECRET.sub("***", text)
