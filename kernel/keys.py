@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from kernel.facts import Conversation
+from kernel.facts import Conversation, Facts
 
 
 def escape(part: str) -> str:
@@ -28,3 +28,16 @@ def place_key(channel: str, account: str, where: Conversation, thread_id: str | 
     """Names a room, or one thread in it."""
     room = room_key(channel, account, where.id, where.kind == "direct")
     return f"{room}:{escape(thread_id)}" if thread_id else room
+
+
+def sender_key(facts: Facts) -> str:
+    """Names a sender, as one bot account knows them."""
+    return join_key(facts.channel, facts.account, facts.sender.id)
+
+
+def history_key(facts: Facts, own: str | None) -> str:
+    """Names a message's history window: the adapter's `own`, or else its room's or thread's."""
+    if own:
+        return join_key(facts.channel, facts.account, own)
+    where = facts.conversation
+    return place_key(facts.channel, facts.account, where, where.thread_id)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kernel.clock import Clock
 from kernel.facts import Facts
-from kernel.keys import join_key
+from kernel.keys import join_key, sender_key
 from kernel.model import Model
 from kernel.store import Store, Table
 
@@ -93,5 +93,4 @@ class Pairing:
         await self.store.delete(REQUESTS, request.key)
 
     async def is_approved(self, facts: Facts) -> bool:
-        key = join_key(facts.channel, facts.account, facts.sender.id)
-        return await self.store.get(APPROVED, key) is not None
+        return await self.store.get(APPROVED, sender_key(facts)) is not None

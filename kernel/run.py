@@ -20,7 +20,7 @@ from kernel.context import Context
 from kernel.delivery.outbox import Outbox
 from kernel.errors import ContractError
 from kernel.facts import Event, Excerpt, Facts
-from kernel.keys import join_key, place_key
+from kernel.keys import history_key, place_key, sender_key
 from kernel.policy import Prior
 from kernel.queues import Ticket
 from kernel.result import Result
@@ -93,11 +93,7 @@ class Run:
 
     @property
     def history_key(self) -> str:
-        facts, own = self.facts, self.early.history.key
-        if own:
-            return join_key(facts.channel, facts.account, own)
-        where = facts.conversation
-        return place_key(facts.channel, facts.account, where, where.thread_id)
+        return history_key(self.facts, self.early.history.key)
 
     # Facts
 
@@ -165,8 +161,7 @@ class Run:
         unaddressed = access.mentions and access.mentions.should_skip
         if unaddressed or facts.sender.is_self or not policy.allow_bots:
             return False
-        pair = join_key(facts.channel, facts.account, facts.sender.id)
-        return self.inbound.loop_guard.is_resting(pair, self.now, policy)
+        return self.inbound.loop_guard.is_resting(sender_key(facts), self.now, policy)
 
     # Order
 

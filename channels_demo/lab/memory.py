@@ -10,7 +10,7 @@ from channels_demo.lab.look import Html, div, muted, tag
 from channels_demo.rig import Rig, Step
 from kernel import Session
 from kernel.context import format_excerpt
-from kernel.keys import join_key, place_key
+from kernel.keys import history_key
 
 SHOWN = 4
 
@@ -31,11 +31,8 @@ class Memory:
                 self.sessions.pop(session.key, None)
                 self.sessions[session.key] = session
             if result.kept_in_history and result.facts:
-                where, account = result.facts.conversation, (result.channel, result.account)
                 own = result.preflight.history.key if result.preflight else None
-                key = (
-                    join_key(*account, own) if own else place_key(*account, where, where.thread_id)
-                )
+                key, where = history_key(result.facts, own), result.facts.conversation
                 self.places.pop(key, None)
                 self.places[key] = chat.place(step.post) if step.post else where.id
 

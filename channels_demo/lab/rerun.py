@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from channels_demo.toolkit.clock import SimClock
 from kernel import Admission, Event, Facts, Inbound, NoDelivery, Policy, Result
-from kernel.keys import join_key
+from kernel.keys import sender_key
 from kernel.pairing import APPROVED
 from kernel.policy import Prior
 from kernel.run import thread_key
@@ -43,7 +43,7 @@ async def rerun(result: Result, case: Case) -> Result:
     """What would have become of a result's event in this case. No agent of the user's runs."""
     facts, policy, clock = case.facts, case.policy.replace(debounce=0), SimClock()
     inbound = Inbound(lambda _: None, policy=policy, routing=result.routing, clock=clock)
-    sender, now = join_key(facts.channel, facts.account, facts.sender.id), clock.now()
+    sender, now = sender_key(facts), clock.now()
     if case.prior.approved:
         await inbound.store.put(APPROVED, sender, now)
     if case.prior.thread_joined and (thread := thread_key(facts, facts.conversation.thread_id)):
