@@ -64,6 +64,18 @@ class Send:
         if outbox and not begun:
             outbox.begin(said, settlement.payload, self.info)
 
+        await self._deliver(outbox)
+        first = settlement.delivered
+        if first and first.finalization and not settlement.error:
+            self.draft = first if first.visible_reply_sent and first.message_ids else self.draft
+            settlement.outcome = "unknown"
+            return asyncio.create_task(self._finalize(first.finalization))
+        await self._report()
+        return None
+
+    async def _deliver(self, outbox: Outbox | None) -> None:
+        """The send itself, through the outbox if there is one."""
+        settlement = self.settlement
         settlement.outcome = "unknown"
         deliver = self.delivery.deliver
         if self._may_be_shown_already():
@@ -80,13 +92,6 @@ class Send:
             raise
         if outbox and outbox.entry.in_doubt and not settlement.error:
             settlement.outcome = "unknown"
-        first = settlement.delivered
-        if first and first.finalization and not settlement.error:
-            self.draft = first if first.visible_reply_sent and first.message_ids else self.draft
-            settlement.outcome = "unknown"
-            return asyncio.create_task(self._finalize(first.finalization))
-        await self._report()
-        return None
 
     def _may_be_shown_already(self) -> bool:
         """A draft got no answer, and held this whole short reply. A longer one is still owed."""
