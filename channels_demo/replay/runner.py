@@ -49,7 +49,7 @@ class _Store(MemoryStore):
         JOINED_THREADS.name: replace(JOINED_THREADS, capacity=20_000),
     }
 
-    async def put(self, table: Table[Any], key: str, value: Any) -> None:
+    async def put(self, table: Table[Any], key: str, value: Any, wait: bool = True) -> None:
         await super().put(self.smaller.get(table.name, table), key, value)
         if table is SEEN:  # The kernel ignores a claim that is a day old.
             seen = self._tables[SEEN.name]

@@ -21,16 +21,16 @@ class MemoryStore:
     async def get(self, table: Table[T], key: str) -> T | None:
         return self._tables[table.name].get(key)
 
-    async def put(self, table: Table[T], key: str, value: T) -> None:
+    async def put(self, table: Table[T], key: str, value: T, wait: bool = True) -> None:
         _write(self._tables[table.name], key, value, table.capacity)
 
-    async def delete(self, table: Table[T], key: str) -> None:
+    async def delete(self, table: Table[T], key: str, wait: bool = True) -> None:
         self._tables[table.name].pop(key, None)
 
     async def items(self, table: Table[T]) -> list[tuple[str, T]]:
         return list(self._tables[table.name].items())
 
-    async def append_history(self, key: str, entry: Excerpt, limit: int) -> None:
+    async def append_history(self, key: str, entry: Excerpt, limit: int, wait: bool = True) -> None:
         entries = self._history.get(key, {})
         entries[entry.id] = entry
         while len(entries) > limit:
@@ -40,7 +40,7 @@ class MemoryStore:
     async def read_history(self, key: str) -> list[Excerpt]:
         return list(self._history.get(key, {}).values())
 
-    async def clear_history(self, key: str, ids: Collection[str | None]) -> None:
+    async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
         entries = self._history.get(key, {})
         for id in ids:
             entries.pop(id, None)

@@ -20,26 +20,30 @@ class Table(Generic[T]):
 
 
 class Store(Protocol):
-    """A write that has been called takes effect even if its caller is then cancelled."""
+    """A write that has been called takes effect even if its caller is then cancelled.
+
+    A write returns when it is safe from a crash. With `wait=False` it returns at once, and shares
+    the fate of the write that follows it directly: both are stored, or that one raises.
+    """
 
     persistent: bool  # It outlives the process, so an outbox is worth keeping in it.
 
     async def get(self, table: Table[T], key: str) -> T | None: ...
 
-    async def put(self, table: Table[T], key: str, value: T) -> None: ...
+    async def put(self, table: Table[T], key: str, value: T, wait: bool = True) -> None: ...
 
-    async def delete(self, table: Table[T], key: str) -> None: ...
+    async def delete(self, table: Table[T], key: str, wait: bool = True) -> None: ...
 
     async def items(self, table: Table[T]) -> list[tuple[str, T]]:
         """Every row, least recently written first."""
 
-    async def append_history(self, key: str, entry: Excerpt, limit: int) -> None:
+    async def append_history(self, key: str, entry: Excerpt, limit: int, wait: bool = True) -> None:
         """Add an entry, replacing any with the same id, and keep the newest `limit`."""
 
     async def read_history(self, key: str) -> list[Excerpt]:
         """The pending entries, oldest first."""
 
-    async def clear_history(self, key: str, ids: Collection[str | None]) -> None:
+    async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
         """Remove the entries that have these ids, and no others."""
 
     async def retract_history(self, room: str, id: str) -> None:

@@ -90,32 +90,32 @@ class SqliteStore:
         rows = await self._ask("SELECT value FROM rows WHERE name = ? AND key = ?", table.name, key)
         return self._decode(table.type, rows[0][0]) if rows else None
 
-    async def put(self, table: Table[T], key: str, value: T) -> None:
+    async def put(self, table: Table[T], key: str, value: T, wait: bool = True) -> None:
         now = time.time_ns()
         self._stamp = max(self._stamp + 1, now)
         expires = table.keep_days and now / 1e9 + table.keep_days * DAY
         row = table.name, key, _encode(table.type, value), self._stamp, expires
-        await self._ask("REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", *row)
+        await self._change(wait, "REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", *row)
 
-    async def delete(self, table: Table[T], key: str) -> None:
-        await self._ask("DELETE FROM rows WHERE name = ? AND key = ?", table.name, key)
+    async def delete(self, table: Table[T], key: str, wait: bool = True) -> None:
+        await self._change(wait, "DELETE FROM rows WHERE name = ? AND key = ?", table.name, key)
 
     async def items(self, table: Table[T]) -> list[tuple[str, T]]:
         query = "SELECT key, value FROM rows WHERE name = ? ORDER BY written"
         rows = await self._ask(query, table.name)
         return [(key, self._decode(table.type, value)) for key, value in rows]
 
-    async def append_history(self, key: str, entry: Excerpt, limit: int) -> None:
+    async def append_history(self, key: str, entry: Excerpt, limit: int, wait: bool = True) -> None:
         expires = time.time() + HISTORY_DAYS * DAY
-        await self._ask(_APPEND, key, entry.id, _encode(Excerpt, entry), limit, expires)
+        await self._change(wait, _APPEND, key, entry.id, _encode(Excerpt, entry), limit, expires)
 
     async def read_history(self, key: str) -> list[Excerpt]:
         rows = await self._ask("SELECT value FROM history WHERE key = ? ORDER BY place", key)
         return [self._decode(Excerpt, value) for (value,) in rows]
 
-    async def clear_history(self, key: str, ids: Collection[str | None]) -> None:
+    async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
         query = "DELETE FROM history WHERE key = ? AND id IN (SELECT value FROM json_each(?))"
-        await self._ask(query, key, to_json(list(ids)).decode())
+        await self._change(wait, query, key, to_json(list(ids)).decode())
 
     async def retract_history(self, room: str, id: str) -> None:
         under = "key = ?1 OR (key > ?1 || ':' AND key < ?1 || ';')"
@@ -163,6 +163,13 @@ class SqliteStore:
         if not tables:
             db.executescript(SCHEMA)
         return db
+
+    async def _change(self, wait: bool, sql: str, *values: Any) -> None:
+        answer = self._ask(sql, *values)
+        if wait:
+            await answer
+        else:
+            answer.cancel()
 
     def _ask(self, sql: str, *values: Any) -> asyncio.Future[Rows]:
         answer = asyncio.get_running_loop().create_future()
