@@ -65,6 +65,9 @@ class Access(Model):
     bot_resting: bool = Field(False, description="The loop guard has paused this sender.")
 
 
+NO_ACCESS = Access()
+
+
 def decide_command(
     authorizers: Iterable[Authorizer],
     *,

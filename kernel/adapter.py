@@ -85,6 +85,28 @@ class Preflight(Model):
 _checked: WeakSet[type] = WeakSet()
 
 
+class Accounts:
+    """The bot accounts that one kernel has seen."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[object, ...], tuple[str, str]] = {}
+        self._bot_ids: dict[tuple[str, str], object] = {}
+
+    def of(self, adapter: Any) -> tuple[str, str]:
+        """An adapter's channel and account."""
+        bot_id, channel = getattr(adapter, "bot_id", None), getattr(adapter, "channel", None)
+        key = type(adapter), channel, getattr(adapter, "account", "default"), bot_id
+        if not (account := self._known.get(key)):
+            account = identify(adapter)
+            if bot_id and self._bot_ids.setdefault(account, bot_id) != bot_id:
+                raise ContractError(
+                    "two bots would share their sessions; give each its own `account`"
+                )
+            if type(adapter) in _checked:
+                self._known[key] = account
+        return account
+
+
 def identify(adapter: Any) -> tuple[str, str]:
     """An adapter's channel and account. The first of each class has its shape checked."""
     cls = type(adapter)

@@ -83,7 +83,7 @@ async def debounce(run: Run) -> Admission | None:
         if bursts.get(key) is burst:
             del bursts[key]
     if len(burst.parts) > 1:
-        run.facts = run.result.resolved = merge(list(burst.parts.values()))
+        run.facts = run.result.given = merge(list(burst.parts.values()))
     return None
 
 
@@ -92,7 +92,7 @@ async def _follow(run: Run, burst: Burst) -> Admission:
     result, leader = run.result, burst.leader.result
     result.admission, result.merged_into = Admission.handled("merged"), leader
     burst.leader.claims += run.claims
-    run.claims = []
+    run.claims = ()
     if run.arrival:
         run.arrival.leave()
     await burst.finished.wait()

@@ -21,6 +21,15 @@ async def call(function: Callable[..., Any], *args: Any) -> Any:
     return await value if is_awaitable(type(value)) else value
 
 
+async def expect(value: Any, kinds: Any, hook: str, instead: str) -> Any:
+    """What a hook returned, once that is awaited and found to be of one of the right `kinds`."""
+    if is_awaitable(type(value)):
+        value = await value
+    if not isinstance(value, kinds):
+        raise wrong_return(hook, value, instead)
+    return value
+
+
 async def finish(work: Awaitable[T]) -> T:
     """Let clean-up run to its end before a cancellation goes on. A second one interrupts it."""
     task = asyncio.ensure_future(work)

@@ -1,19 +1,28 @@
 """From facts to what the agent is given. Pure: the same facts always make the same context."""
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field
 
+from kernel.admission import Admission
 from kernel.errors import redact
 from kernel.facts import Excerpt, Facts, Route, Sender, Supplemental
 from kernel.media import Media, describe_media
+from kernel.model import unchecked
 from kernel.policy import Visibility
 from kernel.routing import Routing
 
 ContextKind = Literal["history", "thread", "quote", "forwarded"]
 PREVIEW_LENGTH = 40
+_TITLES = {
+    "thread": "[Earlier in this thread]",
+    "history": "[Since your last turn]",
+    "quote": "[Replying to]",
+    "forwarded": "[Forwarded from]",
+}
 
 
 class Context(Facts):
@@ -54,34 +63,40 @@ def is_visible(mode: Visibility, kind: ContextKind, sender_allowed: bool | None)
     return mode == "all" or bool(sender_allowed) or (mode == "allowlist_quote" and kind == "quote")
 
 
-def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
-    """Filter other people's words, strip credentials from media, and write the envelope."""
-    hidden: list[ContextKind] = []
+def build_context(
+    facts: Facts,
+    visibility: Visibility = "allowlist_quote",
+    *,
+    history: Sequence[Excerpt] | None = None,
+    admission: Admission | None = None,
+) -> Context:
+    """Filter other people's words, strip credentials from media, and write the envelope.
 
-    def show(kind: ContextKind, *excerpts: Excerpt | None) -> tuple[Excerpt, ...]:
+    `history` and `admission` take the place of those in the facts.
+    """
+    message, where, extra = facts.message, facts.conversation, facts.supplemental
+    text, media = message.text, facts.media and _safe(facts.media)
+    hidden: list[ContextKind] = []
+    lines: list[str] = []
+
+    def show(kind: ContextKind, excerpts: Iterable[Excerpt | None]) -> tuple[Excerpt, ...]:
         shown = []
-        for excerpt in filter(None, excerpts):
-            if is_visible(visibility, kind, excerpt.sender_allowed):
-                shown.append(
-                    excerpt._with(media=_safe(excerpt.media)) if excerpt.media else excerpt
-                )
+        for each in filter(None, excerpts):
+            if each.sender_allowed or is_visible(visibility, kind, each.sender_allowed):
+                shown.append(each._with(media=_safe(each.media)) if each.media else each)
             elif kind not in hidden:
                 hidden.append(kind)
+        if shown:
+            lines.append(_TITLES[kind])
+            lines.extend(map(format_excerpt, shown))
         return tuple(shown)
 
-    message, where, extra = facts.message, facts.conversation, facts.supplemental
-    text, media, history = (
-        message.text,
-        _safe(facts.media),
-        show("history", *message.inbound_history),
-    )
-    lines = _section("Since your last turn", history)
+    thread = show("thread", extra.thread) if extra else ()
+    history = message.inbound_history if history is None else history
+    history = show("history", history) if history else ()
     referenced: tuple[Media, ...] = ()
     if extra:
-        thread = show("thread", *extra.thread)
-        quote, forward = show("quote", extra.quote), show("forwarded", extra.forwarded)
-        lines = _section("Earlier in this thread", thread) + lines
-        lines += _section("Replying to", quote) + _section("Forwarded from", forward)
+        quote, forward = show("quote", [extra.quote]), show("forwarded", [extra.forwarded])
         if "forwarded" in hidden:  # Or the agent would take a stranger's words for the sender's.
             lines.append("[Forwarded from someone else]")
         referenced = tuple(item for excerpt in quote + forward for item in excerpt.media)
@@ -102,9 +117,10 @@ def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> C
         ),
         "supplemental": extra,
         "media": media + referenced,
-        "hidden": hidden,
+        "admission": admission or facts.admission,
+        "hidden": tuple(hidden),
     }
-    return Context(**vars(facts) | finished)
+    return unchecked(Context, vars(facts) | finished)
 
 
 def make_preview(text: str) -> str:
@@ -122,10 +138,6 @@ def format_excerpt(excerpt: Excerpt) -> str:
 def indent(text: str) -> str:
     """Only an entry's first line starts at the margin, so no text can pose as another entry."""
     return "\n    ".join(text.splitlines())
-
-
-def _section(title: str, excerpts: tuple[Excerpt, ...]) -> list[str]:
-    return [f"[{title}]", *map(format_excerpt, excerpts)] if excerpts else []
 
 
 def _line(
@@ -150,4 +162,4 @@ def _plain(name: str) -> str:
 
 
 def _safe(media: tuple[Media, ...]) -> tuple[Media, ...]:
-    return media and tuple(item.without_credentials() for item in media)
+    return tuple(item.without_credentials() for item in media)

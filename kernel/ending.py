@@ -12,56 +12,73 @@ from kernel.facts import Excerpt, Facts, Message, ReplyPlan
 from kernel.keys import room_key
 from kernel.limits import QUEUE_FULL
 from kernel.result import Result
-from kernel.run import Run, thread_key
+from kernel.run import Run
 from kernel.sessions import JOINED_THREADS
 from kernel.supplements import history_text, load_media
 
 
-async def settle_history(run: Run) -> None:
-    """Clear what a good turn read, hand back what a failed one did, or keep this message."""
+async def remember(run: Run) -> None:
+    """Settle pending history, and note a thread that the bot has spoken in.
+
+    These writes share a commit with the claim's, which comes next and waits for them all.
+    """
     result, history = run.result, run.inbound.history
+    admission, wait = result.admission, not run.claims
     if run.borrowed:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else [entry.id for entry in run.borrowed]
-        await history.settle(run.history_key, run.borrowed, () if result.error else read)
-    if (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
-        await run.wait_for_earlier_events()  # The message itself may still be on its way in.
+        await history.settle(run.history_key, run.borrowed, () if result.error else read, wait)
+    elif admission.record_history and not (result.error or admission.runs_agent):
+        if result.access or await _may_keep_early_drop(run):
+            await _keep(run, wait)
+    elif (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
+        if run.arrival:
+            await run.arrival.wait()  # The message itself may still be on its way in.
         room = room_key(result.channel, result.account, room)
         await run.inbound.store.retract_history(room, sort.retracts)
-    if result.error or result.admission.runs_agent or not result.admission.record_history:
+
+    if run.thread and _was_visible(run):
+        thread = run.thread_key(run.facts.reply.message_thread_id)
+    elif admission.reason == "self" and (result.given or _adopt_early_facts(run)):  # Its echo.
+        thread = run.thread_key(run.facts.conversation.thread_id)
+    else:
         return
-    if result.facts is None and not await _may_keep_early_drop(run):
-        return
-    facts, policy, options = run.facts, result.policy, run.early.history
-    group = facts.access.group
+    if thread:
+        await run.inbound.store.put(JOINED_THREADS, thread, run.now, wait)
+
+
+async def _keep(run: Run, wait: bool) -> None:
+    facts, event, policy, options = run.facts, run.event, run.result.policy, run.early.history
+    group = run.standing.access.group
     entry = Excerpt(
-        id=facts.message_id,
+        id=event.id,
         sender=facts.sender,
         body=history_text(run),
         media=facts.media,
-        timestamp=facts.timestamp,
+        timestamp=event.timestamp or facts.timestamp,
         sender_allowed=group is None or group.sender_allowed,
     )
     own_media_limit = options.media_limit
-    result.kept_in_history = await history.record(
+    run.result.kept_in_history = await run.inbound.history.record(
         run.history_key,
         entry,
         limit=policy.history_limit if options.limit is None else options.limit,
         media=partial(load_media, run) if run.burst or callable(run.early.media) else None,
         media_limit=policy.history_media_limit if own_media_limit is None else own_media_limit,
         should_record=options.should_record,
+        wait=wait,
     )
 
 
 async def _may_keep_early_drop(run: Run) -> bool:
     """An adapter that drops a message early cannot slip it past the policy into history."""
-    if run.result.resolved is None and not _adopt_early_facts(run):
-        await run.ask_for_facts()
-    if run.result.resolved is None:
-        return False
-    await run.wait_for_earlier_events()
-    await run.complete_facts()
-    objections = (gate(run.facts, run.result.policy) for gate in gates.GATES)
+    if run.result.given is None and not _adopt_early_facts(run):
+        facts = await run.expect_facts(run.adapter.resolve(run.event))
+        if isinstance(facts, Admission):
+            return False
+        run.adopt(facts)
+    await run.find_standing()
+    objections = (gate(run.standing) for gate in gates.GATES)
     return all(each is None or each.record_history for each in objections)
 
 
@@ -73,51 +90,64 @@ def _adopt_early_facts(run: Run) -> Facts | None:
     return run.adopt(Facts(sender=sender, conversation=where, reply=reply, message=message))
 
 
-async def note_thread(run: Run) -> None:
-    """Remember a thread that the bot has spoken in, from its reply or from its echo."""
-    result, thread = run.result, None
-    if run.thread and _was_visible(run):
-        thread = thread_key(run.facts, run.facts.reply.message_thread_id)
-    elif result.admission.reason == "self" and (
-        facts := result.resolved or _adopt_early_facts(run)
-    ):
-        thread = thread_key(facts, facts.conversation.thread_id)
-    if thread:
-        await run.inbound.store.put(JOINED_THREADS, thread, run.now)
-
-
 async def settle_claims(run: Run) -> None:
     """Let a redelivery run again only if this run failed, and nothing would be doubled."""
-    result, dedupe = run.result, run.inbound.dedupe
-    failed = result.error is not None or result.admission is QUEUE_FULL
-    resumable = run.outbox and (run.interrupt or run.outbox.is_owed)
-    untouched = not (result.merged_into or result.kept_in_history or _was_visible(run))
-    if failed and (untouched or resumable):
-        result.retryable = True
-        dedupe.release(*run.claims)
-    else:
-        await dedupe.keep(run.claims, run.now)
-        if run.outbox:
-            await run.outbox.close()
+    result = run.result
+    if result.error or result.admission is QUEUE_FULL:
+        resumable = run.outbox and (run.interrupt or run.outbox.is_owed)
+        if resumable or not (result.merged_into or result.kept_in_history or _was_visible(run)):
+            _release(run)
+            return
+    try:
+        await run.inbound.dedupe.keep(run.claims, run.now)
+    except Exception:
+        if result.kept_in_history:  # The entry went down with the claim.
+            result.kept_in_history = False
+            _release(run)
+        raise
+    if run.outbox:
+        await run.outbox.close()
+
+
+def _release(run: Run) -> None:
+    run.result.retryable = True
+    run.inbound.dedupe.release(run.claims)
 
 
 def _was_visible(run: Run) -> bool:
     if run.prepared:
-        return "dispatch" in run.result.trace.stages and not run.is_silent
+        return "dispatch" in run.result.seconds and not run.is_silent
     return any(each.may_be_visible for each in run.result.deliveries)
 
 
-async def let_others_go(run: Run) -> None:
-    """Start the observers, then leave every queue. In that order, they keep theirs too."""
+async def let_go(run: Run) -> None:
+    """Leave every queue; then call the adapter's `finalize`, or a prepared reply's callback."""
+    result = run.result
+    if run.turn:
+        _start_observers(run)  # Before the queues move, so that they keep their order too.
+        run.turn.leave()
+        if run.thread:
+            run.thread.leave()
+    if run.arrival:
+        run.arrival.leave()
+    if run.burst:
+        run.burst.finished.set()
+
+    if hook := getattr(run.adapter, "finalize", None):
+        work = hook(result)
+    elif run.on_pre_dispatch_failure and result.error and "dispatch" not in result.seconds:
+        work = run.on_pre_dispatch_failure(result.error)
+    else:
+        return
+    if work is not None and is_awaitable(type(work)):
+        await finish(work)
+
+
+def _start_observers(run: Run) -> None:
     context = run.result.context
     if context and context.route.observers and not (run.result.retryable or run.interrupt):
         watchers = (_observe(run, name) for name in context.route.observers)
         run.observers = asyncio.gather(*watchers, return_exceptions=True)
-    for ticket in (run.arrival, run.turn, run.thread):
-        if ticket:
-            ticket.leave()
-    if run.burst:
-        run.burst.finished.set()
 
 
 async def _observe(run: Run, agent: str) -> Result:
@@ -130,17 +160,4 @@ async def _observe(run: Run, agent: str) -> Result:
         return error.result
 
 
-async def tell_the_channel(run: Run) -> None:
-    """Call the adapter's `finalize`, or a prepared reply's failure callback."""
-    result = run.result
-    if hook := getattr(run.adapter, "finalize", None):
-        work = hook(result)
-    elif run.on_pre_dispatch_failure and result.error and "dispatch" not in result.trace.stages:
-        work = run.on_pre_dispatch_failure(result.error)
-    else:
-        return
-    if is_awaitable(type(work)):
-        await finish(work)
-
-
-STEPS = (settle_history, note_thread, settle_claims, let_others_go, tell_the_channel)
+STEPS = (remember, settle_claims, let_go)

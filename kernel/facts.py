@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from kernel.access import Access, ImplicitMention
+from kernel.access import NO_ACCESS, Access, ImplicitMention
 from kernel.admission import Admission
 from kernel.media import Media
 from kernel.model import Id, Model
@@ -182,7 +182,7 @@ class Facts(Model):
     media: tuple[Media, ...] = Field((), description="Its attachments, in order.")
     supplemental: Supplemental | None = Field(None, description="Quote, forward and thread.")
     route: Route | None = Field(None, description="Left out, routing decides.")
-    access: Access = Field(Access(), description="The policy decides each part left out.")
+    access: Access = Field(NO_ACCESS, description="The policy decides each part left out.")
     admission: Admission | None = Field(None, description="The adapter's own verdict, if any.")
     channel_context: dict[str, Any] | None = Field(None, description="Extras for agents and hooks.")
     channel: Id = Field("channel", description="The platform's name, from the adapter.")

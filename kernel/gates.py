@@ -1,54 +1,56 @@
 """The authorize stage: pure checks in a fixed order. The first that objects ends the run."""
 
+from functools import lru_cache
+
 from kernel.admission import Admission
-from kernel.facts import Facts
-from kernel.policy import Policy
+from kernel.rules import Standing
 
 
-def self_gate(facts: Facts, policy: Policy) -> Admission | None:
+def self_gate(standing: Standing) -> Admission | None:
     """Never answer our own messages."""
-    return Admission.drop("self") if facts.sender.is_self else None
+    return Admission.drop("self") if standing.is_self else None
 
 
-def bot_gate(facts: Facts, policy: Policy) -> Admission | None:
+def bot_gate(standing: Standing) -> Admission | None:
     """Ignore other bots unless they are allowed, and then stop a runaway exchange."""
-    if facts.sender.is_bot and not policy.allow_bots:
+    if standing.is_bot and not standing.policy.allow_bots:
         return Admission.drop("bot")
-    return Admission.drop("bot_loop") if facts.access.bot_resting else None
+    return Admission.drop("bot_loop") if standing.access.bot_resting else None
 
 
-def dm_gate(facts: Facts, policy: Policy) -> Admission | None:
+def dm_gate(standing: Standing) -> Admission | None:
     """Let only allowed or paired people write to the bot directly."""
-    dm = facts.access.dm
-    if dm and policy.dm == "disabled":
+    dm = standing.access.dm
+    if dm and standing.policy.dm == "disabled":
         return Admission.drop("dm_disabled")
     if dm and dm.decision != "allow":
         return Admission.drop("pairing_required" if dm.decision == "pairing" else "dm_not_allowed")
     return None
 
 
-def group_gate(facts: Facts, policy: Policy) -> Admission | None:
+def group_gate(standing: Standing) -> Admission | None:
     """Listen only in groups where the bot is on, and only to allowed senders."""
-    group = facts.access.group
+    group = standing.access.group
     if group is None:
         return None
-    if not group.route_allowed or policy.is_off(facts.channel, facts.conversation):
+    # No adapter's own access rules can turn the bot on where the policy has turned it off.
+    if not group.route_allowed or standing.policy.groups == "disabled":
         return Admission.drop("group_disabled")
     if not group.sender_allowed:
-        visible = policy.context_visibility == "all"
+        visible = standing.policy.context_visibility == "all"
         return Admission.drop("sender_not_allowed", record_history=visible)
     return None
 
 
-def command_gate(facts: Facts, policy: Policy) -> Admission | None:
+def command_gate(standing: Standing) -> Admission | None:
     """Keep control commands for the people who are listed."""
-    commands = facts.access.commands
+    commands = standing.access.commands
     return Admission.drop("command_not_allowed") if commands and commands.should_block else None
 
 
-def mention_gate(facts: Facts, policy: Policy) -> Admission | None:
+def mention_gate(standing: Standing) -> Admission | None:
     """Remember group talk that is not for the bot, without answering it."""
-    mentions = facts.access.mentions
+    mentions = standing.access.mentions
     if mentions and mentions.should_skip:
         return Admission.drop("missing_mention", record_history=True)
     return None
@@ -57,12 +59,21 @@ def mention_gate(facts: Facts, policy: Policy) -> Admission | None:
 GATES = (self_gate, bot_gate, dm_gate, group_gate, command_gate, mention_gate)
 
 
-def admit(facts: Facts) -> Admission:
+@lru_cache(maxsize=4096)  # The gates are pure, and many messages have the same standing.
+def judge(standing: Standing) -> tuple[Admission, str | None]:
+    """The verdict, and the name of the gate that objected, if one did."""
+    for gate in GATES:
+        if objection := gate(standing):
+            return objection, gate.__name__
+    return _admit(standing), None
+
+
+def _admit(standing: Standing) -> Admission:
     """Say why a message that passed every gate gets its turn."""
-    commands, mentions = facts.access.commands, facts.access.mentions
+    commands, mentions = standing.access.commands, standing.access.mentions
     if commands and commands.is_command:
         return Admission.dispatch("command")
-    if facts.conversation.kind == "direct":
+    if standing.is_direct:
         return Admission.dispatch("direct_message")
     if mentions and mentions.was_mentioned:
         return Admission.dispatch("mentioned")

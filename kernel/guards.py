@@ -24,14 +24,15 @@ class Dedupe:
         if key in self._claimed:
             return False
         self._claimed.add(key)  # Before the first await, which is what makes it atomic.
-        fresh = False
         try:
             seen = self._unsaved.get(key) or await self.store.get(SEEN, key)
-            fresh = seen is None or now - seen >= DEDUPE_SECONDS
-        finally:
-            if not fresh:
-                self.release(key)
-        return fresh
+        except BaseException:
+            self._claimed.remove(key)
+            raise
+        if seen is None or now - seen >= DEDUPE_SECONDS:
+            return True
+        self._claimed.remove(key)
+        return False
 
     async def keep(self, keys: Sequence[str], now: float) -> None:
         """These events are done with, and stay so even if the store fails."""
@@ -45,9 +46,11 @@ class Dedupe:
         finally:
             self._claimed.difference_update(keys)
 
-    def release(self, *keys: str) -> None:
+    def release(self, keys: Sequence[str]) -> None:
         """Let a redelivery try again."""
-        self._claimed.difference_update(keys)
+        for key in keys:
+            self._claimed.discard(key)
+            self._unsaved.pop(key, None)
 
 
 class LoopGuard:

@@ -35,6 +35,7 @@ class HistoryWindow:
         media: LazyMedia | None = None,
         media_limit: int = 4,
         should_record: Callable[[], MaybeAsync[bool]] | None = None,
+        wait: bool = True,
     ) -> bool:
         """Keep an entry. `media` is called only if it will be kept. Returns whether it was."""
         if limit < 1 or (should_record and not await call(should_record)):
@@ -49,7 +50,7 @@ class HistoryWindow:
             return False
         if files or not entry.id:
             entry = entry.replace(id=entry.id or uuid4().hex, media=_bounded(files, media_limit))
-        await self.store.append_history(key, entry, limit)
+        await self.store.append_history(key, entry, limit, wait)
         return True
 
     async def pending(self, key: str) -> list[Excerpt]:
@@ -71,12 +72,12 @@ class HistoryWindow:
             ticket.leave()
 
     async def settle(
-        self, key: str, entries: Sequence[Excerpt], used: Collection[str | None]
+        self, key: str, entries: Sequence[Excerpt], used: Collection[str | None], wait: bool = True
     ) -> None:
         """End a loan: clear the entries whose ids are in `used`, and hand back the others."""
         try:
             if used:
-                await self.store.clear_history(key, used)
+                await self.store.clear_history(key, used, wait)
         finally:
             if still := self._borrowed.pop(key, frozenset()) - {entry.id for entry in entries}:
                 self._borrowed[key] = still

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from kernel import bursts, ending, gates, limits, supplements
-from kernel.adapter import Adapter, Preflight
+from kernel.adapter import Accounts, Adapter, Preflight
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, call, is_awaitable, wrong_return
+from kernel.calls import MaybeAsync, call, expect
 from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import Hooks, NoDelivery
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.delivery.outbox import Outbox
 from kernel.errors import FIELDS, ContractError, InboundError, describe
-from kernel.facts import Event, EventClass
+from kernel.facts import Event, EventClass, Facts
 from kernel.guards import Dedupe, LoopGuard
 from kernel.history import HistoryWindow
 from kernel.keys import claim_key
@@ -31,42 +31,47 @@ from kernel.policy import Policy
 from kernel.queues import Queues
 from kernel.result import Result
 from kernel.routing import Routing
+from kernel.rules import Rulebook
 from kernel.run import Run
 from kernel.sessions import RecordOptions, record_session
 from kernel.store import MemoryStore, Store
-from kernel.trace import StageEvent, Status, failure_status
+from kernel.trace import StageEvent
+
+Step = Callable[[Run], Awaitable[Admission | None]]
 
 
 async def ingest(run: Run) -> Admission | None:
     """Turn the raw event into an Event with a stable id."""
-    refusal = limits.check_size(run.result.raw)
-    if refusal is limits.NOT_TEXT:
-        run.result.raw = limits.mend_json(run.result.raw)
-        refusal = limits.check_size(run.result.raw)
+    result = run.result
+    if (refusal := limits.check_size(result.raw)) is limits.NOT_TEXT:
+        result.raw = limits.mend_json(result.raw)
+        refusal = limits.check_size(result.raw)
     if refusal:
         return refusal
     try:
-        event = run.adapter.ingest(run.result.raw)
-        if is_awaitable(type(event)):
-            event = await run.in_arrival_order(event)
+        event = run.adapter.ingest(result.raw)
+        if not isinstance(event, Event):
+            instead = "Event(id=..., raw_text=...) or None"
+            event = await run.in_arrival_order(expect(event, Event | None, "ingest", instead))
     except (ValueError, LookupError) as error:
         if _is_typo(error):
             raise
         return Admission.drop("malformed", detail=describe(error))
     if event is None:
         return Admission.drop("not_an_event")
-    if not isinstance(event, Event):
-        raise wrong_return("ingest", event, "Event(id=..., raw_text=...) or None")
-    run.arrive(event)
+    run.event = result.event = event
+    run.lane = ("arrival", result.channel, result.account, event.conversation_id)
+    run.arrival = run.inbound.queues.join(run.lane)
     return None
 
 
 async def classify(run: Run) -> Admission | None:
     """Ask whether the event can start a turn."""
     if hook := getattr(run.adapter, "classify", None):
-        sort = await call(hook, run.event)
+        sort = hook(run.event)
         if not isinstance(sort, EventClass):
-            raise wrong_return("classify", sort, "EventClass(kind=..., can_start_agent_turn=...)")
+            instead = "EventClass(kind=..., can_start_agent_turn=...)"
+            sort = await expect(sort, EventClass, "classify", instead)
         run.result.event_class = sort
         if not sort.can_start_agent_turn:
             return Admission.handled(sort.reason or sort.kind)
@@ -78,51 +83,56 @@ async def preflight(run: Run) -> Admission | None:
     key = claim_key(run.result.channel, run.result.account, run.event.id)
     if not await run.inbound.dedupe.claim(key, run.now):
         return Admission.drop("duplicate")
-    run.claims.append(key)
+    run.claims = (key,)
 
     hook = getattr(run.adapter, "preflight", None)
-    early = await call(hook, run.event) if hook else None
-    if early is None:
+    if not hook or (early := hook(run.event)) is None:
         return None
-    if isinstance(early, Admission):
-        early = Preflight(admission=early)
-    if not isinstance(early, Preflight):
-        raise wrong_return("preflight", early, "Preflight(...), an Admission or None")
-    run.result.preflight = run.early = early
-    return run.heed(early.admission)
+    instead = "Preflight(...), an Admission or None"
+    if early := await expect(early, Preflight | Admission | None, "preflight", instead):
+        early = Preflight(admission=early) if isinstance(early, Admission) else early
+        run.result.preflight = run.early = early
+    return run.heed(run.early.admission)
 
 
 async def resolve(run: Run) -> Admission | None:
     """Get the facts from the adapter, and fill in route and access where it left them out."""
-    facts = await run.ask_for_facts()
-    if isinstance(facts, Admission):
-        return facts
+    facts = run.adapter.resolve(run.event)
+    if not isinstance(facts, Facts):
+        facts = await run.expect_facts(facts)
+        if isinstance(facts, Admission):
+            return facts
+    facts = run.adopt(facts)
     if len(facts.media) > limits.MAX_ATTACHMENTS:
         return limits.TOO_MANY_FILES
-    if verdict := run.heed(facts.admission) or await bursts.debounce(run):
+    if facts.admission and (verdict := run.heed(facts.admission)):
         return verdict
-    await run.wait_for_earlier_events()
-    await run.complete_facts()
+    may_merge = run.inbound.bursts or run.early.debounce or run.result.policy.debounce
+    if may_merge and (verdict := await bursts.debounce(run)):
+        return verdict
+    await run.find_standing()
     return None
 
 
 async def authorize(run: Run) -> Admission | None:
     """Pass the policy's gates, then queue for the session."""
-    for gate in gates.GATES:
-        if verdict := gate(run.facts, run.result.policy):
-            run.result.gate = gate.__name__
-            if verdict.reason == "pairing_required" and not run.is_silent:
-                await _offer_pairing(run)
-            return verdict
-    run.result.admission = run.intent or gates.admit(run.facts)
+    result = run.result
+    verdict, result.gate = gates.judge(run.standing)
+    if result.gate:
+        if verdict.reason == "pairing_required" and not run.is_silent:
+            await _offer_pairing(run)
+        return verdict
+    assert result.facts
+    result.admission, run.facts = run.intent or verdict, result.facts
     return run.queue_for_session()
 
 
 async def assemble(run: Run) -> None:
     """When the session is free, build what the agent will see."""
     await run.wait_for_session()
-    facts = await supplements.gather(run)
-    run.result.context = build_context(facts, run.result.policy.context_visibility)
+    facts, history = await supplements.gather(run)
+    visibility, admission = run.result.policy.context_visibility, run.result.admission
+    run.result.context = build_context(facts, visibility, history=history, admission=admission)
 
 
 async def record(run: Run) -> None:
@@ -143,7 +153,7 @@ async def dispatch(run: Run) -> None:
     """Run the agent and deliver what it says."""
     inbound, result, context = run.inbound, run.result, run.context
     if run.prepared is None:
-        if run.claims and inbound.store.persistent and getattr(run.adapter, "durable", False):
+        if inbound.store.persistent and run.claims and getattr(run.adapter, "durable", False):
             read = [entry.id for entry in run.borrowed]
             run.outbox = await Outbox.open(inbound.store, run.claims[0], read)
         dispatcher = Dispatcher(result, context, run.adapter, inbound.hooks, inbound.clock)
@@ -165,7 +175,7 @@ async def finalize(run: Run) -> None:
 class Stage(NamedTuple):
     """A row of the table that the runner walks and the diagrams are drawn from."""
 
-    step: Callable[[Run], Awaitable[Admission | None]]
+    step: Step
     exits: tuple[str, ...] = ()  # The admission kinds that can end a run here.
 
     @property
@@ -188,6 +198,8 @@ STAGES = (
     Stage(dispatch),
     Stage(finalize),
 )
+_FROM_INGEST = tuple((stage.name, stage.step) for stage in STAGES[:-1])
+_FROM_RECORD = _FROM_INGEST[-2:]
 
 
 class Inbound:
@@ -212,23 +224,32 @@ class Inbound:
         self.policy, self.routing = policy or Policy(), routing or Routing()
         self.store, self.clock = store or MemoryStore(), clock or Clock()
         self.hooks, self.record = hooks or Hooks(), record or RecordOptions()
-        for kind in (Policy, Routing, Hooks, RecordOptions):
+        for kind in (Routing, Hooks, RecordOptions):
             name = kind.__name__.lower().removesuffix("options")
-            if not isinstance(getattr(self, name), kind):
-                raise ContractError(f"{name} has the wrong type; write {name}={kind.__name__}(...)")
+            _check_type(name, getattr(self, name), kind)
         if not hasattr(self.store, "append_history"):
             raise ContractError('store has the wrong type; write store=SqliteStore("state.db")')
         self.dedupe, self.loop_guard = Dedupe(self.store), LoopGuard()
         self.history, self.pairing = HistoryWindow(self.store), Pairing(self.store, self.clock)
         self.queues = Queues()
-        self.bot_ids: dict[tuple[str, str], object] = {}
+        self.accounts = Accounts()
         self.bursts: dict[object, bursts.Burst] = {}
         for agent_id in sorted(self.routing.agent_ids):
             self.agent_for(agent_id)
 
+    @property
+    def policy(self) -> Policy:
+        return self.rulebook.policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        _check_type("policy", policy, Policy)
+        self.rulebook = Rulebook(policy)
+
     async def run(self, adapter: Adapter, raw: Any) -> Result:
         """Take one platform event through all nine stages."""
-        return await self._walk(Run.of_event(self, adapter, raw), STAGES[:-1])
+        channel, account = self.accounts.of(adapter)
+        return await self._walk(Run(self, adapter, channel, account, raw), _FROM_INGEST)
 
     async def dispatch_reply(
         self, context: Context, delivery: Any, *, record: RecordOptions | None = None
@@ -252,7 +273,9 @@ class Inbound:
         return await self._walk_assembled(run)
 
     def agent_for(self, agent_id: str) -> Agent:
-        agent = self.agent.get(agent_id) if isinstance(self.agent, Mapping) else self.agent
+        if callable(self.agent):
+            return self.agent
+        agent = self.agent.get(agent_id) if isinstance(self.agent, Mapping) else None
         if not callable(agent):
             raise ContractError(f"agent {agent_id!r} is missing; give a function of one Context")
         return agent
@@ -261,31 +284,29 @@ class Inbound:
         admission = run.result.admission
         if verdict := run.queue_for_session() if admission.runs_agent else admission:
             run.result.admission, run.result.stage = verdict, "record"
-        return await self._walk(run, () if verdict else STAGES[-3:-1])
+        return await self._walk(run, () if verdict else _FROM_RECORD)
 
-    async def _walk(self, run: Run, stages: Sequence[Stage]) -> Result:
-        result = run.result
-        status: Status
-        for step, _ in stages:
-            started, status = perf_counter(), "done"
+    async def _walk(self, run: Run, steps: Sequence[tuple[str, Step]]) -> Result:
+        result, log = run.result, self.log
+        seconds, started = result.seconds, perf_counter()
+        for name, step in steps:
             try:
                 if verdict := await step(run):
-                    result.admission, result.stage, status = verdict, step.__name__, "stopped"
+                    result.admission, result.stage, result.exits[name] = verdict, name, "stopped"
             except BaseException as error:
-                run.fail(step.__name__, error)
-                status = failure_status(error)
-            result.marks.append((step.__name__, perf_counter() - started, status))
-            if self.log:
-                await run.notify("log", self.log, result.stage_event(result.marks[-1]))
-            if status != "done" or result.error:
+                result.stage = name
+                run.fail(name, error)
+            seconds[name] = -started + (started := perf_counter())
+            if log:
+                await run.notify("log", log, result.stage_event(name))
+                started = perf_counter()
+            if result.exits:
                 break
 
-        started, earlier = perf_counter(), result.error
         await finalize(run)
-        status = failure_status(result.error) if result.error and not earlier else "done"
-        result.marks.append(("finalize", perf_counter() - started, status))
-        if self.log:
-            await run.notify("log", self.log, result.stage_event(result.marks[-1]))
+        seconds["finalize"] = perf_counter() - started
+        if log:
+            await run.notify("log", log, result.stage_event("finalize"))
 
         if run.observers:
             if run.interrupt:
@@ -302,8 +323,8 @@ async def _offer_pairing(run: Run) -> None:
     """Send a stranger their code. A gate never raises, so a failure here is only a warning."""
     inbound, result = run.inbound, run.result
     try:
-        if request := await inbound.pairing.request(run.facts):
-            context = build_context(run.facts)
+        if result.facts and (request := await inbound.pairing.request(result.facts)):
+            context = build_context(result.facts)
             try:
                 dispatcher = Dispatcher(result, context, run.adapter, inbound.hooks, inbound.clock)
                 await dispatcher.run(lambda _: request.notice)
@@ -312,6 +333,11 @@ async def _offer_pairing(run: Run) -> None:
                     await inbound.pairing.withdraw(request)  # So their next message gets one.
     except Exception as error:
         result.warn("the pairing notice", error)
+
+
+def _check_type(name: str, value: object, kind: type) -> None:
+    if not isinstance(value, kind):
+        raise ContractError(f"{name} has the wrong type; write {name}={kind.__name__}(...)")
 
 
 def _is_typo(error: Exception) -> bool:

@@ -20,24 +20,26 @@ def claim_key(channel: str, account: str, event_id: str) -> str:
     return f"{join_key(channel, account)}:{event_id}"
 
 
+@lru_cache(maxsize=4096)
 def room_key(channel: str, account: str, id: str, is_direct: bool = False) -> str:
     return join_key(channel, account, "direct" if is_direct else "group", id)  # Ids may be alike.
 
 
-def place_key(channel: str, account: str, where: Conversation, thread_id: str | None) -> str:
-    """Names a room, or one thread in it."""
+def history_key(channel: str, account: str, where: Conversation, own: str | None = None) -> str:
+    """Names a message's history window: the adapter's `own`, or else its room's or thread's."""
+    if own:
+        return join_key(channel, account, own)
     room = room_key(channel, account, where.id, where.kind == "direct")
-    return f"{room}:{escape(thread_id)}" if thread_id else room
+    return f"{room}:{escape(where.thread_id)}" if where.thread_id else room
+
+
+def thread_key(channel: str, account: str, where: Conversation, id: str | None) -> str | None:
+    """Names a thread that the bot can take part in. A topic is a room, not an exchange."""
+    if not id or where.is_topic:
+        return None
+    return f"{room_key(channel, account, where.id, where.kind == 'direct')}:{escape(id)}"
 
 
 def sender_key(facts: Facts) -> str:
     """Names a sender, as one bot account knows them."""
     return join_key(facts.channel, facts.account, facts.sender.id)
-
-
-def history_key(facts: Facts, own: str | None) -> str:
-    """Names a message's history window: the adapter's `own`, or else its room's or thread's."""
-    if own:
-        return join_key(facts.channel, facts.account, own)
-    where = facts.conversation
-    return place_key(facts.channel, facts.account, where, where.thread_id)

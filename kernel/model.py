@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -13,7 +13,8 @@ from kernel.errors import FIELDS, ConfigError, did_you_mean, list_problems
 
 Id = Annotated[str, Field(min_length=1)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-_set = object.__setattr__
+M = TypeVar("M", bound="Model")
+_new, _set = object.__new__, object.__setattr__
 
 
 class Model(BaseModel):
@@ -27,8 +28,11 @@ class Model(BaseModel):
         defer_build=True,
     )
 
+    _names: ClassVar[set[str]]
+
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls._names = set(cls.model_fields)
         FIELDS.setdefault(cls.__name__, tuple(cls.model_fields))
 
     def replace(self, **changes: Any) -> Self:
@@ -36,19 +40,24 @@ class Model(BaseModel):
         return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
     def _with(self, **changes: Any) -> Self:
-        """An unchecked copy, for the kernel's own values. A third of the cost of `model_copy`."""
-        copy = object.__new__(type(self))
-        _set(copy, "__dict__", self.__dict__ | changes)
-        _set(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__.union(changes))
-        _set(copy, "__pydantic_extra__", None)
-        _set(copy, "__pydantic_private__", None)
-        return copy
+        """An unchecked copy, for the kernel's own values."""
+        return unchecked(type(self), self.__dict__ | changes)
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             if field.repr and value != field.get_default(call_default_factory=True):
                 yield name, value
+
+
+def unchecked(cls: type[M], fields: dict[str, Any]) -> M:
+    """A model from all of its fields, known to be valid. Far cheaper than `model_construct`."""
+    model = _new(cls)
+    _set(model, "__dict__", fields)
+    _set(model, "__pydantic_fields_set__", cls._names)
+    _set(model, "__pydantic_extra__", None)
+    _set(model, "__pydantic_private__", None)
+    return model
 
 
 class Settings(Model):

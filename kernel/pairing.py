@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kernel.clock import Clock
 from kernel.facts import Facts
-from kernel.keys import join_key, sender_key
+from kernel.keys import join_key
 from kernel.model import Model
 from kernel.store import Store, Table
 
@@ -92,5 +92,5 @@ class Pairing:
     async def withdraw(self, request: PairingRequest) -> None:
         await self.store.delete(REQUESTS, request.key)
 
-    async def is_approved(self, facts: Facts) -> bool:
-        return await self.store.get(APPROVED, sender_key(facts)) is not None
+    async def is_approved(self, sender_key: str) -> bool:
+        return await self.store.get(APPROVED, sender_key) is not None

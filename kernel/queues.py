@@ -3,57 +3,62 @@
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import Hashable
-from dataclasses import dataclass
-
-from kernel.errors import ContractError
 
 
 class Queues:
     """Any number of queues, each of which exists only while someone is in it."""
 
     def __init__(self) -> None:
-        self._lines: dict[Hashable, OrderedDict[Ticket, None]] = {}
+        self.last: dict[Hashable, Ticket] = {}
 
     def join(self, key: Hashable) -> Ticket:
-        line = self._lines.get(key)
-        if line is None:
-            line = self._lines[key] = OrderedDict()
-        ticket = Ticket(self._lines, key, line, asyncio.Event() if line else None)
-        line[ticket] = None
-        return ticket
+        return Ticket(self.last, key)
 
-    def length(self, key: Hashable) -> int:
-        return len(self._lines.get(key, ()))
+    def line(self, key: Hashable) -> list[Ticket]:
+        """Everyone in a queue, from the last to the first."""
+        line, ticket = [], self.last.get(key)
+        while ticket:
+            line.append(ticket)
+            ticket = ticket.ahead
+        return line
 
 
-@dataclass(slots=True, eq=False)
 class Ticket:
-    """One place in a queue."""
+    """One place in a queue, linked to its neighbours."""
 
-    _lines: dict[Hashable, OrderedDict[Ticket, None]]
-    _key: Hashable
-    _line: OrderedDict[Ticket, None]
-    _called: asyncio.Event | None  # None if nobody was ahead.
-    task: object = None  # Set by a holder that runs users' code, which could join behind it.
+    __slots__ = ("_behind", "_called", "_key", "_last", "ahead", "task")
+
+    task: object  # Set by a holder that runs users' code, which could join behind it.
+
+    def __init__(self, last: dict[Hashable, Ticket], key: Hashable) -> None:
+        self._last: dict[Hashable, Ticket] | None = last
+        self._key = key
+        self._behind: Ticket | None = None
+        self.ahead = last.get(key)  # With nobody ahead, there is nothing to wait for.
+        last[key] = self
+        if self.ahead:
+            self.ahead._behind = self
+            self._called = asyncio.Event()
 
     async def wait(self) -> None:
         """Until everyone who joined earlier has left."""
-        if self._called and not self._called.is_set():
-            if next(iter(self._line)).task is asyncio.current_task():
-                raise ContractError(
-                    "a run inside a run would wait for itself; "
-                    "yield a Payload instead, or start it with asyncio.create_task(...)"
-                )
+        if self.ahead:
             await self._called.wait()
 
     def leave(self) -> None:
         """From any place in the queue. Leaving twice does no harm."""
-        if self not in self._line:
+        last, ahead, behind = self._last, self.ahead, self._behind
+        if last is None:
             return
-        del self._line[self]
-        if not self._line:
-            del self._lines[self._key]
-        elif called := next(iter(self._line))._called:
-            called.set()
+        self._last = self.ahead = self._behind = None
+        if ahead:
+            ahead._behind = behind
+        if behind:
+            behind.ahead = ahead
+            if not ahead:
+                behind._called.set()
+        elif ahead:
+            last[self._key] = ahead
+        else:
+            del last[self._key]

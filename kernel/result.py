@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+from kernel.access import Access
 from kernel.adapter import Preflight
 from kernel.admission import Admission
 from kernel.context import Context
 from kernel.delivery.contract import Settlement
 from kernel.errors import describe
 from kernel.facts import Event, EventClass, Facts
-from kernel.policy import Policy, Prior
+from kernel.policy import Policy
 from kernel.routing import Routing
+from kernel.rules import Prior
 from kernel.sessions import Session
-from kernel.trace import Mark, StageEvent, Trace
+from kernel.trace import StageEvent, Status, Trace
 
 UNDECIDED = Admission(kind="drop", reason="error")
 
@@ -28,37 +29,63 @@ _VERBS = {
 }
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Result:
     """Each stage adds what it made; whatever a run did not reach stays None."""
 
-    channel: str
-    account: str
-    raw: Any
-    policy: Policy
-    routing: Routing
     admission: Admission = UNDECIDED
-    stage: str = "finalize"  # Where the outcome was decided.
+    stage = "finalize"  # Where the outcome was decided.
     gate: str | None = None  # The gate that objected.
-    marks: list[Mark] = field(default_factory=list)  # `trace` is made from these when it is read.
 
     event: Event | None = None
     event_class: EventClass | None = None
     preflight: Preflight | None = None
-    resolved: Facts | None = None  # As the adapter gave them: no policy or routing in them yet.
+    given: Facts | None = None  # What the adapter said. `resolved` and `facts` are made from it.
     prior: Prior | None = None
-    facts: Facts | None = None  # With route and access.
+    access: Access | None = None
     context: Context | None = None
     session: Session | None = None
-    deliveries: list[Settlement] = field(default_factory=list)
     dispatch_result: Any = None  # What a prepared dispatch returned.
 
-    kept_in_history: bool = False
-    retryable: bool = False  # The claim was released, so a redelivery would run.
+    kept_in_history = False
+    retryable = False  # The claim was released, so a redelivery would run.
     merged_into: Result | None = None
     observers: Sequence[Result] = ()
     error: BaseException | None = None  # The first failure.
     warnings: tuple[str, ...] = ()  # Later failures, and those that could not stop the run.
+
+    _facts: Facts | None = None
+
+    def __init__(
+        self, channel: str, account: str, raw: Any, policy: Policy, routing: Routing
+    ) -> None:
+        self.channel, self.account, self.raw = channel, account, raw
+        self.policy, self.routing = policy, routing
+        self.deliveries: list[Settlement] = []
+        self.seconds: dict[str, float] = {}  # For each stage that has ended.
+        self.exits: dict[str, Status] = {}  # For those that did not end as "done".
+
+    @property
+    def resolved(self) -> Facts | None:
+        """The adapter's facts, with the event's origin. No policy or routing is in them yet."""
+        return self.given and self._from_given()
+
+    @property
+    def facts(self) -> Facts | None:
+        """The same with access and route. Most dropped messages are never asked for theirs."""
+        if self._facts is None and self.access:
+            facts = self._facts = self._from_given(access=self.access)
+            vars(facts)["route"] = facts.route or self.routing.route(facts)
+        return self._facts
+
+    def _from_given(self, **more: Any) -> Facts:
+        assert self.given and self.event
+        return self.given._with(
+            channel=self.channel,
+            account=self.account,
+            message_id=self.event.id,
+            timestamp=self.event.timestamp or self.given.timestamp,
+            **more,
+        )
 
     @property
     def is_decided(self) -> bool:
@@ -73,12 +100,12 @@ class Result:
     @property
     def trace(self) -> Trace:
         """One event for each stage that has ended."""
-        return Trace(map(self.stage_event, self.marks))
+        return Trace(map(self.stage_event, self.seconds))
 
-    def stage_event(self, mark: Mark) -> StageEvent:
-        """A mark, with what was known when it was made."""
+    def stage_event(self, stage: str) -> StageEvent:
+        """How a stage ended, with what was known by then."""
         assembled_id = self.context.message_id if self.context else None
-        stage, duration, status = mark
+        status = self.exits.get(stage, "done")
         unrouted = stage in ("ingest", "classify", "preflight")
         unassembled = unrouted or stage in ("resolve", "authorize")
         undecided = not self.is_decided or unrouted or stage == "resolve"
@@ -86,7 +113,7 @@ class Result:
         return StageEvent(
             stage=stage,
             event=status,
-            duration=duration,
+            duration=self.seconds[stage],
             channel=self.channel,
             account_id=self.account,
             message_id=self.event.id if self.event else assembled_id,

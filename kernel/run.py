@@ -7,31 +7,33 @@ arrived, however long their hooks took. Those admitted then queue for their sess
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from kernel import limits
-from kernel.access import Access
-from kernel.adapter import Preflight, identify
+from kernel.access import NO_ACCESS
+from kernel.adapter import Preflight
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, T, call, wrong_return
+from kernel.calls import MaybeAsync, T, call, expect, wrong_return
 from kernel.context import Context
 from kernel.delivery.outbox import Outbox
 from kernel.errors import ContractError
 from kernel.facts import Event, Excerpt, Facts
-from kernel.keys import history_key, place_key, sender_key
-from kernel.policy import Prior
+from kernel.keys import history_key, join_key, thread_key
 from kernel.queues import Ticket
 from kernel.result import Result
+from kernel.rules import Prior, Rules, Standing
 from kernel.sessions import JOINED_THREADS, RecordOptions
+from kernel.trace import failure_status
 
 if TYPE_CHECKING:
     from kernel.bursts import Burst
     from kernel.inbound import Inbound
 
-_NO_PREFLIGHT = Preflight()
 _numbers = count()
+NO_PREFLIGHT, NO_PRIOR = Preflight(), Prior()
+_FACTS = "Facts(sender=..., conversation=..., reply=..., message=...{})"
 
 
 class Run:
@@ -39,11 +41,15 @@ class Run:
 
     # Each is set by a stage before a later one reads it.
     event: Event
-    facts: Facts
-    lane: object
+    lane: Hashable
+    facts: Facts  # As the adapter gave them, until the message is admitted.
+    rules: Rules
+    standing: Standing
 
-    early = _NO_PREFLIGHT
+    early = NO_PREFLIGHT
     intent: Admission | None = None  # An adapter's `dispatch` or `observe_only`.
+    is_silent = False
+    claims: tuple[str, ...] = ()
     burst: Burst | None = None
     outbox: Outbox | None = None
     borrowed: Sequence[Excerpt] = ()
@@ -59,16 +65,9 @@ class Run:
         self, inbound: Inbound, adapter: Any, channel: str, account: str, raw: object = None
     ) -> None:
         self.inbound, self.adapter, self.record = inbound, adapter, inbound.record
-        self.result = Result(channel, account, raw, inbound.policy, inbound.routing)
-        self.number, self.now = next(_numbers), inbound.clock.now()
-        self.claims: list[str] = []
-
-    @classmethod
-    def of_event(cls, inbound: Inbound, adapter: Any, raw: object) -> Self:
-        account, bot_id = identify(adapter), getattr(adapter, "bot_id", None)
-        if bot_id and inbound.bot_ids.setdefault(account, bot_id) != bot_id:
-            raise ContractError("two bots would share their sessions; give each its own `account`")
-        return cls(inbound, adapter, *account, raw)
+        self.rulebook, self.now = inbound.rulebook, inbound.clock.now()
+        self.result = Result(channel, account, raw, self.rulebook.policy, inbound.routing)
+        self.number = next(_numbers)
 
     @classmethod
     def of_context(
@@ -77,8 +76,9 @@ class Run:
         if not isinstance(context, Context):
             raise ContractError("this takes a Context; make one with build_context(facts)")
         run = cls(inbound, delivery, context.channel, context.account)
-        run.facts = run.result.facts = run.result.context = context
-        run.intent = run.result.admission = context.admission or Admission.dispatch("assembled")
+        run.facts = run.result._facts = run.result.context = context
+        run.result.admission = context.admission or Admission.dispatch("assembled")
+        run.heed(run.result.admission)
         run.record = record or inbound.record
         return run
 
@@ -88,12 +88,12 @@ class Run:
         return self.result.context
 
     @property
-    def is_silent(self) -> bool:
-        return self.intent is not None and self.intent.kind == "observe_only"
-
-    @property
     def history_key(self) -> str:
-        return history_key(self.facts, self.early.history.key)
+        result, where = self.result, self.facts.conversation
+        return history_key(result.channel, result.account, where, self.early.history.key)
+
+    def thread_key(self, id: str | None) -> str | None:
+        return thread_key(self.result.channel, self.result.account, self.facts.conversation, id)
 
     # Facts
 
@@ -102,66 +102,63 @@ class Run:
         if admission is None or not admission.runs_agent:
             return admission
         if not self.is_silent:  # Once silent, always silent.
-            self.intent = admission
+            self.intent, self.is_silent = admission, admission.kind == "observe_only"
         return None
 
-    async def ask_for_facts(self) -> Facts | Admission:
-        facts = await call(self.adapter.resolve, self.event)
-        if isinstance(facts, Facts):
-            return self.adopt(facts)
-        if isinstance(facts, Admission) and not (facts.runs_agent or facts.record_history):
-            return facts
-        more = ", admission=..." if isinstance(facts, Admission) else ""
-        shape = f"Facts(sender=..., conversation=..., reply=..., message=...{more})"
-        raise wrong_return("resolve", facts, shape)
+    async def expect_facts(self, answer: object) -> Facts | Admission:
+        """What `resolve` returned. Only a verdict that needs no facts may come without them."""
+        facts = await expect(answer, (Facts, Admission), "resolve", _FACTS.format(""))
+        if isinstance(facts, Admission) and (facts.runs_agent or facts.record_history):
+            raise wrong_return("resolve", facts, _FACTS.format(", admission=..."))
+        return cast("Facts | Admission", facts)
 
     def adopt(self, facts: Facts) -> Facts:
         """Add what the event and the preflight already told us."""
-        event, early, message = self.event, self.early, facts.message
-        known: dict[str, Any] = {}
-        if event.text_for_agent is not None and message.body_for_agent is None:
-            known["message"] = message = message._with(body_for_agent=event.text_for_agent)
+        event, message = self.event, facts.message
+        if message.body_for_agent is None and event.text_for_agent is not None:
+            facts = facts._with(message=message._with(body_for_agent=event.text_for_agent))
         if event.text_for_commands is not None and message.command_body is None:
-            known["message"] = message._with(command_body=event.text_for_commands)
-        if early is not _NO_PREFLIGHT:
+            facts = facts._with(message=facts.message._with(command_body=event.text_for_commands))
+        if self.early is not NO_PREFLIGHT:
             for name in ("access", "supplemental", "media"):
-                value = getattr(early, name)
-                if value and not callable(value) and name not in facts.model_fields_set:
-                    known[name] = value
-        self.facts = self.result.resolved = facts._with(
-            channel=self.result.channel,
-            account=self.result.account,
-            message_id=event.id,
-            timestamp=event.timestamp or facts.timestamp,
-            **known,
-        )
-        return self.facts
+                value = getattr(self.early, name)
+                if value and not callable(value) and getattr(facts, name) in (None, (), NO_ACCESS):
+                    facts = facts._with(**{name: value})
+        self.facts = self.result.given = facts
+        return facts
 
-    async def complete_facts(self) -> None:
-        """Look up what is remembered, then let routing and the policy say the rest."""
-        facts, inbound, result = self.facts, self.inbound, self.result
-        approved = joined = False
-        if facts.conversation.kind == "direct":
-            approved = result.policy.dm == "pairing" and await inbound.pairing.is_approved(facts)
-        if thread := thread_key(facts, facts.conversation.thread_id):
-            # A follow-up can arrive before the first answer is out.
-            joined = inbound.queues.length(("thread", thread)) > 0
+    async def find_standing(self) -> None:
+        """When earlier events have had their turn, look up what is remembered and ask the rules."""
+        if self.arrival and self.arrival.ahead:
+            await self.arrival.wait()
+        facts, result, prior = self.facts, self.result, NO_PRIOR
+        rules = self.rules = self.rulebook.rules(result.channel, facts.conversation)
+        if rules.mode == "pairing" or facts.conversation.thread_id:
+            prior = await self._recall()
+        standing = rules.standing(facts, prior)
+        if standing.is_bot and self._is_looping(standing):
+            prior = prior._replace(bot_resting=True)
+            standing = rules.standing(facts, prior)
+        self.standing, result.access, result.prior = standing, standing.access, prior
+
+    async def _recall(self) -> Prior:
+        inbound, approved, joined = self.inbound, False, False
+        if self.rules.mode == "pairing":
+            approved = await inbound.pairing.is_approved(self._sender_key())
+        if thread := self.thread_key(self.facts.conversation.thread_id):
+            joined = ("thread", thread) in inbound.queues.last  # Its first answer is on the way.
             joined = joined or await inbound.store.get(JOINED_THREADS, thread) is not None
-        result.prior = Prior(approved, joined)
-        access = result.policy.access(facts, result.prior)
-        if facts.sender.is_bot and self._is_looping(access):
-            result.prior = Prior(approved, joined, bot_resting=True)
-            access = result.policy.access(facts, result.prior)
-        route = facts.route or result.routing.route(facts)
-        self.facts = result.facts = facts._with(route=route, access=access)
+        return Prior(approved, joined)
 
-    def _is_looping(self, access: Access) -> bool:
+    def _is_looping(self, standing: Standing) -> bool:
         """Count another bot's message, if it is one that would be answered."""
-        facts, policy = self.facts, self.result.policy
-        unaddressed = access.mentions and access.mentions.should_skip
-        if unaddressed or facts.sender.is_self or not policy.allow_bots:
+        mentions, policy = standing.access.mentions, standing.policy
+        if (mentions and mentions.should_skip) or standing.is_self or not policy.allow_bots:
             return False
-        return self.inbound.loop_guard.is_resting(sender_key(facts), self.now, policy)
+        return self.inbound.loop_guard.is_resting(self._sender_key(), self.now, policy)
+
+    def _sender_key(self) -> str:
+        return join_key(self.result.channel, self.result.account, self.facts.sender.id)
 
     # Order
 
@@ -175,29 +172,26 @@ class Run:
         finally:
             ticket.leave()
 
-    def arrive(self, event: Event) -> None:
-        self.event = self.result.event = event
-        self.lane = ("arrival", self.result.channel, self.result.account, event.conversation_id)
-        self.arrival = self.inbound.queues.join(self.lane)
-
-    async def wait_for_earlier_events(self) -> None:
-        if self.arrival:
-            await self.arrival.wait()
-
     def queue_for_session(self) -> Admission | None:
-        queues, facts, session = self.inbound.queues, self.facts, self.result.session_key
-        if queues.length(session) > limits.MAX_WAITING_TURNS:  # The first is running, not waiting.
+        queues, session = self.inbound.queues, self.result.session_key
+        # The first in line is running, not waiting.
+        if session in queues.last and len(queues.line(session)) > limits.MAX_WAITING_TURNS:
             return limits.QUEUE_FULL
         self.turn = queues.join(session)
         self.turn.task = asyncio.current_task()
-        if not self.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
+        if not self.is_silent and (thread := self.thread_key(self.facts.reply.message_thread_id)):
             self.thread = queues.join(("thread", thread))
         if self.arrival:
             self.arrival.leave()
         return None
 
     async def wait_for_session(self) -> None:
-        if self.turn:
+        if self.turn and self.turn.ahead:
+            if self.inbound.queues.line(self.result.session_key)[-1].task is self.turn.task:
+                raise ContractError(
+                    "a run inside a run would wait for itself; "
+                    "yield a Payload instead, or start it with asyncio.create_task(...)"
+                )
             await self.turn.wait()
 
     # Reporting
@@ -208,10 +202,8 @@ class Run:
             self.interrupt = error
         if self.result.error:
             self.result.warn(stage, error)
-            return
-        self.result.error = error
-        if stage != "finalize":
-            self.result.stage = stage
+        else:
+            self.result.error, self.result.exits[stage] = error, failure_status(error)
 
     async def notify(self, name: str, listener: Callable[[T], MaybeAsync[None]], news: T) -> None:
         """Call a listener, whose failure is not the run's."""
@@ -220,12 +212,4 @@ class Run:
         except Exception as error:
             self.result.warn(name, error)
         except BaseException as error:
-            self.fail("finalize", error)
-
-
-def thread_key(facts: Facts, thread_id: str | None) -> str | None:
-    """Names a thread that the bot can take part in. A topic is a room, not an exchange."""
-    where = facts.conversation
-    if not thread_id or where.is_topic:
-        return None
-    return place_key(facts.channel, facts.account, where, thread_id)
+            self.fail(name, error)

@@ -17,33 +17,33 @@ if TYPE_CHECKING:
     from kernel.run import Run
 
 
-async def gather(run: Run) -> Facts:
-    """The run's facts with all of their context, each piece marked as allowed or not."""
-    facts, judge = run.facts, partial(_judge, run)
-    message, extra = facts.message, facts.supplemental
-    media = await load_media(run) if run.burst or callable(run.early.media) else facts.media
+async def gather(run: Run) -> tuple[Facts, list[Excerpt]]:
+    """The run's facts with all of their context, and its history, each marked as allowed or not."""
+    facts, access = run.facts, run.standing.access
+    if run.burst or callable(run.early.media):
+        facts = facts._with(media=await load_media(run))
 
-    commands = facts.access.commands
-    if not (commands and commands.is_command):  # A /status must not use up the room's context.
+    if not (access.commands and access.commands.is_command):  # /status uses up no context.
         run.borrowed = await run.inbound.history.borrow(run.history_key)
     # The policy may have changed since they were kept. An adapter's rules cannot be asked again.
-    own_rules = run.result.resolved and (run.result.resolved.access.group is not None)
-    history = [judge(entry) for entry in message.inbound_history]
-    history += [judge(entry, again=not own_rules) for entry in run.borrowed]
-    if history:
-        message = message._with(inbound_history=tuple(history))
+    again = not (run.result.given and run.result.given.access.group)
+    history = []
+    for entry in facts.message.inbound_history:
+        history.append(_judge(run, entry))
+    for entry in run.borrowed:
+        history.append(_judge(run, entry, again))
 
     thread = run.early.thread and await _load_thread(run, run.early.thread)
-    if thread or extra:
-        extra = extra or Supplemental()
+    if thread or facts.supplemental:
+        extra, judge = facts.supplemental or Supplemental(), partial(_judge, run)
         shown = {facts.message_id, *(entry.id for entry in history)} - {None}
         extra = Supplemental(
             quote=extra.quote and await _load_quote(run, judge(extra.quote)),
             forwarded=extra.forwarded and judge(extra.forwarded),
             thread=tuple(judge(each) for each in thread or extra.thread if each.id not in shown),
         )
-    admission = run.result.admission
-    return facts._with(message=message, media=media, supplemental=extra, admission=admission)
+        facts = facts._with(supplemental=extra)
+    return facts, history
 
 
 def history_text(run: Run) -> str:
@@ -105,11 +105,8 @@ def _parts(run: Run) -> dict[Run, Facts]:
 def _judge(run: Run, excerpt: Excerpt, again: bool = False) -> Excerpt:
     if excerpt.sender_allowed is not None and not again:
         return excerpt
-    facts, sender, policy = run.facts, excerpt.sender, run.result.policy
-    if sender is None:
-        allowed = policy.is_open(facts.channel, facts.conversation)
+    if (sender := excerpt.sender) is None:
+        allowed = run.rules.mode == "open"
     else:
-        allowed = sender.id == facts.sender.id or policy.allows(
-            facts.channel, sender, facts.conversation
-        )
+        allowed = run.rules.allows(sender) or sender.is_self or sender.id == run.facts.sender.id
     return excerpt if allowed == excerpt.sender_allowed else excerpt.replace(sender_allowed=allowed)

@@ -6,7 +6,6 @@ from typing import Literal
 from kernel.admission import AdmissionKind
 
 Status = Literal["done", "stopped", "failed", "cancelled"]
-Mark = tuple[str, float, Status]  # A stage, its seconds, and how it ended.
 
 
 def failure_status(error: BaseException) -> Status:

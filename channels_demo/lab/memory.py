@@ -32,7 +32,8 @@ class Memory:
                 self.sessions[session.key] = session
             if result.kept_in_history and result.facts:
                 own = result.preflight.history.key if result.preflight else None
-                key, where = history_key(result.facts, own), result.facts.conversation
+                where = result.facts.conversation
+                key = history_key(result.channel, result.account, where, own)
                 self.places.pop(key, None)
                 self.places[key] = chat.place(step.post) if step.post else where.id
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from channels_demo.toolkit.clock import SimClock
 from kernel import Admission, Event, Facts, Inbound, NoDelivery, Policy, Result
-from kernel.keys import sender_key
+from kernel.keys import sender_key, thread_key
 from kernel.pairing import APPROVED
-from kernel.policy import Prior
-from kernel.run import thread_key
+from kernel.rules import Prior
 from kernel.sessions import JOINED_THREADS
 
 
@@ -43,10 +42,11 @@ async def rerun(result: Result, case: Case) -> Result:
     """What would have become of a result's event in this case. No agent of the user's runs."""
     facts, policy, clock = case.facts, case.policy.replace(debounce=0), SimClock()
     inbound = Inbound(lambda _: None, policy=policy, routing=result.routing, clock=clock)
-    sender, now = sender_key(facts), clock.now()
+    sender, where, now = sender_key(facts), facts.conversation, clock.now()
     if case.prior.approved:
         await inbound.store.put(APPROVED, sender, now)
-    if case.prior.thread_joined and (thread := thread_key(facts, facts.conversation.thread_id)):
+    thread = thread_key(facts.channel, facts.account, where, where.thread_id)
+    if case.prior.thread_joined and thread:
         await inbound.store.put(JOINED_THREADS, thread, now)
     if case.prior.bot_resting:
         hasty = policy.replace(bot_loop_events=1)

@@ -59,6 +59,7 @@ class _Arrival:
     ticket: Ticket
     job: Job
     floor: asyncio.Lock
+    ahead = True  # There is always the floor to wait for.
 
     async def wait(self) -> None:
         await self.ticket.wait()

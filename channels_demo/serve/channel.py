@@ -108,12 +108,11 @@ class Channel:
         self.health = Health(self.health.listening, self.inbound.clock.now(), None)
 
     async def welcomes(self, sender_id: str, room_id: str, *, direct: bool) -> bool:
-        policy, channel = self.inbound.policy, identify(self.adapter)[0]
-        sender = Sender(id=sender_id)
-        if direct:  # A stranger can be sent a pairing code only in a room that the bot has joined.
-            return policy.dm_access(channel, sender).decision != "deny"
-        access = policy.group_access(channel, sender, Conversation(kind="group", id=room_id))
-        return access.route_allowed and access.sender_allowed
+        room = Conversation(kind="direct" if direct else "group", id=room_id)
+        rules = self.inbound.rulebook.rules(identify(self.adapter)[0], room)
+        if rules.mode == "pairing":  # A stranger can be sent a code only in a room that we joined.
+            return True
+        return rules.mode != "disabled" and rules.allows(Sender(id=sender_id))
 
     async def resend(self, key: str, send: UnknownSend) -> None:
         """One try, for the operator. The send stays listed unless it is known to have arrived."""

@@ -83,7 +83,7 @@ class Outbox:
 
     async def close(self) -> None:
         if self._stored:
-            await self.store.delete(OUTBOX, self.key)
+            await self.store.delete(OUTBOX, self.key, False)  # The claim guards it now.
 
     @property
     def is_owed(self) -> bool:
@@ -174,7 +174,7 @@ class Outbox:
                 await self._leave_in_doubt(part, info)
             raise
         entry.in_flight = False
-        await self._save()
+        await self._save(wait=False)  # If this is lost, the part is in doubt, but never doubled.
         return entry.ids[-1]
 
     async def send_whole(self, deliver: Callable[..., Any], info: DeliveryInfo) -> Any:
@@ -215,9 +215,9 @@ class Outbox:
         except Exception as error:
             raise NotDispatchedError(f"the outbox failed ({describe(error)})") from error
 
-    async def _save(self) -> None:
+    async def _save(self, wait: bool = True) -> None:
         self._stored = True
-        await self.store.put(OUTBOX, self.key, self.turn)
+        await self.store.put(OUTBOX, self.key, self.turn, wait)
 
 
 async def _find_draft(delivery: Any, text: str, info: DeliveryInfo) -> Any:

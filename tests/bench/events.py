@@ -60,7 +60,7 @@ async def stages():
     for platform in PEERS:
 
         def add(result, platform=platform):
-            for stage, seconds, *_ in result.marks:
+            for stage, seconds in result.seconds.items():
                 spent[stage][platform] += seconds / (5 * EVENTS) * 1e6
 
         await cost(channel_kit, platform, events=5 * EVENTS, on_result=add)

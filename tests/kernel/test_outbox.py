@@ -35,7 +35,7 @@ class Disk(MemoryStore):
         copy.screen = dict(self.screen)
         self.moments.append(copy)
 
-    async def put(self, table, key, value):
+    async def put(self, table, key, value, wait=True):
         await super().put(table, key, deepcopy(value))
         self.snapshot()
 
@@ -215,7 +215,7 @@ async def test_without_opting_in_there_is_no_outbox():
 async def test_a_part_that_cannot_be_noted_is_not_sent():
     disk = Disk()
 
-    async def put(table, key, value):
+    async def put(table, key, value, wait=True):
         if table is OUTBOX:
             raise OSError("disk full")
 

@@ -1,6 +1,5 @@
 import asyncio
 import threading
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -67,7 +66,8 @@ async def test_a_row_that_cannot_be_packed_is_kept_whole(monkeypatch):
     monkeypatch.setattr(shelf, "PAGE", 1)
     [row] = await replay(open_recording(lines(slack(0, "hi"))), "UBOT")
     kept, lock = shelf.Shelf(), threading.Lock()
-    kept.append(replace(row, result=replace(row.result, raw=lock)))
+    row.result.raw = lock
+    kept.append(row)
     assert kept[0].result.raw is lock
 
 
