@@ -42,6 +42,11 @@ class Context(Facts):
         return self.message.body or ""
 
     @property
+    def preview(self) -> str:
+        """The start of the message, on one line and without credentials: all that a log may see."""
+        return make_preview(self.text if self.message.preview is None else self.message.preview)
+
+    @property
     def history(self) -> tuple[Excerpt, ...]:
         """What was said since the last turn."""
         return self.message.inbound_history
@@ -113,7 +118,6 @@ def build_context(
             inbound_history=history,
             body_for_agent=text,
             body="\n".join(lines) if message.body is None else message.body,
-            preview=make_preview(text if message.preview is None else message.preview),
         ),
         "supplemental": extra,
         "media": media + referenced,

@@ -145,7 +145,9 @@ class Message(Model):
     body: str | None = Field(None, description="The whole envelope, context included.")
     envelope_from: str | None = Field(None, description="A ready-made origin for the envelope.")
     sender_label: str | None = Field(None, description="Overrides how the sender is shown.")
-    preview: str | None = Field(None, description="A short redacted start, safe for logs.")
+    preview: str | None = Field(
+        None, description="What a log may show the start of, if not the text."
+    )
     inbound_history: tuple[Excerpt, ...] = Field((), description="Talk since the last turn.")
     mentioned: bool = Field(False, description="It names the bot.")
     mentions_others: bool = Field(False, description="It names somebody else.")

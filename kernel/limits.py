@@ -34,11 +34,11 @@ def mend_json(value: Any) -> Any:
 
 def check_size(raw: object) -> Admission | None:
     """Refuse a raw event that is too long or too deep, before any adapter parses it."""
-    if isinstance(raw, bytes | bytearray):
+    if isinstance(raw, (bytes, bytearray)):
         data = raw
     elif isinstance(raw, str):
         data = raw.encode(errors="replace")
-    elif isinstance(raw, dict | list):
+    elif isinstance(raw, (dict, list)):
         try:
             data = to_json(raw, fallback=lambda _: None, bytes_mode="base64")
         except PydanticSerializationError as error:

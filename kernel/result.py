@@ -120,7 +120,7 @@ class Result:
             session_key=None if unrouted else self.session_key,
             admission=shown.kind if shown else None,
             reason=shown.reason if shown else None,
-            preview=self.context.message.preview if self.context and not unassembled else None,
+            preview=self.context.preview if self.context and not unassembled else None,
             error=None if status in ("done", "stopped") else type(self.error).__name__,
         )
 

@@ -79,7 +79,8 @@ class PackagedAdapter(ABC):
     """Parses, chunks, paces and previews. A platform says how to measure, post, edit and upload.
 
     Those calls raise `RateLimitedError` when told to wait, `NotDispatchedError` when refused, and
-    anything else when the outcome is unknown. `key` is the same each time one call is repeated.
+    anything else when the outcome is unknown. If the platform is `idempotent`, `key` is the same
+    each time one call is repeated.
     """
 
     channel: ClassVar[str]
@@ -155,7 +156,7 @@ class PackagedAdapter(ABC):
 
         parts = []
         for number, item in enumerate(items):
-            key = f"{info.key}-{number}"
+            key = f"{info.key}-{number}" if self.idempotent else ""
             if isinstance(item, Media):
                 parts.append(Part("", partial(self.upload, item, info, key), self.idempotent))
             elif number == 0 and info.preview_id:

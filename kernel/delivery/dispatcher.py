@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # Returns text, a Payload or None, or yields them. Plain or async.
 Agent = Callable[[Context], Any]
+_WHOLE = (str, Payload, NoneType)
 
 
 class Dispatcher:
@@ -33,11 +35,11 @@ class Dispatcher:
     ) -> None:
         self.result, self.context, self.delivery = result, context, delivery
         self.hooks, self.clock = hooks, clock
-        self.turn_id = _turn_id(result, context)
+        self.turn_id = result.event.id if result.event else _assembled_turn_id(result, context)
         self.silenced: str | None = None
         if result.admission.kind == "observe_only":
             self.silenced = "observe_only"
-        elif context.reply.mode == "none":
+        elif context.reply.source_reply_delivery_mode == "none":
             self.silenced = "reply_mode_none"
         self.draft: Draft | None = None
         self.outbox: Outbox | None = None
@@ -50,20 +52,21 @@ class Dispatcher:
                 reply: Any = [entry.payload for entry in outbox.turn.entries]
             else:
                 reply = agent(self.context)
-            if not isinstance(reply, str | Payload | None):
+            if not isinstance(reply, _WHOLE):
                 reply = await self._wait_for(reply)
             if outbox:
                 outbox.turn.complete = True
             if reply is not None:
-                await self._send(reply if isinstance(reply, Payload) else Payload(text=reply))
+                await self._send(Payload(text=reply) if isinstance(reply, str) else reply)
         finally:
             if self.draft and (shown := self.draft.hand_over()):  # Cut off in mid-sentence.
                 payload = Payload(text=shown.content or "", kind="block")
                 self.result.deliveries.append(Settlement(payload, "partial", delivered=shown))
             if self.finalizing:
                 await finish(asyncio.gather(*self.finalizing))
-        for settlement in self.result.deliveries:
-            _raise_if_failed(settlement)
+        if self.finalizing:
+            for settlement in self.result.deliveries:
+                _raise_if_failed(settlement)
 
     async def _wait_for(self, reply: Any) -> str | Payload | None:
         """See an async or streaming agent through to its last payload, typing meanwhile."""
@@ -73,7 +76,7 @@ class Dispatcher:
         try:
             if isinstance(reply, Awaitable):
                 reply = await reply
-            if isinstance(reply, str | Payload | None):
+            if isinstance(reply, _WHOLE):
                 return reply
             if isinstance(reply, list | tuple):  # Whole messages, where a stream has fragments.
                 reply = (Payload(text=each) if isinstance(each, str) else each for each in reply)
@@ -123,10 +126,8 @@ class Dispatcher:
         return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
 
 
-def _turn_id(result: Result, context: Context) -> str:
-    """Equal for a redelivery, but not for a further reply, which a platform would then ignore."""
-    if result.event:
-        return result.event.id
+def _assembled_turn_id(result: Result, context: Context) -> str:
+    """Not equal for a further reply to the same message, which a platform would then ignore."""
     if context.message_id and result.session:
         return f"{context.message_id} {result.session.turns}"
     return uuid4().hex

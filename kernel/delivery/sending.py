@@ -1,12 +1,14 @@
 """For adapters: send a reply's parts in order, through rate limits, without ever doubling one."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from kernel.clock import Clock
 from kernel.delivery.contract import Delivered, DeliveryInfo
 from kernel.errors import NotDispatchedError, PartialDeliveryError, RateLimitedError
+from kernel.facts import ReplyPlan
 
 T = TypeVar("T")
 
@@ -14,7 +16,8 @@ MAX_ATTEMPTS = 5
 MAX_WAIT_SECONDS = 15 * 60
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     """One native message of a reply."""
 
     content: str
@@ -41,23 +44,18 @@ class Pacer:
         self, send: Callable[[], Awaitable[T]], info: DeliveryInfo, *, idempotent: bool = False
     ) -> T:
         """Make one call. It is repeated only if it surely failed, or if repeating is harmless."""
-        target, clock = info.reply.target, info.clock
         doubt: Exception | None = None  # An attempt that may have arrived.
         failure: Exception
         earlier = info.may_have_sent = bool(info.may_have_sent)
         for attempt in range(MAX_ATTEMPTS):
-            if doubt and not self.wait_left(target, clock):
-                await clock.sleep(2 ** (attempt - 1))
-            while 0 < (wait := self.wait_left(target, clock)) <= MAX_WAIT_SECONDS:
-                await clock.sleep(wait)
-            if wait:
-                raise doubt or RateLimitedError(wait)
+            if doubt or self._until:
+                await self._rest(info, attempt, doubt)
             try:
                 info.may_have_sent = True
                 return await send()
             except RateLimitedError as error:
                 info.may_have_sent = earlier or doubt is not None
-                self.cool_down(target, error.retry_after, clock)
+                self.cool_down(info.reply.target, error.retry_after, info.clock)
                 failure = error
             except NotDispatchedError as error:
                 failure = error
@@ -68,20 +66,19 @@ class Pacer:
                 failure = doubt = error
         raise doubt or failure
 
+    async def _rest(self, info: DeliveryInfo, attempt: int, doubt: Exception | None) -> None:
+        """Wait out the conversation's cool-down or, with none, back off after a failure."""
+        target, clock = info.reply.target, info.clock
+        if doubt and not self.wait_left(target, clock):
+            await clock.sleep(2 ** (attempt - 1))
+        while 0 < (wait := self.wait_left(target, clock)) <= MAX_WAIT_SECONDS:
+            await clock.sleep(wait)
+        if wait:
+            raise doubt or RateLimitedError(wait)
+
     async def send(self, parts: Sequence[Part], info: DeliveryInfo) -> Delivered:
         """Send every part. A failure after the first says which are visible."""
         ids: list[str | None] = []
-
-        def so_far() -> Delivered:
-            return Delivered(
-                content="\n".join([part.content for part in parts[: len(ids)] if part.content]),
-                message_ids=tuple(filter(None, ids)),
-                receipt={"to": info.reply.target, "parts": len(parts), "sent": len(ids)},
-                thread_id=info.reply.message_thread_id,
-                reply_to_id=info.reply.reply_to_id,
-                visible_reply_sent=bool(ids),
-            )
-
         for number, part in enumerate(parts):
             send = part.send
             if info.outbox:
@@ -90,6 +87,17 @@ class Pacer:
                 ids.append(await self.attempt(send, info, idempotent=part.idempotent))
             except Exception as error:
                 if ids:
-                    raise PartialDeliveryError(error, so_far()) from error
+                    raise PartialDeliveryError(error, _so_far(parts, ids, info.reply)) from error
                 raise
-        return so_far()
+        return _so_far(parts, ids, info.reply)
+
+
+def _so_far(parts: Sequence[Part], ids: list[str | None], reply: ReplyPlan) -> Delivered:
+    return Delivered(
+        content="\n".join([part.content for part in parts[: len(ids)] if part.content]),
+        message_ids=tuple(filter(None, ids)),
+        receipt={"to": reply.target, "parts": len(parts), "sent": len(ids)},
+        thread_id=reply.message_thread_id,
+        reply_to_id=reply.reply_to_id,
+        visible_reply_sent=bool(ids),
+    )

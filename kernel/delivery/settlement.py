@@ -1,7 +1,7 @@
 """One payload's way out: hooks, the send, its finalization, and one honest outcome."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from kernel.calls import call, wrong_return
@@ -64,7 +64,16 @@ class Send:
         if outbox and not begun:
             outbox.begin(said, settlement.payload, self.info)
 
-        await self._deliver(outbox)
+        settlement.outcome = "unknown"
+        try:
+            await self._attempt(self._deliver(outbox))
+        except asyncio.CancelledError:
+            if self.info.may_have_sent is False and not self.draft:
+                settlement.outcome = "not_sent"
+            raise
+        if outbox and outbox.entry.in_doubt and not settlement.error:
+            settlement.outcome = "unknown"
+
         first = settlement.delivered
         if first and first.finalization and not settlement.error:
             self.draft = first if first.visible_reply_sent and first.message_ids else self.draft
@@ -73,30 +82,20 @@ class Send:
         await self._report()
         return None
 
-    async def _deliver(self, outbox: Outbox | None) -> None:
+    def _deliver(self, outbox: Outbox | None) -> Awaitable[Any]:
         """The send itself, through the outbox if there is one."""
-        settlement = self.settlement
-        settlement.outcome = "unknown"
         deliver = self.delivery.deliver
-        if self._may_be_shown_already():
+        if self.draft and self._may_be_shown_already(self.draft):
             deliver, self.draft = _leave_it, None
-        try:
-            if outbox and (deliver is _leave_it or not hasattr(self.delivery, "pacer")):
-                await self._attempt(outbox.send_whole(deliver, self.info))
-            else:
-                self.info.outbox = outbox
-                await self._attempt(call(deliver, settlement.payload, self.info))
-        except asyncio.CancelledError:
-            if self.info.may_have_sent is False and not self.draft:
-                settlement.outcome = "not_sent"
-            raise
-        if outbox and outbox.entry.in_doubt and not settlement.error:
-            settlement.outcome = "unknown"
+        if outbox and (deliver is _leave_it or not hasattr(self.delivery, "pacer")):
+            return outbox.send_whole(deliver, self.info)
+        self.info.outbox = outbox
+        return call(deliver, self.settlement.payload, self.info)
 
-    def _may_be_shown_already(self) -> bool:
+    def _may_be_shown_already(self, draft: Delivered) -> bool:
         """A draft got no answer, and held this whole short reply. A longer one is still owed."""
-        draft, payload = self.draft, self.settlement.payload
-        if draft is None or draft.message_ids or payload.media or len(payload.text) > ONE_MESSAGE:
+        payload = self.settlement.payload
+        if draft.message_ids or payload.media or len(payload.text) > ONE_MESSAGE:
             return False
         return (draft.content or "").strip() == payload.text.strip()
 
@@ -147,7 +146,7 @@ class Send:
         settlement = self.settlement
         try:
             answer = await work
-            if not isinstance(answer, Delivered | None):
+            if not (answer is None or isinstance(answer, Delivered)):
                 raise wrong_return("deliver", answer, "Delivered(message_ids=[...]) or nothing")
         except PartialDeliveryError as error:
             settlement.outcome, settlement.error = "partial", error
@@ -172,15 +171,19 @@ class Send:
     async def _report(self) -> None:
         """Tell the listeners. They come after the fact, so their failures change nothing."""
         settlement, delivery = self.settlement, self.delivery
-        listeners: list[tuple[str, Any, object]] = []
-        observed = getattr(delivery, "observe_message_sent", 0) or getattr(delivery, "durable", 0)
-        if observed and settlement.may_be_visible:
-            listeners += [("message_sent", hook, settlement) for hook in self.hooks.message_sent]
+        if self.hooks.message_sent and settlement.may_be_visible and _is_observed(delivery):
+            for hook in self.hooks.message_sent:
+                await self._tell("message_sent", hook, settlement)
         name = "on_error" if settlement.error else "on_delivered"
         if listener := getattr(delivery, name, None):
-            listeners.append((name, listener, settlement.error or settlement))
-        for name, listener, news in listeners:
-            try:
-                await call(listener, news, self.info)
-            except Exception as error:
-                self.warn(name, error)
+            await self._tell(name, listener, settlement.error or settlement)
+
+    async def _tell(self, name: str, listener: Callable[..., Any], news: object) -> None:
+        try:
+            await call(listener, news, self.info)
+        except Exception as error:
+            self.warn(name, error)
+
+
+def _is_observed(delivery: Any) -> bool:
+    return getattr(delivery, "observe_message_sent", False) or getattr(delivery, "durable", False)
