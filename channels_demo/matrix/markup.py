@@ -1,12 +1,13 @@
 """A piece of a reply as Matrix content: always a plain body, and HTML when there is markup."""
 
 import re
+from functools import lru_cache
 from html import escape
 
 from pydantic_core import to_json
 
 from channels_demo.matrix.wire import HTML
-from channels_demo.toolkit.markdown import weave
+from channels_demo.toolkit.markdown import PIECES_KEPT, weave
 from channels_demo.toolkit.packaged import Json
 from kernel import Span, Styled
 
@@ -14,19 +15,16 @@ _TAGS = {"bold": "strong", "italic": "em", "strike": "del", "code": "code", "quo
 _BLOCK_EDGE = re.compile(
     r"(?:<br>){0,2}(<(?:pre|blockquote)>)|(</(?:pre|blockquote)>)(?:<br>){0,2}"
 )
-_INDENT = re.compile(r"(?<=<br>) +")
+_INDENT = re.compile(r"<br>( +)")
 
 
 def render(piece: Styled) -> Json:
     """The text fields of a message."""
-    # Half a surrogate pair is not UTF-8, and the homeserver would refuse the whole event.
-    piece = Styled(piece.text.encode(errors="replace").decode(), piece.spans)
     # In a reply, clients cut leading "> " lines from a plain body as if they were a fallback.
     if not piece.spans and not piece.text.startswith(">"):
         return {"body": piece.text}
-    html = _BLOCK_EDGE.sub(r"\1\2", weave(piece, _html, _text))  # A block brings its own margin.
-    html = _INDENT.sub(lambda spaces: "&nbsp;" * len(spaces[0]), html)
-    return {"body": weave(piece, _plain, str), "format": HTML, "formatted_body": html}
+    body, html = _both_forms(piece)
+    return {"body": body, "format": HTML, "formatted_body": html}
 
 
 def json_bytes(piece: Styled) -> int:
@@ -34,8 +32,17 @@ def json_bytes(piece: Styled) -> int:
     return len(to_json(render(piece)))
 
 
+@lru_cache(PIECES_KEPT)
+def _both_forms(piece: Styled) -> tuple[str, str]:
+    html = weave(piece, _html, _text)
+    if "<pre>" in html or "<blockquote>" in html:  # A block brings its own margin.
+        html = _BLOCK_EDGE.sub(r"\1\2", html)
+    html = _INDENT.sub(lambda spaces: "<br>" + "&nbsp;" * len(spaces[1]), html)
+    return weave(piece, _plain, str), html
+
+
 def _text(text: str) -> str:
-    return escape(text, quote=False).replace("\n", "<br>")
+    return escape(text, False).replace("\n", "<br>")
 
 
 def _html(span: Span, inner: str) -> str:
@@ -44,7 +51,8 @@ def _html(span: Span, inner: str) -> str:
     if span.style == "pre":
         language = f' class="language-{escape(span.value)}"' if span.value else ""
         return f"<pre><code{language}>" + inner.replace("<br>", "\n") + "</code></pre>"
-    return f"<{_TAGS[span.style]}>{inner}</{_TAGS[span.style]}>"
+    tag = _TAGS[span.style]
+    return f"<{tag}>{inner}</{tag}>"
 
 
 def _plain(span: Span, inner: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from channels_demo.toolkit.packaged import Json
 from kernel import Span, Styled, utf16_units
@@ -28,9 +28,9 @@ def size(piece: Styled) -> int:
     """UTF-16 units, or more if the piece is closer to one of the other two caps."""
     if not piece.spans:
         return utf16_units(piece)
-    link_bytes = sum(len(span.value.encode()) for span in piece.spans)
-    shares = (len(piece.spans) / MAX_ENTITIES, link_bytes / MAX_LINK_BYTES)
-    return max(utf16_units(piece), int(max(shares) * MAX_UNITS + 0.999))
+    link_bytes = len("".join([span.value for span in piece.spans]).encode())
+    share = max(len(piece.spans) / MAX_ENTITIES, link_bytes / MAX_LINK_BYTES)
+    return max(utf16_units(piece), int(share * MAX_UNITS + 0.999))
 
 
 def render(piece: Styled) -> Json:
@@ -39,14 +39,12 @@ def render(piece: Styled) -> Json:
         return {"text": piece.text}
     wide = [found.start() + 1 for found in _TWO_UNITS.finditer(piece.text)]
     entities = []
-    for span in piece.spans:
-        start, end = (at + bisect_right(wide, at) for at in (span.start, span.end))
-        entity = {
-            "type": _TYPES.get(span.style, span.style),
-            "offset": start,
-            "length": end - start,
-        }
-        entities.append(entity | {_VALUES[span.style]: span.value} if span.value else entity)
+    for start, end, style, value in piece.spans:
+        start, end = start + bisect_right(wide, start), end + bisect_right(wide, end)
+        entity = {"type": _TYPES.get(style, style), "offset": start, "length": end - start}
+        if value:
+            entity[_VALUES[style]] = value
+        entities.append(entity)
     return {"text": piece.text, "entities": entities}
 
 
@@ -60,6 +58,8 @@ def _spell_out_odd_links(styled: Styled) -> Styled:
         elif (address := span.value.removeprefix("mailto:")) != text[span.start : span.end]:
             places.append(span.end)
             additions.append(f" ({address})")
+    if len(kept) == len(spans):
+        return styled
     shifts = [0, *accumulate(map(len, additions))]
 
     def moved(at: int) -> int:
@@ -74,6 +74,8 @@ def _spell_out_odd_links(styled: Styled) -> Styled:
 
 def _untangle(styled: Styled) -> Styled:
     """Code shares no text with other styles. In a link it gives way; bold and the like go round."""
+    if _are_apart(styled.spans):
+        return styled
     kept, code, link_end = [], [], 0
     for span in styled.spans:
         if span.style == "link":
@@ -84,6 +86,10 @@ def _untangle(styled: Styled) -> Styled:
             code.append(span)
     spans = [part for span in kept for part in _around(span, code)] + code
     return Styled(styled.text, tuple(sorted(spans, key=lambda span: (span.start, -span.end))))
+
+
+def _are_apart(spans: tuple[Span, ...]) -> bool:
+    return all(one.end <= other.start for one, other in pairwise(spans))
 
 
 def _around(span: Span, code: list[Span]) -> Iterator[Span]:

@@ -1,109 +1,123 @@
 r"""Markdown as language models write it, with addresses, paths, maths and regexes unfenced.
 
-CommonMark reads `2*3*4` as emphasis and `\.` as an escape, and deletes the marks. These rules keep
-them. In doubt they keep too: a stray asterisk costs less than a wrong number or a dead link.
+CommonMark reads `2*3*4` as emphasis and `\.` as an escape, and deletes the marks. So `hide` swaps
+such marks for stand-ins that mean nothing to the parser, and `reveal` swaps them back in all that
+it returns. Code needs no care: it comes back as it went in.
+
+In doubt these rules keep a mark: a stray asterisk costs less than a wrong number or a dead link.
 """
 
 import re
 from unicodedata import east_asian_width
 
-from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
-from markdown_it.rules_inline import StateInline, emphasis
+# Unicode sets these two aside for a program's own use. The parser takes them for letters.
+_LETTER, _FLAG = "\ufdd0", "\ufdd1"
+_PUNCTUATION = f"%{_FLAG}%"  # Like _LETTER, it stands for nothing and only sways its neighbours.
+_BORDER = f"|%{_FLAG}-%"  # So does this, the start of a table's row.
+# A stand-in has punctuation at both ends, so emphasis opens and closes beside it as it would have.
+_STAND_INS = {ord(mark): f"%{_FLAG}{ord(mark)}%" for mark in "\\`*_~[]<&:|" + _LETTER + _FLAG}
+_MEANINGS = {stand_in: chr(code) for code, stand_in in _STAND_INS.items()}
+_STAND_IN = re.compile(rf"%{_FLAG}\d*%|{_LETTER}|\|?%{_FLAG}-%")
 
-MAX_FORMULA_LINES = 100
+# The rest of a word, short of a link's address and of what may close around the word.
+_REST = r"""(?:(?:\[[^][\s`<]*+\]|(?!\*\*|\]\()[!-;=-_a-~])+(?<![*_~.,:;!?)"']))?"""
+_MARGIN = r"[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)]|\#{1,6})[ \t][ \t>]*+){0,8}+"  # Before a line's text.
+_SAME_PARAGRAPH = r"\n(?![ \t>]*+(?:\n|[-*+][ ]|1[.)][ ]|\#+[ ]|\|.*\|[ ]*\n|~~~|[-=*_]+\n))"
+_FORMULA_LINE = r"\n(?![ \t>]*+(?:\n|\\\[[ \t]*\n|```|~~~))"
 
-# The rest of a word, short of the marks and punctuation that may close around it.
-_REST = r"""(?:(?:(?!\*\*)[!-;=-_a-~])+(?<![*_~.,:;!?)"']))?"""
-# What is taken as it stands, by its first character.
-_LITERAL = {
-    ":": rf"(?<=[a-zA-Z])://(?![!-~]{{0,200}}\\_){_REST}",  # Unless its writer has escaped it.
-    "$": r"""
-        \$\$[^$`]+\$\$
-        | (?<!\w)\$(?![\s*])[^$`\n]+(?<!\s)\$(?!\w)  # But not from $5 to $10.
+# A match is taken as it stands, unless it has a named group. Each rule starts with its mark, which
+# lets `re` skip all other text at once. So what a rule looks behind at ends with that mark.
+_RULES = re.compile(
+    rf"""
+    :(?<=[a-zA-Z]:)//(?![!-~]{{0,200}}\\_){_REST}  # An address, unless its writer has escaped it.
+    | :(?<=\]:)  # As a definition, a source such as "[1]: https://..." would vanish.
+    | \]\((?P<target>(?:[^\s()`]|\([^\s()`]*+\))*+)(?=\)|[ ]["'])
+    | <(?P<autolink>[a-zA-Z][a-zA-Z0-9+.-]{{1,31}}:(?:(?!\]:)[^\s<>`])*+>|[\w.+-]++@[\w.-]++>)
+    | <(?<!\]\(<)(?=[a-zA-Z/!?])  # HTML.
+    | ~(?<!~~)(?!~)  # From ~5 to ~10.
+    | \n[ ]*+(?P<table>)(?=(?!\d+[.)])(?:\w|\*\*)[^|\n]*+\|.*+\n[ |:]*+-[ :-]*+\|[ |:-]*+\n)
+
+    # Maths on lines of its own, where "=" underlines no heading and "-" starts no list.
+    | \n(?P<margin>{_MARGIN})(?P<formula>
+        \$\$[ \t]*(?:{_FORMULA_LINE}.*+){{0,98}}?{_FORMULA_LINE}.*\$\$
+        | \\\[[ \t]*(?:{_FORMULA_LINE}.*+){{0,98}}?{_FORMULA_LINE}.*\\\]
+    )(?![ \t]*+\S)
+    | \$\$(?:[^$`\n]|{_SAME_PARAGRAPH})++\$\$
+    | \$(?<!\w\$)(?![\s*])[^$`\n]++(?<!\s)\$(?!\w)  # But not from $5 to $10.
+    | \\\((?:(?!\\\()[^`\n]|{_SAME_PARAGRAPH})+?\\\)
+    | \\\[(?![\w,.-]+\\\])(?:(?!\\\[)[^`\n]|{_SAME_PARAGRAPH})+?\\\]  # But \[1\] is a citation.
+
+    # One backslash that escapes nothing makes its whole word a path or a regex.
+    | \\(?:(?<=\b[A-Za-z]:\\)|(?=(?:\S{{0,79}}?\\)??(?:[^\W_]|\\))){_REST}
+    | \\(?<=[ ]\\)(?=\n)  # A shell command goes on.
+    # An escape is real only before what could have been markup.
+    | \\(?P<escape>[][*_`~<>#&|]|(?=\n)|(?<=\d\\)[.)][ ]|\$(?=\d)|(?<=\|[ ]\\)[-+=])
+    | \n{_MARGIN}\\(?P<line_escape>[-+=])(?!\S*\\)
+    | \\
+
+    | \*(?:
+        (?:(?<=[^\W_]\*)|(?<=[])}}]\*))(?=[^\W_]|[(\[{{\\])  # 2*3, (a)*(b)
+        | (?<=[A-Za-z0-9)\]]\*)\*(?=\d) | (?<=[)\]]\*)\*(?![a-z]{{2,}}\*\*)(?=[A-Za-z])  # x**2
+        | (?<=[(\[{{]\*)\**+(?=[])}},]) | (?<=\^\*)(?!\*)  # count(*), x^*
+        | (?<="\*)(?=") | (?<='\*)(?=')
+        | (?<=[/\\]\*)\**+(?=[/\\]) | (?<=/\*)(?!\*) | \*(?=/\*(?!\*)) | (?<=\s\*)(?=[./])  # Globs.
+        | (?<=[(^]\.\*)(?!\*) | (?<=\.\*)(?=[\w?$])  # Regexes.
+        | (?<=[^\s*]\*)(?P<stars>\**+)(?=\S)
+    )
+    | _(?<!__)_[a-z][a-z0-9]*(?:_[a-z0-9]+)*__(?!_)  # __init__
+    | _(?<=[])}}/.]_)_*+(?=[^\W_]|[({{])  # {{x}}_{{i}}, self._cache
     """,
-    "\\": rf"""
-        \\\((?:(?!\\\()[^`])+?\\\)
-        | \\\[(?![\w,.-]+\\\])(?:(?!\\\[)[^`])+?\\\]  # But \[1\] is a citation.
-        # One backslash that escapes nothing makes its whole word a path or a regex.
-        | (?:(?<=\b[A-Za-z]:)|(?=\S{{0,80}}?\\(?:[^\W_]|\\)))\\{_REST}
-        | (?<=[ ])\\(?=\n)  # A shell command goes on.
-        # An escape is real only before what could have been markup.
-        | (?!^\\[-+=]|(?<=\d)\\[.)][ ]|\\\$\d)\\(?![][*_`~<>#&|\n])
-    """,
-    "*": r"""
-        (?<=[^\W_]|[])}])\*(?=[^\W_]|[(\[{\\])  # 2*3, (a)*(b)
-        | (?<=[A-Za-z0-9)\]])\*\*(?=\d)  # x**2
-        | (?<=[(\[{])\*+(?=[])},]) | (?<=\^)\*(?!\*)  # count(*), x^*
-        | (?<=")\*(?=") | (?<=')\*(?=')
-        | (?<=[/\\])\*+(?=[/\\]) | (?<=/)\*(?!\*) | \*\*(?=/\*(?!\*)) | (?<!\S)\*(?=[./])  # Globs.
-        | (?<=[(^]\.)\*(?!\*) | (?<=\.)\*(?=[\w?$])  # Regexes.
-    """,
-    "_": r"""
-        __[a-z][a-z0-9]*(?:_[a-z0-9]+)*__(?!_)  # __init__
-        | (?<=[])}/.])_+(?=[^\W_]|[({])  # {x}_{i}, self._cache
-    """,
-}
-_PATTERNS = {mark: re.compile(form, re.VERBOSE | re.MULTILINE) for mark, form in _LITERAL.items()}
+    re.VERBOSE,
+)
 _POWER = re.compile(r"(?<=[A-Za-z0-9)\]])\*\*(?![a-z]{2,}\*\*)[A-Za-z(]")
-_FORMULA_ENDS = {"$$": "$$", "\\[": "\\]"}
+_MARK = re.compile(r"[][\\`*_~<&]|(?<=\\)\||^:$")  # A colon only if it is the whole match.
+_EMPHASIS = re.compile(r"(?<!\\)[*_~]")
+_OURS = re.compile(f"[{_LETTER}{_FLAG}]")
 
 
-def build_parser(max_nesting: int) -> MarkdownIt:
-    parser = MarkdownIt("js-default", {"maxNesting": max_nesting})
-    # With references on, a list of sources such as "[1]: https://..." would vanish.
-    parser.disable(["reference", "linkify", "html_inline", "html_block"])
-    parser.inline.ruler.after("text", "literal", _literal)
-    parser.inline.ruler.at("emphasis", _emphasis)
-    parser.block.ruler.after("fence", "formula", _formula, {"alt": ["paragraph"]})
-    return parser
+def hide(source: str) -> str:
+    """The source, with only those marks left that its writer meant as Markdown."""
+    return _RULES.sub(_hide_match, "\n" + _OURS.sub(_stand_in, source))
 
 
-def _literal(state: StateInline, silent: bool) -> bool:
-    pattern = _PATTERNS.get(state.src[state.pos])
-    # A silent pass looks for the end of a link's label, which an address must not swallow.
-    if silent or not (pattern and (found := pattern.match(state.src, state.pos, state.posMax))):
-        return False
-    state.push("text", "", 0).content = found[0]
-    state.pos = found.end()
-    return True
+def reveal(text: str) -> str:
+    """A text from the parser, with its hidden marks put back."""
+    return text if text.isascii() else _STAND_IN.sub(lambda it: _MEANINGS.get(it[0], ""), text)
 
 
-def _emphasis(state: StateInline, silent: bool) -> bool:
-    """The library's rule, with a second opinion on which asterisks open and close."""
-    text, start = state.src, state.pos
-    if text[start] not in "*_" or not emphasis.tokenize(state, silent):
-        return False
-    before, after = text[start - 1 : start] or " ", text[state.pos : state.pos + 1] or " "
-    if text[start] == "_" or before.isspace() or after.isspace():
-        return True
+def _stand_in(mark: re.Match[str]) -> str:
+    return _STAND_INS[ord(mark[0])]
+
+
+def _hide_match(found: re.Match[str]) -> str:
+    match found.lastgroup:
+        case None:
+            return _MARK.sub(_stand_in, found[0])
+        case "target":  # Its escapes are real. And it may turn out to be no link's after all.
+            return _EMPHASIS.sub(_stand_in, found[0])
+        case "table":  # Right below a line of text, the parser wants a border to begin one.
+            return found[0] + _BORDER
+        case "stars":
+            return _sway(found)
+        case "formula":
+            margin = found["margin"]
+            first, *lines = _MARK.sub(_stand_in, found["formula"]).split("\n")
+            return "\n".join(["", margin + first, *(_as_text(line, len(margin)) for line in lines)])
+    return found[0]
+
+
+def _as_text(line: str, margin: int) -> str:
+    """A line that stays in its list or quote, but starts no block of its own."""
+    start = min(margin, len(line) - len(line.lstrip(" \t>")))
+    return line[:start] + _LETTER + line[start:]
+
+
+def _sway(stars: re.Match[str]) -> str:
+    """A second opinion on whether asterisks with no space beside them open and close."""
+    text, (start, end) = stars.string, stars.span()
     # Chinese and Japanese put no space after the punctuation that ends a bold phrase.
-    is_wide = east_asian_width(before) in "WF" or east_asian_width(after) in "WF"
-    for mark in state.delimiters[start - state.pos :]:
-        if is_wide:
-            mark.open = mark.close = True
-        elif _POWER.match(text, start):  # x**y
-            mark.open = False
-    return True
-
-
-def _formula(state: StateBlock, first: int, end: int, silent: bool) -> bool:
-    """Maths on lines of its own, where "=" underlines no heading and "-" starts no list."""
-
-    def line(number: int) -> str:
-        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].strip()
-
-    if not state.src.startswith(("$$", "\\["), state.bMarks[first] + state.tShift[first]):
-        return False
-    if not (closer := _FORMULA_ENDS.get(line(first))):
-        return False
-    for last in range(first + 1, min(end, first + MAX_FORMULA_LINES)):
-        if line(last) in ("", "\\[") or line(last).startswith(("```", "~~~")):
-            break
-        if line(last).endswith(closer):
-            if not silent:
-                lines = state.getLines(first, last + 1, state.blkIndent, False)
-                state.push("formula", "", 0).content = lines
-                state.line = last + 1
-            return True
-    return False
+    if east_asian_width(text[start - 1]) in "WF" or east_asian_width(text[end]) in "WF":
+        return _LETTER + stars[0] + _LETTER  # Between letters they do both.
+    if _POWER.match(text, start):  # x**y
+        return _LETTER + stars[0] + _PUNCTUATION  # Here they can only close.
+    return stars[0]

@@ -126,7 +126,7 @@ def test_no_word_is_lost(marks):
 def test_plain_text_does_not_load_the_parser():
     code = (
         "import sys; from channels_demo.toolkit.markdown import parse_markdown;"
-        "print(parse_markdown('Hi, snake_case & 2 < 3!').spans, 'markdown_it' in sys.modules)"
+        "print(parse_markdown('Hi, snake_case & 2 < 3!').spans, 'pyromark' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "() False"
 
