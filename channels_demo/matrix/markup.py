@@ -13,7 +13,7 @@ from kernel import Span, Styled
 
 _TAGS = {"bold": "strong", "italic": "em", "strike": "del", "code": "code", "quote": "blockquote"}
 _BLOCK_EDGE = re.compile(
-    r"(?:<br>){0,2}(<(?:pre|blockquote)>)|(</(?:pre|blockquote)>)(?:<br>){0,2}"
+    r"<(?:br><){0,2}((?:pre|blockquote)>)|<(/(?:pre|blockquote)>)(?:<br>){0,2}"
 )
 _INDENT = re.compile(r"<br>( +)")
 
@@ -36,7 +36,7 @@ def json_bytes(piece: Styled) -> int:
 def _both_forms(piece: Styled) -> tuple[str, str]:
     html = weave(piece, _html, _text)
     if "<pre>" in html or "<blockquote>" in html:  # A block brings its own margin.
-        html = _BLOCK_EDGE.sub(r"\1\2", html)
+        html = _BLOCK_EDGE.sub(lambda edge: "<" + (edge[1] or edge[2]), html)
     html = _INDENT.sub(lambda spaces: "<br>" + "&nbsp;" * len(spaces[1]), html)
     return weave(piece, _plain, str), html
 

@@ -51,7 +51,8 @@ def chunk(
     if 0 < len(text) <= limit and text == text.strip() and size(whole) <= limit:
         yield whole  # Most replies.
         return
-    start, stop, upcoming, last = 0, len(text.rstrip()), 0, limit
+    start, stop, upcoming = 0, len(text.rstrip()), 0
+    share = limit  # How much text fills a piece, if its markup is as heavy as the last one's.
     near: list[Span] = []  # Only the spans that the next piece can touch: this keeps it linear.
 
     def too_long(end: int) -> bool:
@@ -66,19 +67,24 @@ def chunk(
         while upcoming < len(spans) and spans[upcoming].start < end:
             near.append(spans[upcoming])
             upcoming += 1
-        # Under heavy markup a piece holds far less text than the limit, and so will the next.
-        if start + 4 * last < end and too_long(start + last * 3 // 2 + 1):
-            end = start + last * 3 // 2 + 1
+        furthest = None  # Where to go on, if a guess turns out far too short.
+        if share < limit and start + 2 * share < stop and (guess := _gap(text, start, share)):
+            end, furthest = guess, end
+        elif start + 4 * share < end and too_long(start + share * 3 // 2 + 1):
+            end = start + share * 3 // 2 + 1
         while True:
             if end < stop:
                 end = _best_cut(text, start, end, near)
             piece = _slice(text, start, end, near)
-            if not piece.text or (measured := size(piece)) <= limit:
+            if not piece.text:
                 break
-            # Markup is usually spread evenly, so a break at the right share saves the search.
-            share = (end - start) * limit // measured
-            gaps = (text.rfind(gap, start + share // 2, start + share) + 1 for gap in "\n 。")
-            if guess := next(filter(None, gaps), 0):
+            measured = size(piece)
+            share = (end - start) * limit // max(measured, 1)
+            if measured <= limit:
+                if not furthest or measured > limit * 3 // 4:
+                    break
+                end = furthest
+            elif guess := _gap(text, start, share):
                 end = guess
             elif room := bisect_left(range(start + 1, end), True, key=too_long):
                 end = start + room
@@ -87,15 +93,22 @@ def chunk(
                 end = min(start + limit, stop)
             else:
                 raise ValueError(f"a limit of {limit} has no room for a single character")
+            furthest = None
         if piece.text:
             yield piece
-        start, last = end, end - start
+        start = end
 
 
 _BLANK_LINES = re.compile(r"(?:[ \t\r]{0,200}\n)+")
 _URL = re.compile(r"https?://[!-~]+")
 # Each matches up to the last break of its kind: paragraph, line, sentence, word.
 _BREAKS = [re.compile(f"(?s).*{at}") for at in (r"\n\n", r"\n", r"(?:[.!?] |[。！？])", r"[ \t]")]
+
+
+def _gap(text: str, start: int, share: int) -> int:
+    """A break just short of `share`, or 0. Markup is usually spread evenly: this saves a search."""
+    gaps = (text.rfind(gap, start + share // 2, start + share) + 1 for gap in "\n 。")
+    return next(filter(None, gaps), 0)
 
 
 def _best_cut(text: str, start: int, end: int, spans: list[Span]) -> int:
