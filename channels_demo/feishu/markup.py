@@ -24,8 +24,7 @@ def write_post(piece: Styled) -> str:
             around.append(upcoming.pop())
         _write_run(lines, piece.text[start:end], {span.style: span.value for span in around})
     post = {"zh_cn": {"content": [line or [{"tag": "text", "text": ""}] for line in lines]}}
-    content = json.dumps(post, ensure_ascii=False, separators=(",", ":"))
-    return content.encode(errors="replace").decode()
+    return json.dumps(post, ensure_ascii=False, separators=(",", ":"))
 
 
 def _write_run(lines: list[list[Json]], text: str, styles: dict[str, str]) -> None:

@@ -32,7 +32,7 @@ def to_lines(whole: Styled, limit: int) -> Iterator[str]:
 
 
 def _escape(text: str) -> str:
-    return strip_codes(_LINE_BREAK.sub("\n", text)).encode(errors="replace").decode()
+    return strip_codes(_LINE_BREAK.sub("\n", text))
 
 
 def _wrap(span: Span, inner: str) -> str:

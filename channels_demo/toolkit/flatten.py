@@ -70,6 +70,7 @@ class _Writer:
         if depth > MAX_NESTING:
             raise RecursionError
         write, text, last = self.out.write, "", None
+        value: Any
         for event, place in self.events:
             # "Rule", {"Text": "a"}, {"Start": "Strong"} or {"Start": {"List": 1}}
             kind, value = event.popitem() if type(event) is dict else (event, "\n")

@@ -113,4 +113,11 @@ def test_evenly_spread_markup_is_measured_only_a_few_times(unit):
     measured, text = [], unit * 5000
     spans = tuple(Span(at, at + 1, "bold") for at in range(0, len(text), 2))
     texts(Styled(text, spans), 2000, lambda p: measured.append(p.text) or as_html(p))
-    assert sum(map(len, measured)) < 4.5 * len(text)
+    assert sum(map(len, measured)) < 2 * len(text)
+
+
+def test_heavy_markup_does_not_shorten_the_plain_pieces_after_it():
+    heavy, plain = "a " * 200, "word " * 400
+    spans = tuple(Span(at, at + 1, "bold") for at in range(0, len(heavy), 2))
+    pieces = list(chunk(Styled(heavy + plain, spans), 200, as_html))
+    assert all(as_html(piece) > 150 for piece in pieces[:-1])

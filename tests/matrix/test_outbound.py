@@ -35,7 +35,6 @@ def outcomes(result):
             '<pre><code class="language-py">a\n &lt;br&gt;</code></pre>',
         ),
         ("\\> a", "> a", "&gt; a"),
-        ("half \ud83d", "half ?", None),
     ],
 )
 def test_markdown_becomes_a_plain_body_and_html_only_when_needed(markdown, body, html):

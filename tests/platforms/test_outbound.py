@@ -4,6 +4,7 @@ import pytest
 
 from channels_demo.platforms import PLATFORMS
 from channels_demo.toolkit.markdown import parse_markdown
+from kernel import Media, Payload
 from tests.platforms.helpers import RICH, rig_on, sends
 
 SECTION = (
@@ -74,6 +75,23 @@ async def test_a_failed_send_is_told_truly_and_nothing_shows_twice(platform, how
     shown = squeezed("".join(post.text for post in rig.sim.sent))
     assert squeezed(reply).startswith(shown)
     assert (shown == squeezed(reply)) == (outcome in ("sent", "not_sent"))
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize(
+    ("text", "url", "shown"),
+    [
+        ("half \ud83d", None, "half \ufffd"),
+        ("**half** \ud83d", None, "half \ufffd"),
+        ("", "https://x.y/\ud83d", "https://x.y/?"),
+    ],
+    ids=["plain", "markdown", "address"],
+)
+async def test_half_a_surrogate_pair_does_not_cost_the_reply(platform, text, url, shown):
+    reply = Payload(text=text, media=[Media(url=url)] if url else [])
+    rig = rig_on(platform, lambda context: reply)
+    await rig.say("ada", "go", room="dm")
+    assert [post.text for post in rig.sim.sent] == [shown]
 
 
 @pytest.mark.parametrize("platform", RICH)

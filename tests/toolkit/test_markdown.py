@@ -48,6 +48,20 @@ def tagged(source):
         ("**/reset** and **.env**", "<bold>/reset</> and <bold>.env</>"),
         ("[https://x.y/_a_](https://x.y) b", "<link https://x.y>https://x.y/_a_</> b"),
         (r"1\. a\_b \*c\* \[1\] \$5 https://x.y/a\_b", "1. a_b *c* [1] $5 https://x.y/a_b"),
+        ("So:\na | b\n--- | ---\n1 | 2", "So:\n\n<pre>a | b\n- | -\n1 | 2</>"),
+        ("|a|\n|-|\n|`\\d\\|\\w`|", "<pre>a\n-----\n\\d|\\w</>"),
+        ("> |a|\n> |-|\n> |b|c|", "<quote><pre>> |a|\n> |-|\n> |b|c|</></>"),
+        ("1. So:\n   \\[\n   a\n   + b\n   \\]  \n2. c", "1. So:\n\\[\na\n+ b\n\\]\n2. c"),
+        ("- $$ *a*\n- $$", "• $$ <italic>a</>\n• $$"),
+        ("- a\n  ```\n  b\n  ```\n  c", "• a\n<pre>b</>\nc"),
+        ("```py a\\_b.py\nx\n```", "a\\_b.py\n<pre py>x</>"),
+        ("<div>\n*a* ~5~ <!-- *b* -->", "<div>\n<italic>a</> ~5~ <!-- <italic>b</> -->"),
+        ("<a_b@x.y>", "<link mailto:a_b@x.y>a_b@x.y</>"),
+        (r"[a](https://x.y/_b_\(c\)?d&amp;e)", "<link https://x.y/_b_(c)?d&e>a</>"),
+        ("[a](<https://x.y/ |&gt;&#10;%>)", "<link https://x.y/%20%7C%3E%0A%25>a</>"),
+        ("[a](https://例え.jp/雨)", "<link https://xn--r8jz45g.jp/%E9%9B%A8>a</>"),
+        ("> \\- a", "<quote>- a</>"),
+        ("*a* \ud83d\0", "<italic>a</> \ufffd\ufffd"),
         (">" * 200 + " deep", ">" * 200 + " deep"),
     ],
 )
@@ -61,6 +75,7 @@ UNFENCED = [
     *["edit __init__.py", 'if __name__ == "__main__" then', "count(*), sum(*) of", "'*' or '*' x"],
     *["src/**/*.py and lib/**/*.js", "use *.py, a/*.c", r"C:\Users\me\.ssh", r"C:\_a\*.txt"],
     *[r"\\server\share", r"^\d+\.\d+$", r"a\.b\(c\)d", "(.*)-(.*)x", r"\[\d+\]x", "a.*b.*c"],
+    *["(a+b)**n", "\ufdd0 %\ufdd142% |%\ufdd1-%"],  # The last looks like the dialect's stand-ins.
     *[r"\(x_1 * \{a\}\)", r"\[ a \\ b \]", r"$$*a* \_ b$$", r"$a^*_i, \{b\}^*_j$"],
 ]
 
@@ -121,6 +136,32 @@ def test_no_word_is_lost(marks):
     kept = " ".join([text, *(span.value for span in spans)])
     assert [word for word in re.findall(r"w\d+z", source) if word not in kept] == []
     assert weave(Styled(text, spans), lambda span, inner: inner, str) == text
+
+
+@pytest.mark.parametrize("mark", ["```", "~~~"])
+@given(
+    st.lists(st.sampled_from([*UNFENCED, "$$", "\\[", "\\]", "a|b", "-|-", "**雨**", "[1]: <b>"]))
+)
+def test_code_comes_back_as_it_went_in(mark, lines):
+    code = "\n".join(["x", *lines])
+    assert tagged(f"{mark}\n{code}\n{mark}") == f"<pre>{code}</>"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "- " * 20_000 + "a",
+        "*a **b " * 20_000 + "c** d*" * 20_000,
+        "![" * 20_000 + "a" + "](b)" * 20_000,
+        "[a](" * 20_000,
+        "*a " * 20_000 + "b",
+        "|a" * 500 + "\n" + "|-" * 500 + "\n" + "b\n" * 500,
+        "|a" * 500 + "\n" + "|-" * 500 + "\n|" + "b<br>" * 500,
+    ],
+    ids=["lists", "emphasis", "images", "brackets", "asterisks", "short rows", "a tall cell"],
+)
+def test_text_out_of_all_measure_is_sent_as_it_was_written(source):
+    assert parse_markdown(source).text == source
 
 
 def test_plain_text_does_not_load_the_parser():
