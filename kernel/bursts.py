@@ -70,7 +70,7 @@ async def debounce(run: Run) -> Admission | None:
         return None
 
     batch = None if policy.debounce else run.early.debounce_key
-    key = (run.lane, run.history_key, facts.sender.id, run.intent, batch)
+    key = (run.lane, run.history_key(), facts.sender.id, run.intent, batch)
     if key in bursts and bursts[key].accept(run, wait):
         return await _follow(run, bursts[key])
 

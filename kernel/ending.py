@@ -11,10 +11,11 @@ from kernel.errors import InboundError
 from kernel.facts import Excerpt, Facts, Message, ReplyPlan
 from kernel.keys import room_key
 from kernel.limits import QUEUE_FULL
+from kernel.model import unchecked
 from kernel.result import Result
 from kernel.run import Run
 from kernel.sessions import JOINED_THREADS
-from kernel.supplements import history_text, load_media
+from kernel.supplements import load_media, marked_as_forward
 
 
 async def remember(run: Run) -> None:
@@ -27,7 +28,7 @@ async def remember(run: Run) -> None:
     if run.borrowed:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else [entry.id for entry in run.borrowed]
-        await history.settle(run.history_key, run.borrowed, () if result.error else read, wait)
+        await history.settle(run.history_key(), run.borrowed, () if result.error else read, wait)
     elif admission.record_history and not (result.error or admission.runs_agent):
         if result.access or await _may_keep_early_drop(run):
             await _keep(run, wait)
@@ -48,22 +49,23 @@ async def remember(run: Run) -> None:
 
 
 async def _keep(run: Run, wait: bool) -> None:
-    facts, event, policy, options = run.facts, run.event, run.result.policy, run.early.history
+    facts, event, policy, early = run.facts, run.event, run.result.policy, run.early
     group = run.standing.access.group
-    entry = Excerpt(
-        id=event.id,
-        sender=facts.sender,
-        body=history_text(run),
-        media=facts.media,
-        timestamp=event.timestamp or facts.timestamp,
-        sender_allowed=group is None or group.sender_allowed,
-    )
-    own_media_limit = options.media_limit
+    entry = {
+        "id": event.id,
+        "sender": facts.sender,
+        "body": marked_as_forward(run) if facts.supplemental else facts.message.text,
+        "media": facts.media,
+        "timestamp": event.timestamp or facts.timestamp,
+        "sender_allowed": group is None or group.sender_allowed,
+    }
+    options = early.history
+    own_limit, own_media_limit = options.limit, options.media_limit
     run.result.kept_in_history = await run.inbound.history.record(
-        run.history_key,
-        entry,
-        limit=policy.history_limit if options.limit is None else options.limit,
-        media=partial(load_media, run) if run.burst or callable(run.early.media) else None,
+        run.history_key(),
+        unchecked(Excerpt, entry),
+        limit=policy.history_limit if own_limit is None else own_limit,
+        media=partial(load_media, run) if run.burst or callable(early.media) else None,
         media_limit=policy.history_media_limit if own_media_limit is None else own_media_limit,
         should_record=options.should_record,
         wait=wait,

@@ -14,7 +14,6 @@ from kernel.errors import FIELDS, ConfigError, did_you_mean, list_problems
 Id = Annotated[str, Field(min_length=1)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 M = TypeVar("M", bound="Model")
-_new, _set = object.__new__, object.__setattr__
 
 
 class Model(BaseModel):
@@ -50,13 +49,17 @@ class Model(BaseModel):
                 yield name, value
 
 
+_SLOTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+_set_fields, _set_names, _set_extra, _set_private = (vars(BaseModel)[s].__set__ for s in _SLOTS)
+
+
 def unchecked(cls: type[M], fields: dict[str, Any]) -> M:
     """A model from all of its fields, known to be valid. Far cheaper than `model_construct`."""
-    model = _new(cls)
-    _set(model, "__dict__", fields)
-    _set(model, "__pydantic_fields_set__", cls._names)
-    _set(model, "__pydantic_extra__", None)
-    _set(model, "__pydantic_private__", None)
+    model = object.__new__(cls)
+    _set_fields(model, fields)
+    _set_names(model, cls._names)
+    _set_extra(model, None)
+    _set_private(model, None)
     return model
 
 

@@ -87,7 +87,6 @@ class Run:
         assert self.result.context
         return self.result.context
 
-    @property
     def history_key(self) -> str:
         result, where = self.result, self.facts.conversation
         return history_key(result.channel, result.account, where, self.early.history.key)

@@ -24,7 +24,7 @@ async def gather(run: Run) -> tuple[Facts, list[Excerpt]]:
         facts = facts._with(media=await load_media(run))
 
     if not (access.commands and access.commands.is_command):  # /status uses up no context.
-        run.borrowed = await run.inbound.history.borrow(run.history_key)
+        run.borrowed = await run.inbound.history.borrow(run.history_key())
     # The policy may have changed since they were kept. An adapter's rules cannot be asked again.
     again = not (run.result.given and run.result.given.access.group)
     history = []
@@ -46,7 +46,7 @@ async def gather(run: Run) -> tuple[Facts, list[Excerpt]]:
     return facts, history
 
 
-def history_text(run: Run) -> str:
+def marked_as_forward(run: Run) -> str:
     """A message as one entry. A forward is marked, or its words would read as the sender's."""
     text, extra = run.facts.message.text, run.facts.supplemental
     if not extra or not extra.forwarded:
