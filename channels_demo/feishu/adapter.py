@@ -21,7 +21,6 @@ from kernel import (
     Message,
     Preflight,
     ReplyPlan,
-    Result,
     Sender,
     Supplemental,
 )
@@ -93,7 +92,7 @@ class FeishuAdapter(FeishuOutbound):
             return Event(id=header.event_id, raw=next(sorts, UNKNOWN))
 
         received = Received.read(envelope.event or {})
-        message = received.message
+        message, author = received.message, received.sender
         if message.kind == "system":
             return Event(id=message.message_id, timestamp=message.create_time, raw=LIFECYCLE)
         reading = read_content(message, self.bot_id)
@@ -103,7 +102,7 @@ class FeishuAdapter(FeishuOutbound):
             space_id=header.tenant_key,
             thread_id=self._topic(message),
         )
-        sender = self._sender(received.open_id, received.sender_type, header)
+        sender = self._sender(author.sender_id.open_id, author.sender_type, header)
         return Event(
             id=message.message_id,  # A redelivery can come under a new event_id.
             timestamp=message.create_time,
@@ -157,8 +156,7 @@ class FeishuAdapter(FeishuOutbound):
             media=said.reading.media,
         )
 
-    def finalize(self, result: Result) -> None:
-        warn_of_failures(result)
+    finalize = staticmethod(warn_of_failures)
 
     def _topic(self, message: Incoming) -> str | None:
         """The one key of a message's topic. Plain replies have a root_id too, but no topic."""
@@ -223,7 +221,7 @@ class FeishuAdapter(FeishuOutbound):
             except ValueError:
                 continue
             if not message.deleted:
-                sender = self._sender(message.sender_id, message.sender_type, header)
+                sender = self._sender(message.sender.id, message.sender.sender_type, header)
                 id, time = message.message_id, message.create_time
                 excerpts += [Excerpt(id=id, sender=sender, body=shown, media=media, timestamp=time)]
         return excerpts

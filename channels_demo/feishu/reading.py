@@ -3,7 +3,9 @@
 import re
 from typing import NamedTuple
 
-from channels_demo.feishu.wire import Content, Element, Native
+from msgspec import structs
+
+from channels_demo.feishu.wire import Content, Element, Fetched, Incoming
 from channels_demo.toolkit.mentions import without_address
 from kernel import Media
 from kernel.media import MediaKind
@@ -26,7 +28,7 @@ class Reading(NamedTuple):
     media: tuple[Media, ...]
 
 
-def read_content(message: Native, bot_id: str) -> Reading:
+def read_content(message: Incoming | Fetched, bot_id: str) -> Reading:
     names = {m.key: f"@{m.name or 'someone'}" for m in message.mentions} | {"@_all": "@all"}
     own = {mention.key for mention in message.mentions if mention.open_id == bot_id}
     parts, media = [], []
@@ -47,7 +49,7 @@ def read_content(message: Native, bot_id: str) -> Reading:
     return Reading("".join(parts).strip(), without_address(parts), tuple(media))
 
 
-def _elements(message: Native) -> list[Element]:
+def _elements(message: Incoming | Fetched) -> list[Element]:
     """A message of any type as one run of rich-text elements."""
     if message.kind == "text":
         text = Element.read(message.content).text or ""
@@ -57,7 +59,7 @@ def _elements(message: Native) -> list[Element]:
             if part
         ]
     if message.kind in _MEDIA:
-        return [Element.read(message.content).model_copy(update={"tag": message.kind})]
+        return [structs.replace(Element.read(message.content), tag=message.kind)]
     if message.kind == "post":
         return _flatten(Content.read(message.content))
     label = Element(text=f"[{message.kind}] ")  # A card, a place, a poll, or something newer.
@@ -68,9 +70,12 @@ def _elements(message: Native) -> list[Element]:
 
 
 def _flatten(content: Content) -> list[Element]:
-    title = [[Element(text=content.title)]] if content.title else []
+    heading = content.title or content.topic or content.name or content.summary
+    lines = content.content or content.elements
+    if heading:
+        lines = ((Element(text=heading),), *lines)
     line_break = Element(text="\n")
-    return [element for line in title + content.paragraphs for element in (*line, line_break)]
+    return [element for line in lines for element in (*line, line_break)]
 
 
 def _words(element: Element, names: dict[str, str]) -> str:

@@ -3,14 +3,14 @@
 No model has a field for the verification token, so nothing that holds one can print it.
 """
 
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote
 
-from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
+from msgspec import field
 
-from channels_demo.toolkit.packaged import Json, Wire
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
 from kernel import NotDispatchedError, RateLimitedError
-from kernel.model import Id
 
 MESSAGES = "/open-apis/im/v1/messages"
 RECEIVE = "im.message.receive_v1"
@@ -21,8 +21,6 @@ MAX_EDITS = 20
 THROTTLED = (99991400, 230020)  # The app's limit, and one chat's.
 RECALLED = (230011, 231003)
 STILL_SENDING = 230049
-
-OrEmpty = BeforeValidator(lambda value: value or [])
 
 
 class Header(Wire):
@@ -36,40 +34,51 @@ class Envelope(Wire):
     header: Header | None = None
     event: Json | None = None
     type: str | None = None  # Only on the URL check and on version 1 events.
-    encrypt: str | None = Field(None, repr=False)
+    encrypt: str | None = None
 
 
 class Mention(Wire):
     key: Id
     name: str | None = None
-    # An object in an event, a string in a response.
-    open_id: Any = Field(None, validation_alias=AliasChoices(AliasPath("id", "open_id"), "id"))
+    id: Any = None  # An object in an event, a string in a response.
+
+    @property
+    def open_id(self) -> Any:
+        return self.id.get("open_id") if isinstance(self.id, dict) else self.id
 
 
-class Native(Wire):
+class Native(Wire, kw_only=True):
     """A message. Events and responses name some of its fields differently."""
 
     message_id: Id
     chat_id: Id
-    kind: str = Field(validation_alias=AliasChoices("message_type", "msg_type"))
-    content: str = Field(validation_alias=AliasChoices("content", AliasPath("body", "content")))
     create_time: int | None = None
     root_id: str | None = None
     parent_id: str | None = None
     thread_id: str | None = None
-    mentions: Annotated[list[Mention], OrEmpty] = Field(default_factory=list)
+    mentions: Spare[tuple[Spare[Mention], ...]] = ()
 
 
 class Incoming(Native):
     chat_type: str
+    content: str
+    kind: str = field(name="message_type")
+
+
+class UserIds(Wire):
+    open_id: Id
+
+
+class EventSender(Wire):
+    sender_id: UserIds
+    sender_type: str
 
 
 class Received(Wire):
     """The `event` of im.message.receive_v1."""
 
     message: Incoming
-    open_id: Id = Field(validation_alias=AliasPath("sender", "sender_id", "open_id"))
-    sender_type: str = Field(validation_alias=AliasPath("sender", "sender_type"))
+    sender: EventSender
 
 
 class Recall(Wire):
@@ -79,12 +88,26 @@ class Recall(Wire):
     chat_id: str | None = None
 
 
-class Fetched(Native):
-    """A message from the API. Here a bot's id is its app id, not its open id."""
+class FetchedSender(Wire):
+    id: Id  # A bot's is its app id, not its open id.
+    sender_type: str
 
-    sender_id: Id = Field(validation_alias=AliasPath("sender", "id"))
-    sender_type: str = Field(validation_alias=AliasPath("sender", "sender_type"))
+
+class Body(Wire):
+    content: str
+
+
+class Fetched(Native):
+    """A message from the API."""
+
+    sender: FetchedSender
+    body: Body
+    kind: str = field(name="msg_type")
     deleted: bool = False
+
+    @property
+    def content(self) -> str:
+        return self.body.content
 
 
 class Element(Wire):
@@ -102,15 +125,19 @@ class Element(Wire):
     file_name: str | None = None
 
 
+Paragraphs = Spare[tuple[Spare[tuple[Spare[Element], ...]], ...]]
+
+
 class Content(Element):
     """A message's `content`, which is JSON inside a string."""
 
-    title: str | None = Field(
-        None, validation_alias=AliasChoices("title", "topic", "name", "summary")
-    )
-    paragraphs: Annotated[list[list[Element]], OrEmpty] = Field(
-        default_factory=list, validation_alias=AliasChoices("content", "elements")
-    )
+    # Each type of message has its own word for its heading, and for its paragraphs.
+    title: Maybe[str] = None
+    topic: Maybe[str] = None
+    name: Maybe[str] = None
+    summary: Maybe[str] = None
+    content: Paragraphs = ()
+    elements: Paragraphs = ()
 
 
 class RecalledError(NotDispatchedError):

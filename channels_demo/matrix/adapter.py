@@ -4,8 +4,9 @@ import asyncio
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
+
+from msgspec import Struct, structs
 
 from channels_demo.matrix.outbound import MatrixOutbound
 from channels_demo.matrix.reading import (
@@ -19,7 +20,6 @@ from channels_demo.matrix.reading import (
     localpart,
 )
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
-from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
@@ -33,7 +33,6 @@ from kernel import (
     Message,
     Preflight,
     ReplyPlan,
-    Result,
     Sender,
     Supplemental,
 )
@@ -59,15 +58,14 @@ _BY_MSGTYPE: dict[str | None, EventClass] = {
 }
 
 
-@dataclass(slots=True)
-class Incoming:
+class Incoming(Struct):
     """A message on its way from one hook to the next."""
 
     posted: Posted
     address: Address
     sort: EventClass
     quote: Excerpt | None = None
-    failures: Failures = field(default_factory=list)
+    failures: Failures = []
 
 
 class MatrixAdapter(MatrixOutbound):
@@ -125,7 +123,6 @@ class MatrixAdapter(MatrixOutbound):
             timestamp=time,
             raw_text=posted.text,
             text_for_agent=to.text,
-            text_for_commands="" if posted.content.msgtype == "m.emote" else to.text,
             conversation_id=room,
             raw=Incoming(posted, to, self._sort(posted)),
         )
@@ -141,7 +138,35 @@ class MatrixAdapter(MatrixOutbound):
         return None
 
     def resolve(self, event: Event) -> Facts:
-        posted, to, quote = event.raw.posted, event.raw.address, event.raw.quote
+        incoming: Incoming = event.raw
+        posted, to, quote = incoming.posted, incoming.address, incoming.quote
+        sender, where = self._sender(posted.event), self._conversation(posted)
+        reply, content = self._plan(posted, where), posted.content
+        command = "" if content.msgtype == "m.emote" else to.text
+        if to.mentioned or to.others or content.relation:
+            said = self._addressed(incoming, command)
+        else:
+            said = Message(raw_body=posted.text, body_for_agent=to.text, command_body=command)
+        extras = None
+        if content.msgtype in ("m.emote", "m.location"):
+            extras = {"msgtype": content.msgtype, "geo_uri": content.geo_uri}
+        if not (posted.media or quote or extras):
+            return Facts(sender=sender, conversation=where, reply=reply, message=said)
+        return Facts(
+            sender=sender,
+            conversation=where,
+            reply=reply,
+            message=said,
+            media=posted.media,
+            supplemental=Supplemental(quote=quote) if quote else None,
+            channel_context=extras,
+        )
+
+    finalize = staticmethod(warn_of_failures)
+
+    def _addressed(self, incoming: Incoming, command: str) -> Message:
+        """A message that names somebody, or follows another."""
+        posted, to, quote = incoming.posted, incoming.address, incoming.quote
         quoted = quote.sender.id if quote and quote.sender else None
         if posted.reply_to and self._is_ours(posted.event.room_id, posted.reply_to):
             quoted = self.bot_id  # Even if it could not be fetched.
@@ -150,29 +175,14 @@ class MatrixAdapter(MatrixOutbound):
         mentioned = to.in_text if implicit else to.mentioned
         if posted.thread_id and self._is_ours(posted.event.room_id, posted.thread_id):
             implicit += ("bot_thread_participant",)
-        where, content = self._conversation(posted), posted.content
-        extras = None
-        if content.msgtype in ("m.emote", "m.location"):
-            extras = {"msgtype": content.msgtype, "geo_uri": content.geo_uri}
-        return Facts(
-            sender=self._sender(posted.event),
-            conversation=where,
-            reply=self._plan(posted, where),
-            message=Message(
-                raw_body=posted.text,
-                body_for_agent=to.text,
-                command_body=event.text_for_commands,
-                mentioned=mentioned,
-                mentions_others=bool(to.others) and to.others != (quoted,),
-                implicit_mentions=implicit,
-            ),
-            media=posted.media,
-            supplemental=Supplemental(quote=quote) if quote else None,
-            channel_context=extras,
+        return Message(
+            raw_body=posted.text,
+            body_for_agent=to.text,
+            command_body=command,
+            mentioned=mentioned,
+            mentions_others=bool(to.others) and to.others != (quoted,),
+            implicit_mentions=implicit,
         )
-
-    def finalize(self, result: Result) -> None:
-        warn_of_failures(result)
 
     def _sort(self, posted: Posted) -> EventClass:
         if posted.rel_type == "m.replace":
@@ -198,19 +208,13 @@ class MatrixAdapter(MatrixOutbound):
 
     def _sender(self, event: RoomEvent) -> Sender:
         id = event.sender
-        return shared_sender(
-            id=id,
-            name=self.memory.display_names.get((event.room_id, id)),
-            username=localpart(id),
-            is_bot=id in self.bots,
-            is_self=id == self.bot_id,
-        )
+        name = self.memory.display_names.get((event.room_id, id))
+        return _person(id, name, id in self.bots, id == self.bot_id)
 
     def _conversation(self, posted: Posted) -> Conversation:
         room = posted.event.room_id
-        kind = "group" if self.state.partner(room) is None else "direct"
-        label = self.memory.room_names.get(room)
-        return shared_conversation(kind=kind, id=room, label=label, thread_id=posted.thread_id)
+        is_direct = self.state.partner(room) is not None
+        return _room(room, is_direct, self.memory.room_names.get(room), posted.thread_id)
 
     def _is_ours(self, room: str, id: str) -> bool:
         known = self.memory.messages.get((room, id))
@@ -289,11 +293,23 @@ class MatrixAdapter(MatrixOutbound):
         )
 
 
+@lru_cache(8192)
+def _person(id: str, name: str | None, is_bot: bool, is_self: bool) -> Sender:
+    return Sender(id=id, name=name, username=localpart(id), is_bot=is_bot, is_self=is_self)
+
+
+@lru_cache(8192)
+def _room(id: str, is_direct: bool, name: str | None, thread: str | None) -> Conversation:
+    return Conversation(
+        kind="direct" if is_direct else "group", id=id, label=name, thread_id=thread
+    )
+
+
 def _read(raw: Json, room: str) -> Posted | None:
     """A fetched message with its latest edit applied; None if it is anything else."""
     with suppress(ValueError):
         event = RoomEvent.read(raw)
-        event.room_id = event.room_id or room
+        event = structs.replace(event, room_id=event.room_id or room)
         if event.type in MESSAGE_TYPES and event.sender and event.room_id == room:
             posted = Posted.of(event)
             bundled = (event.unsigned and event.unsigned.relations) or {}

@@ -2,12 +2,12 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from html import unescape
 from typing import NamedTuple, Self
 from urllib.parse import unquote
 
+from msgspec import Struct, structs
 from pydantic import BaseModel, ConfigDict, Field
 
 from channels_demo.matrix.wire import Content, Direct, Member, Place, Relation, RoomEvent, Unsigned
@@ -21,6 +21,7 @@ MAX_ROOMS = 10_000  # Past this, rooms that the bot is not in are forgotten.
 MAX_NAMES = 20_000
 MAX_MESSAGES = 1_000
 MAX_SENT = 10_000
+MAX_PILLS = 10  # The bot's own, in one message.
 
 _MEDIA: dict[str | None, MediaKind] = {
     "m.image": "image",
@@ -38,8 +39,7 @@ _PILL = re.compile(
 _TAG = re.compile(r"<[^<>]*>")
 
 
-@dataclass(slots=True)
-class Posted:
+class Posted(Struct, gc=False):
     """A message or a sticker."""
 
     event: RoomEvent
@@ -53,7 +53,7 @@ class Posted:
 
     @classmethod
     def of(cls, event: RoomEvent) -> Self:
-        content = Content.model_validate(event.content)
+        content = Content.read(event.content)
         posted = cls(event, content, content.body)
         if content.relation:
             posted._relate(content.relation)
@@ -90,7 +90,7 @@ class Posted:
         return (self.content.formatted_body or "").rpartition("</mx-reply>")[2]
 
 
-class Address(NamedTuple):
+class Address(Struct, gc=False):
     """Whom a message is for."""
 
     text: str  # Without a name that only calls the bot.
@@ -105,28 +105,43 @@ def address(posted: Posted, bot_id: str, *names: str | None) -> Address:
     if mentions and not mentions.user_ids:
         return Address(text)
     html, patterns = posted.html, _patterns(bot_id, names)
-    pills = [(unquote(pill[1]), pill) for pill in _PILL.finditer(html)]
-    users = mentions.user_ids or [] if mentions else [user for user, _ in pills]
-    others = tuple([user for user in users if user and user != bot_id])
-    if bot_id not in users and (mentions or not patterns.anywhere.search(text)):
-        return Address(text, others=others)
+    listed, others = False, []
+    for user in mentions.user_ids or () if mentions else map(unquote, _pill_ids(html)):
+        if user == bot_id:
+            listed = True
+        elif user and isinstance(user, str):
+            others.append(user)
+    if not listed and (mentions or not patterns.anywhere.search(text)):
+        return Address(text, others=tuple(others))
 
-    parts = patterns.explicit.split(text)
-    # A Markdown link reads as its label.
-    parts[1::2] = [name.removeprefix("[").partition("](")[0] for name in parts[1::2]]
-    if len(parts) == 1:
-        parts = _split_at_pills(text, html, [pill for user, pill in pills if user == bot_id])
+    # Looking for a name is slow, and each explicit form has one of these marks.
+    parts = patterns.explicit.split(text) if "@" in text or "](" in text else [text]
+    if len(parts) > 1:
+        parts[1::2] = map(_label, parts[1::2])
+    else:
+        parts = _split_at_pills(text, html, bot_id)
     if bare := len(parts) == 1:
         parts = patterns.anywhere.split(text)
-    return Address(without_address(parts, bare=bare), True, len(parts) > 1, others)
+    return Address(without_address(parts, bare=bare), True, len(parts) > 1, tuple(others))
 
 
-def _split_at_pills(text: str, html: str, pills: list[re.Match[str]]) -> list[str]:
+def _pill_ids(html: str) -> list[str]:
+    return [user for user, _ in _PILL.findall(html)] if html else []
+
+
+def _label(mention: str) -> str:
+    """A Markdown link reads as its label."""
+    return mention.removeprefix("[").partition("](")[0]
+
+
+def _split_at_pills(text: str, html: str, bot_id: str) -> list[str]:
     """In the plain body a pill is only its label. The same word elsewhere in it must stay."""
-    parts, position = [], 0
-    for pill in pills[:10]:
-        if label := unescape(pill[2]):
-            skip = unescape(_TAG.sub("", html[position : pill.start()])).count(label)
+    parts, position, left = [], 0, MAX_PILLS
+    for pill in _PILL.finditer(html):
+        if left and unquote(pill[1]) == bot_id and (label := unescape(pill[2])):
+            left -= 1
+            between = html[position : pill.start()]
+            skip = unescape(_TAG.sub("", between)).count(label) if between else 0
             *before, after = text.split(label, skip + 1)
             if len(before) > skip:
                 parts += [label.join(before), label]
@@ -211,8 +226,8 @@ class MatrixState(BaseModel):
         )
 
     def read_direct(self, event: RoomEvent) -> None:
-        listed = Direct(content=event.content).content
-        self.direct = {room: user for user, rooms in listed.items() for room in rooms or () if room}
+        listed = Direct.read({"content": event.content}).content
+        self.direct = {room: user for user, rooms in listed.items() for room in rooms if room}
 
     def read_own_membership(self, event: RoomEvent, member: Member) -> None:
         room, time = self._room(event.room_id), event.origin_server_ts
@@ -282,5 +297,5 @@ def edited(original: Posted, edit: RoomEvent) -> Posted:
     if edit.sender == original.event.sender:
         with suppress(ValueError):
             content = edit.content.get("m.new_content")
-            return Posted.of(original.event.model_copy(update={"content": content}))
+            return Posted.of(structs.replace(original.event, content=content))
     return original

@@ -5,30 +5,22 @@ anything. So an optional field of the wrong shape counts as absent, and costs no
 """
 
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
-from pydantic import AliasPath, Field, GetPydanticSchema, ValidationError
-from pydantic_core import core_schema
+from msgspec import Meta, field
 
-from channels_demo.toolkit.packaged import Json, Wire
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.wire import Maybe, Spare, Wire
 from kernel import NotDispatchedError, RateLimitedError
-from kernel.errors import list_problems
 
 MAX_SYNC_BYTES = 32 * 1024 * 1024
 MAX_EVENT_BYTES = 65_536
 CLIENT = "/_matrix/client/v3"
 HTML = "org.matrix.custom.html"
 
-T = TypeVar("T")
-_OR_NONE = GetPydanticSchema(
-    lambda type, build: core_schema.with_default_schema(
-        build(type), default=None, on_error="default"
-    )
-)
-Maybe: TypeAlias = Annotated[T | None, _OR_NONE]
-EventId = Annotated[str, Field(pattern=r"^\$", max_length=255)]
-Mxc = Annotated[str, Field(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+$")]  # Never a stranger's web host.
+EventId = Annotated[str, Meta(pattern=r"^\$", max_length=255)]
+Mxc = Annotated[str, Meta(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+\Z")]  # Never a stranger's web host.
 
 
 class InReplyTo(Wire):
@@ -38,12 +30,12 @@ class InReplyTo(Wire):
 class Relation(Wire):
     rel_type: Maybe[str] = None
     event_id: Maybe[EventId] = None
-    in_reply_to: Maybe[InReplyTo] = Field(None, alias="m.in_reply_to")
+    in_reply_to: Maybe[InReplyTo] = field(default=None, name="m.in_reply_to")
     is_falling_back: Maybe[bool] = None
 
 
 class Mentions(Wire):
-    user_ids: Maybe[list[Maybe[str]]] = None
+    user_ids: Maybe[list[Any]] = None
 
 
 class FileInfo(Wire):
@@ -56,8 +48,8 @@ class Content(Wire):
     body: str
     msgtype: Maybe[str] = None
     formatted_body: Maybe[str] = None
-    relation: Maybe[Relation] = Field(None, alias="m.relates_to")
-    mentions: Maybe[Mentions] = Field(None, alias="m.mentions")
+    relation: Maybe[Relation] = field(default=None, name="m.relates_to")
+    mentions: Maybe[Mentions] = field(default=None, name="m.mentions")
     filename: Maybe[str] = None
     url: Maybe[Mxc] = None
     info: Maybe[FileInfo] = None
@@ -78,7 +70,7 @@ class Unsigned(Wire):
     membership: Maybe[str] = None  # The bot's, when the event was sent.
     prev_content: Maybe[Member] = None
     prev_sender: Maybe[str] = None
-    relations: Maybe[Json] = Field(None, alias="m.relations")
+    relations: Maybe[Json] = field(default=None, name="m.relations")
 
 
 class Place(NamedTuple):
@@ -96,7 +88,7 @@ class RoomEvent(Wire):
     event_id: str = ""
     room_id: str = ""
     sender: str = ""
-    origin_server_ts: Maybe[Annotated[int, Field(ge=0, lt=2**53)]] = None
+    origin_server_ts: Maybe[Annotated[int, Meta(ge=0, lt=2**53)]] = None
     state_key: str | None = None
     redacts: Maybe[str] = None
     unsigned: Maybe[Unsigned] = None
@@ -122,8 +114,8 @@ class _Batch(Wire):
 def read_event(raw: bytes | str | Json) -> RoomEvent:
     try:
         return RoomEvent.read(raw)
-    except ValidationError:
-        if _Batch.read(raw).model_fields_set:
+    except ValueError:
+        if _Batch.read(raw) != _Batch():
             raise ValueError("a whole sync response; run each of sync_events(response)") from None
         raise
 
@@ -131,28 +123,28 @@ def read_event(raw: bytes | str | Json) -> RoomEvent:
 class Direct(Wire):
     """The m.direct account data: each user's direct rooms."""
 
-    content: dict[str, Maybe[list[Maybe[str]]]]
+    content: dict[str, Spare[list[Spare[str]]]]
 
 
-def _events_of(section: str) -> Any:
-    return Field(default_factory=list, validation_alias=AliasPath(section, "events"))
+class _Section(Wire):
+    events: tuple[Spare[Json], ...] = ()
 
 
 class _SyncRoom(Wire):
-    invite_state: list[Json] = _events_of("invite_state")
-    state: list[Json] = _events_of("state")
-    timeline: list[Json] = _events_of("timeline")
+    timeline: Spare[_Section] = _Section()
+    state: Spare[_Section] = _Section()
+    invite_state: Spare[_Section] = _Section()
 
 
 class _SyncRooms(Wire):
-    invite: dict[str, _SyncRoom] = Field(default_factory=dict)
-    join: dict[str, _SyncRoom] = Field(default_factory=dict)
-    leave: dict[str, _SyncRoom] = Field(default_factory=dict)
+    invite: dict[str, _SyncRoom] = field(default_factory=dict)
+    join: dict[str, _SyncRoom] = field(default_factory=dict)
+    leave: dict[str, _SyncRoom] = field(default_factory=dict)
 
 
 class _Sync(Wire):
-    account_data: list[Json] = _events_of("account_data")
-    rooms: _SyncRooms = Field(default_factory=_SyncRooms)
+    account_data: Spare[_Section] = _Section()
+    rooms: _SyncRooms = _SyncRooms()
 
 
 def sync_events(response: bytes | Json) -> list[Json]:
@@ -166,25 +158,34 @@ def sync_events(response: bytes | Json) -> list[Json]:
         raise ValueError("a Matrix sync response may have at most 32 MiB; sync with a filter")
     try:
         sync = _Sync.read(response)
-    except ValidationError as error:
-        raise ValueError(f"not a Matrix sync response: {list_problems(error)}") from None
-    events = sync.account_data
+    except ValueError as error:
+        raise ValueError(f"not a Matrix sync response: {error}") from None
+    events = list(sync.account_data.events)
     for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
         for room_id, room in rooms.items():
-            ordered = room.state + room.timeline
-            for number, event in enumerate(ordered):
-                event["timeline_place"] = [str(ordered[-1].get("event_id")), number]
-            timeline = sorted(room.timeline, key=lambda e: e.get("type") != "m.room.member")
-            for event in _stripped(room.invite_state) + room.state + timeline:
-                event["room_id"] = room_id  # Validation made a copy, so the caller's is untouched.
-                events.append(event)
+            if room.invite_state.events:
+                events += _stripped(room.invite_state.events, room_id)
+            state, timeline = room.state.events, room.timeline.events
+            if not (ordered := state + timeline):
+                continue
+            last = str(ordered[-1].get("event_id"))
+            for number, event in enumerate(ordered):  # These are copies, not the caller's.
+                event["timeline_place"] = [last, number]
+                event["room_id"] = room_id
+            events += state
+            events += sorted(timeline, key=_is_no_membership) if len(timeline) > 1 else timeline
     return events
 
 
-def _stripped(events: list[Json]) -> list[Json]:
+def _is_no_membership(event: Json) -> bool:
+    return event.get("type") != "m.room.member"
+
+
+def _stripped(events: tuple[Json, ...], room_id: str) -> list[Json]:
     """An invite's preview is the inviter's own word, unsigned. It may not pose as a timeline."""
     return [
         {name: event[name] for name in ("type", "state_key", "sender", "content") if name in event}
+        | {"room_id": room_id}
         for event in events
         if isinstance(event.get("state_key"), str)
     ]
@@ -203,8 +204,8 @@ class MatrixError(Exception):
 class _Failure(Wire):
     errcode: Maybe[str] = None
     error: Maybe[str] = None
-    retry_after: Maybe[Annotated[float, Field(ge=0)]] = None
-    retry_after_ms: Maybe[Annotated[float, Field(ge=0)]] = None  # Deprecated, and still common.
+    retry_after: Maybe[Annotated[float, Meta(ge=0)]] = None
+    retry_after_ms: Maybe[Annotated[float, Meta(ge=0)]] = None  # Deprecated, and still common.
 
 
 def check(response: Json) -> Json:

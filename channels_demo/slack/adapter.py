@@ -5,14 +5,12 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import lru_cache, partial
 
-from pydantic import ValidationError
-
 from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
 from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
 from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.sorts import MESSAGE
+from channels_demo.toolkit.sorts import COMMAND, MESSAGE
 from kernel import Conversation, Event, Excerpt, Facts, Message, Peer, Preflight, ReplyPlan, Sender
 from kernel.access import ImplicitMention
 from kernel.adapter import HistoryOptions
@@ -51,13 +49,16 @@ class SlackAdapter(SlackOutbound):
         return recognise(raw, self.reader)
 
     def preflight(self, event: Event) -> Preflight | None:
-        _, message, team = event.raw
-        if isinstance(message, SlashCommand):  # It neither reads nor joins the room's history.
+        parsed = event.raw
+        message = parsed.body
+        if parsed.sort is COMMAND:  # It neither reads nor joins the room's history.
             return Preflight(history=HistoryOptions(key=_aside(message), limit=0))
         if self.reader.is_self(message):
             sender = self.reader.sender(message)
-            where = _conversation(message.channel, team, sender.id, message.thread)
+            where = _conversation(message.channel, parsed.team, sender.id, message.thread)
             return own_echo(sender, where)
+        if not (message.thread_ts or message.files or message.file or message.attachments):
+            return None
         media = message.media(event.id) if self.download else ()
         shares = self.download and self.reader.shares(message)
         quoted = shares.quote.media if shares and shares.quote else ()
@@ -70,32 +71,38 @@ class SlackAdapter(SlackOutbound):
         )
 
     def resolve(self, event: Event) -> Facts | Awaitable[Facts]:
-        if isinstance(event.raw.body, SlashCommand):
+        if event.raw.sort is COMMAND:
             return _command_facts(event, event.raw.body, self.reply_mode)
         return self._facts_with_names(event) if self.look_up_names else self._facts(event)
 
     def _facts(self, event: Event) -> Facts:
         # Nothing here may depend on the event's type or channel_type: the twins differ in those.
-        _, message, team = event.raw
+        parsed, source = event.raw, event.raw_text
+        message: Posted = parsed.body
         sender, thread = self.reader.sender(message), message.thread
-        where = _conversation(message.channel, team, sender.id, thread)
-        shares = self.reader.shares(message)
-        named = set(MENTION.findall(event.raw_text))
-        implicit: list[ImplicitMention] = []
+        where = _conversation(message.channel, parsed.team, sender.id, thread)
+        reply = self._plan(message, where, sender)
+        if not ("<@" in source or thread or message.files or message.file or message.attachments):
+            said = Message(raw_body=source, body_for_agent=event.text_for_agent)
+            return Facts(sender=sender, conversation=where, reply=reply, message=said)
+
+        shares = self.reader.shares(message) if message.attachments else None
+        named = set(MENTION.findall(source))
+        implicit: tuple[ImplicitMention, ...] = ()
         if thread and message.parent_user_id == self.bot_id:
-            implicit.append("reply_to_bot")
+            implicit += ("reply_to_bot",)
         if shares and shares.quote and shares.quote.sender and shares.quote.sender.is_self:
-            implicit.append("quoted_bot")
+            implicit += ("quoted_bot",)
         return Facts(
             sender=sender,
             conversation=where,
-            reply=self._plan(message, where, sender),
+            reply=reply,
             message=Message(
-                raw_body=event.raw_text,
+                raw_body=source,
                 body_for_agent=event.text_for_agent,
                 mentioned=self.bot_id in named,
                 mentions_others=len(named) > (self.bot_id in named),
-                implicit_mentions=tuple(implicit),
+                implicit_mentions=implicit,
             ),
             media=message.media(event.id),
             supplemental=shares,
@@ -138,7 +145,7 @@ class SlackAdapter(SlackOutbound):
                     break
                 raise  # The kernel shows it as a warning, and the turn goes on.
             for raw in page.messages:
-                with suppress(ValidationError):
+                with suppress(ValueError):
                     message = Stored.read(raw)
                     is_talk = sort_message(message) is MESSAGE
                     if is_talk and float(message.ts) < float(current.ts):
@@ -147,22 +154,27 @@ class SlackAdapter(SlackOutbound):
                             starter = [excerpt]
                         else:
                             replies.append(excerpt)
-            if not page.cursor:
+            if not (cursor := page.response_metadata.next_cursor):
                 break
-            more["cursor"] = page.cursor
+            more["cursor"] = cursor
         return [*starter, *replies]
 
 
-@lru_cache(4096)
 def _conversation(channel: str, team: str | None, user: str, thread: str | None) -> Conversation:
     """The id's first letter gives the kind, because app_mention has no channel_type."""
-    letter = channel[0]
+    return _shared(channel, team, user if channel[0] == "D" else None, thread)
+
+
+@lru_cache(8192)
+def _shared(
+    channel: str, team: str | None, partner: str | None, thread: str | None
+) -> Conversation:
     return Conversation(
-        kind="direct" if letter == "D" else "group" if letter == "G" else "channel",
+        kind="direct" if partner else "group" if channel[0] == "G" else "channel",
         id=channel,
         space_id=team,
         thread_id=thread,
-        route_peer=Peer(kind="direct", id=user) if letter == "D" else None,
+        route_peer=Peer(kind="direct", id=partner) if partner else None,
     )
 
 

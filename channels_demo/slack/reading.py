@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from pydantic_core import to_json
 
 from channels_demo.slack.markup import escape
 from channels_demo.slack.wire import (
+    TYPED,
     Attachment,
     Envelope,
-    Nested,
     Other,
     Posted,
     SlashCommand,
@@ -30,6 +31,7 @@ from channels_demo.toolkit.sorts import (
     REACTION,
     UNKNOWN,
 )
+from channels_demo.toolkit.wire import parsed
 from kernel import Event, EventClass, Excerpt, Sender, Supplemental
 
 MAX_NAMES = 10_000
@@ -43,6 +45,7 @@ _NEWS = re.compile(
     r"(?:app|assistant|bot|channel|ekm|file|group|huddle|im|member|message|pin|pinned|reminder"
     r"|subteam|team|tokens|unpinned|user)_|tombstone"
 )
+_MESSAGES = ("message", "app_mention")
 _NOTICES = ("url_verification", "app_rate_limited", "hello", "disconnect")
 _CLICKS = ("block_", "view_", "dialog_", "interactive_message", "message_action", "shortcut")
 
@@ -50,13 +53,22 @@ _CLICKS = ("block_", "view_", "dialog_", "interactive_message", "message_action"
 def source_of(message: Stored, raw: Any) -> str:
     """What the sender wrote, as mrkdwn."""
     text = message.text or ""
-    if not (text and message.is_typed):
-        text = _with_blocks(text, Nested.read(raw).blocks)
+    if not (text and message.blocks in TYPED):
+        text = _with_blocks(text, _inside(raw, "payload", "event").get("blocks"))
     if not message.attachments:
         return text
     # A link's preview and a shared message are other people's words.
     cards = (each for each in message.attachments if not (each.from_url or each.is_message))
     return "\n".join(filter(None, (text, *map(from_attachment, cards))))
+
+
+def _inside(raw: Any, *wrappers: str) -> Any:
+    """A second pass, for parts that few events need: what is in those wrappers that are there."""
+    value = parsed(raw)
+    for name in wrappers:
+        if isinstance(value.get(name), dict):
+            value = value[name]
+    return value
 
 
 def _with_blocks(text: str, blocks: Any) -> str:
@@ -82,20 +94,20 @@ class Reader:
 
     def sender(self, message: Stored) -> Sender:
         id = message.user or message.bot_id or ""  # A webhook's post has no user.
-        profile = message.user_profile or message.bot_profile
-        if name := profile and profile.shown:
-            self.names.put(id, name)
-        return shared_sender(
-            id=id,
-            name=message.username or self.names.get(id),
-            username=profile and profile.name,
-            is_bot=bool(message.bot_id) or message.subtype == "bot_message" or id == "USLACKBOT",
-            is_self=self.is_self(message),
-        )
+        bot, username = message.bot_profile, None
+        if profile := message.user_profile or bot:
+            username = profile.name
+            if name := profile.shown:
+                self.names.put(id, name)
+        is_bot = bool(message.bot_id) or message.subtype == "bot_message" or id == "USLACKBOT"
+        is_self = self.bot_id in (id, message.bot_id, bot and bot.user_id)
+        return shared_sender(id, message.username or self.names.get(id), username, is_bot, is_self)
 
     def text(self, source: str) -> str:
         """Readable, and without a mention that only calls the bot."""
-        if "<@" in source and len(parts := self._own_mention.split(source)) > 1:
+        if "<" not in source:
+            return (unescape(source) if "&" in source else source).strip()
+        if len(parts := self._own_mention.split(source)) > 1:
             name = self.bot_name or self.names.get(self.bot_id, "bot")
             parts[1::2] = [f"@{escape(name)}"] * (len(parts) // 2)
             source = without_address(parts)
@@ -129,7 +141,7 @@ class Reader:
         return Excerpt(id=id, sender=sender, body=self.text(share.text or ""), media=media)
 
 
-class Parsed(NamedTuple):
+class Parsed(Struct, gc=False):
     """What `ingest` leaves for the later hooks."""
 
     sort: EventClass
@@ -140,14 +152,11 @@ class Parsed(NamedTuple):
 def recognise(raw: bytes | str | Json, reader: Reader) -> Event | None:
     outer = Envelope.read(raw)
     envelope = outer.payload or outer
-    event = Posted.read(raw) if outer.type in ("message", "app_mention") else envelope.event
-    if event is None:
-        return _recognise_request(envelope, raw)
-    sort = sort_event(event)
-    if not isinstance(event, Posted):
-        if event.type in ("message", "app_mention"):
-            raise ValueError("a message needs a channel, a ts, and text fields that are text")
-        return Event(id=envelope.event_id or _digest(event.type, raw), raw=Parsed(sort))
+    event = Posted.read(raw) if outer.type in _MESSAGES else envelope.event
+    if not (event and event.ts and event.channel and event.type in _MESSAGES):
+        return _recognise_other(envelope, raw)
+    # An edit that adds a mention is reported as a mention too, under the old message's ts.
+    sort = EDIT if event.edited and event.type == "app_mention" else sort_message(event)
     # Not event_id: a mention arrives twice, under two of those.
     id = f"{event.channel}:{event.ts}"
     if sort is not MESSAGE:
@@ -176,19 +185,19 @@ def sort_message(message: Stored) -> EventClass:
     return LIFECYCLE if _NEWS.match(subtype) else UNKNOWN
 
 
-def sort_event(event: Posted | Other) -> EventClass:
-    if isinstance(event, Posted):
-        # An edit that adds a mention is reported as a mention too, under the old message's ts.
-        return EDIT if event.edited and event.type == "app_mention" else sort_message(event)
-    if event.type.startswith("reaction_"):
-        return REACTION
-    return LIFECYCLE if _NEWS.match(event.type) else UNKNOWN
-
-
-def _recognise_request(envelope: Envelope, raw: bytes | str | Json) -> Event | None:
-    """What Slack sends besides events: slash commands, clicks and notices about the connection."""
+def _recognise_other(envelope: Envelope, raw: bytes | str | Json) -> Event | None:
+    """All but messages: other events, slash commands, clicks and notices about the connection."""
+    body = _inside(raw, "payload")
+    event = body if envelope.type in _MESSAGES else body.get("event")
+    if event is not None:
+        kind = Other.read(event).type
+        if kind in _MESSAGES:
+            raise ValueError("a message needs a channel, a ts, and text fields that are text")
+        sort = LIFECYCLE if _NEWS.match(kind) else UNKNOWN
+        sort = REACTION if kind.startswith("reaction_") else sort
+        return Event(id=envelope.event_id or _digest(kind, raw), raw=Parsed(sort))
     if envelope.command:
-        slash = SlashCommand.read(Nested.read(raw).payload or raw)
+        slash = SlashCommand.read(body)
         text = f"{slash.command} {slash.text}".strip()
         return Event(
             id=f"{slash.channel_id}:{slash.trigger_id}",

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, AliasPath, Field, OnErrorOmit
+from msgspec import Meta
 
-from channels_demo.toolkit.packaged import Json, Wire
+from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
 from kernel import Media, NotDispatchedError, RateLimitedError
 
 # A message's id in its channel. It looks like a number, but a float would drop its last zeros.
-Ts = Annotated[str, Field(pattern=r"^[0-9]{1,12}\.[0-9]{1,9}$")]
-Id = Annotated[str, Field(min_length=1)]
+Ts = Annotated[str, Meta(pattern=r"\A[0-9]{1,12}\.[0-9]{1,9}\Z")]
 
 # Slack broke while it worked on the call, and may have carried it out.
 _IN_DOUBT = ("internal_error", "fatal_error", "request_timeout", "service_unavailable")
@@ -62,11 +62,19 @@ class Attachment(Wire):
     fallback: str | None = None
     fields: Any = None
     blocks: Any = None
-    files: tuple[OnErrorOmit[File], ...] = ()
+    files: tuple[Spare[File], ...] = ()
 
     @property
     def is_message(self) -> bool:
         return self.is_share or self.is_msg_unfurl
+
+
+class Block(Wire):
+    type: Any = None
+
+
+# What a person types is one rich_text block, which only repeats `text`.
+TYPED = ((Block("rich_text"),), None, ())
 
 
 class Stored(Wire):
@@ -82,16 +90,10 @@ class Stored(Wire):
     text: str | None = None
     thread_ts: str | None = None
     parent_user_id: str | None = None
-    files: tuple[OnErrorOmit[File], ...] | None = None
+    files: tuple[Spare[File], ...] | None = None
     file: File | None = None  # Until 2018, a message had one at most.
-    attachments: tuple[OnErrorOmit[Attachment], ...] | None = None
-    first_block: Any = Field(None, validation_alias=AliasPath("blocks", 0, "type"))
-    second_block: Any = Field(None, validation_alias=AliasPath("blocks", 1, "type"))
-
-    @property
-    def is_typed(self) -> bool:
-        """What a person types is one rich_text block, which only repeats `text`."""
-        return self.first_block in (None, "rich_text") and self.second_block is None
+    attachments: tuple[Spare[Attachment], ...] | None = None
+    blocks: Maybe[tuple[Spare[Block], ...]] = None
 
     @property
     def millis(self) -> int:
@@ -109,10 +111,11 @@ class Stored(Wire):
 
 
 class Posted(Stored):
-    """A `message` event, or its `app_mention` twin."""
+    """A `message` event, or its `app_mention` twin. Most other events fit too, without a `ts`."""
 
-    type: Literal["message", "app_mention"]
-    channel: Id
+    ts: Ts = ""
+    type: str = ""
+    channel: str = ""
     edited: Any = None
     deleted_ts: Any = None
     message: Any = None  # In an edit, the new version.
@@ -136,7 +139,7 @@ class Envelope(Wire):
     type: str | None = None
     team_id: str | None = None
     event_id: str | None = None
-    event: Posted | Other | None = Field(None, union_mode="left_to_right")
+    event: Maybe[Posted] = None
     payload: Envelope | None = None  # Socket Mode wraps the HTTP body once more.
     trigger_id: str | None = None
     command: str | None = None
@@ -144,31 +147,23 @@ class Envelope(Wire):
 
 class SlashCommand(Wire):
     command: Id
-    text: str = ""
     trigger_id: Id
     user_id: Id
-    user_name: str | None = None
     channel_id: Id
+    text: str = ""
+    user_name: str | None = None
     team_id: str | None = None
 
 
-class Nested(Wire):
-    """Parts that few events need, and that are read in a second pass."""
-
-    payload: Json | None = None
-    blocks: Any = Field(
-        None,
-        validation_alias=AliasChoices(
-            AliasPath("event", "blocks"), AliasPath("payload", "event", "blocks"), "blocks"
-        ),
-    )
+class Cursor(Wire):
+    next_cursor: str | None = None
 
 
 class Page(Wire):
     """An answer from `conversations.replies`."""
 
-    messages: tuple[OnErrorOmit[Json], ...] = ()
-    cursor: str | None = Field(None, validation_alias=AliasPath("response_metadata", "next_cursor"))
+    messages: tuple[Spare[Json], ...] = ()
+    response_metadata: Spare[Cursor] = Cursor()
 
 
 class SlackError(Exception):

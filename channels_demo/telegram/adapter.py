@@ -2,17 +2,17 @@
 
 import asyncio
 import fnmatch
-from dataclasses import dataclass, field
+from functools import lru_cache
 
-from pydantic import ValidationError
+from msgspec import Struct
 
 from channels_demo.telegram import wire
 from channels_demo.telegram.outbound import TelegramOutbound
 from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
-from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, INTERACTION, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
+from channels_demo.toolkit.wire import parsed
 from kernel import (
     Conversation,
     Event,
@@ -23,7 +23,6 @@ from kernel import (
     Message,
     Preflight,
     ReplyPlan,
-    Result,
     Sender,
     Supplemental,
 )
@@ -55,16 +54,16 @@ _SORTS = {
 _KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
 
 
-@dataclass(slots=True)
-class Incoming:
+class Incoming(Struct):
     """A message that can start a turn. It is the `raw` of its event."""
 
     message: wire.Message
+    conversation: Conversation
     reading: Reading
     media: tuple[Media, ...]
     supplemental: Supplemental | None
     unread: Body | None = None  # It has an @name, and the bot does not know its own yet.
-    failures: Failures = field(default_factory=list)
+    failures: Failures = []
 
 
 class TelegramAdapter(TelegramOutbound):
@@ -97,51 +96,67 @@ class TelegramAdapter(TelegramOutbound):
     def ingest(self, raw: bytes | str | Json) -> Event:
         try:
             update = wire.Update.read(raw)
-        except ValidationError:
+        except ValueError:
             if isinstance(raw, list) or isinstance(wire.Batch.read(raw).result, list):
                 raise ValueError("a whole getUpdates response; run each update in it") from None
             raise
-        message, sort = update.message, MESSAGE
+        message, name, sort = update.message, "message", MESSAGE
         if message is None:
-            fields = {name: value for name, value in (update.model_extra or {}).items() if value}
-            name = next((name for name in fields if name in _UPDATES_WITH_MESSAGE), None)
-            if name is None:
-                return Event(id=f"update:{update.update_id}", raw=_sort_by_name(*fields))
-            message, sort = wire.Message.model_validate(fields[name]), _UPDATES_WITH_MESSAGE[name]
+            fields = parsed(raw)
+            names = list(filter(fields.get, fields))
+            name = next(filter(_UPDATES_WITH_MESSAGE.get, names), "")
+            if not name:
+                return Event(id=f"update:{update.update_id}", raw=_sort_by_name(*names))
+            message, sort = wire.Message.read(fields[name]), _UPDATES_WITH_MESSAGE[name]
 
         # Not the update's id, which starts again at random after a quiet week.
-        id = f"{message.chat.id}:{message.message_id}"
+        native = str(message.chat.id)
+        id = f"{native}:{message.message_id}"
         body, when = body_of(message, id), message.date * 1000
         if sort is MESSAGE:
-            sort = self._sort(message, body)
-        chat = self._chat_id(message.chat)
+            if message.chat.is_direct_messages:
+                sort = CHANNEL_INBOX
+            elif not message.message_id:  # Only scheduled. It comes again when it is sent.
+                sort = LIFECYCLE
+            elif not (body.text or body.media):
+                self._note_migration(message)
+                sort = _sort_by_name(*parsed(raw)[name])
+        # A group keeps its first id, and with it its policy, session and history.
+        chat = self.state.old_ids.get(native, native)
         if sort is not MESSAGE:
             id = f"{id}:{sort.reason or sort.kind}:{update.update_id}"
             return Event(id=id, timestamp=when, raw_text=body.text, conversation_id=chat, raw=sort)
 
-        unread = None
+        unread = extra = None
         if message.forward_origin:  # Somebody else's words: they neither call nor command the bot.
             reading = Reading(read(body).text, may_be_command=False)
         else:
             reading = read(body, self.bot_id, self.bot_name)
             unread = body if reading.mentions_others and not self.bot_name else None
+        if message.reply_to_message or message.external_reply or message.forward_origin:
+            extra = self._supplemental(message)
+        # A reply in General has a thread id too, but is in no topic.
+        topic = message.message_thread_id if message.is_topic_message else None
+        where = _conversation(message.chat, chat, topic)
         return Event(
             id=id,
             timestamp=when,
             raw_text=body.text,
             text_for_agent=reading.text,
-            text_for_commands=reading.command,
             conversation_id=chat,
-            raw=Incoming(message, reading, body.media, self._supplemental(message), unread),
+            raw=Incoming(message, where, reading, body.media, extra, unread),
         )
 
     def preflight(self, event: Event) -> MaybeAsync[Preflight | None]:
-        return self._early_with_name(event) if event.raw.unread else self._early(event)
+        incoming: Incoming = event.raw
+        if incoming.unread:
+            return self._early_with_name(incoming, incoming.unread)
+        return self._early(incoming)
 
-    def _early(self, event: Event) -> Preflight | None:
-        message, media, extra = event.raw.message, event.raw.media, event.raw.supplemental
+    def _early(self, incoming: Incoming) -> Preflight | None:
+        message, media, extra = incoming.message, incoming.media, incoming.supplemental
         if self._is_ours(message):
-            return own_echo(self._author(message), self._conversation(message))
+            return own_echo(self._author(message), incoming.conversation)
         if not (media or extra):
             return None
         return Preflight(
@@ -152,16 +167,15 @@ class TelegramAdapter(TelegramOutbound):
             debounce=self.album_wait if message.media_group_id else None,
         )
 
-    async def _early_with_name(self, event: Event) -> Preflight | None:
-        incoming = event.raw
+    async def _early_with_name(self, incoming: Incoming, body: Body) -> Preflight | None:
         async with self._asking:
             try:
                 if not (self.bot_name or self._asked):
                     self.bot_name, self._asked = await self._username(), True
             except Exception as error:  # The message goes on, and the next one asks again.
                 incoming.failures.append(("asking getMe for bot_name", error))
-        incoming.reading = read(incoming.unread, self.bot_id, self.bot_name)
-        return self._early(event)
+        incoming.reading = read(body, self.bot_id, self.bot_name)
+        return self._early(incoming)
 
     async def _username(self) -> str | None:
         me = wire.Response.read(await self.api.call("getMe", {}))
@@ -172,74 +186,59 @@ class TelegramAdapter(TelegramOutbound):
 
     def resolve(self, event: Event) -> Facts:
         incoming: Incoming = event.raw
-        message, reading = incoming.message, incoming.reading
-        chat, sender, replied = message.chat, self._author(message), _replied_to(message)
-        where = self._conversation(message)
-        # "/warn@otherbot" in reply to us is about our message, and not for us.
-        for_other = not reading.may_be_command and reading.text.startswith("/")
-        to_bot = replied and self._is_ours(replied) and not (message.forward_origin or for_other)
+        message, reading, where = incoming.message, incoming.reading, incoming.conversation
+        sender = self._author(message)
+        reply = self._plan(message, where, sender)
+        said = Message(
+            raw_body=event.raw_text,
+            body_for_agent=reading.text,
+            command_body=reading.text if reading.may_be_command else "",
+            mentioned=reading.mentioned,
+            mentions_others=reading.mentions_others,
+        )
+        if message.reply_to_message and self._answers_us(message, reading):
+            said = said.replace(implicit_mentions=("reply_to_bot",))
+        if not (incoming.media or incoming.supplemental or message.chat.is_forum):
+            return Facts(sender=sender, conversation=where, reply=reply, message=said)
         return Facts(
             sender=sender,
             conversation=where,
-            reply=self._plan(message, where, sender),
-            message=Message(
-                raw_body=event.raw_text,
-                body_for_agent=reading.text,
-                command_body=reading.command,
-                mentioned=reading.mentioned,
-                mentions_others=reading.mentions_others,
-                implicit_mentions=("reply_to_bot",) if to_bot else (),
-            ),
+            reply=reply,
+            message=said,
             media=incoming.media,
             supplemental=incoming.supplemental,
-            channel_context=_forum_details(message) if chat.is_forum else None,
+            channel_context=_forum_details(message) if message.chat.is_forum else None,
         )
 
-    def finalize(self, result: Result) -> None:
-        warn_of_failures(result)
+    finalize = staticmethod(warn_of_failures)
 
-    def _sort(self, message: wire.Message, body: Body) -> EventClass:
+    def _answers_us(self, message: wire.Message, reading: Reading) -> bool:
+        replied = _replied_to(message)
+        # "/warn@otherbot" in reply to us is about our message, and not for us.
+        for_other = not reading.may_be_command and reading.text.startswith("/")
+        return bool(replied and self._is_ours(replied)) and not (
+            message.forward_origin or for_other
+        )
+
+    def _note_migration(self, message: wire.Message) -> None:
         chat = message.chat
-        if chat.is_direct_messages:
-            return CHANNEL_INBOX
-        if not message.message_id:  # Only scheduled. It comes again when it is sent.
-            return LIFECYCLE
-        if body.text or body.media:
-            return MESSAGE
         if message.migrate_to_chat_id and chat.type == "group":
             self.state.note_migration(chat.id, message.migrate_to_chat_id)
         if message.migrate_from_chat_id and chat.type == "supergroup":
             self.state.note_migration(message.migrate_from_chat_id, chat.id)
-        return _sort_by_name(*message.model_fields_set)
-
-    def _conversation(self, message: wire.Message) -> Conversation:
-        chat = message.chat
-        # A reply in General has a thread id too, but is in no topic.
-        topic = message.message_thread_id if message.is_topic_message else None
-        id, native = self._chat_id(chat), str(chat.id)
-        return shared_conversation(
-            kind=_KINDS.get(chat.type, "group"),
-            id=id,
-            label=chat.title,
-            thread_id=topic,
-            is_topic=topic is not None,
-            native_channel_id=None if native == id else native,
-        )
-
-    def _chat_id(self, chat: wire.Chat) -> str:
-        """A group keeps its first id, and with it its policy, session and history."""
-        id = str(chat.id)
-        return self.state.old_ids.get(id, id)
 
     def _plan(self, message: wire.Message, where: Conversation, sender: Sender) -> ReplyPlan:
         mode = self.reply_mode
         quotes = mode == "reply" or (mode is None and where.kind != "direct")
         if mode == "direct" and where.kind != "direct":
             return ReplyPlan(to=where.id, reply_target=sender.id, source_reply_delivery_mode=mode)
+        quoted = str(message.message_id) if quotes else None
+        if not (mode or where.native_channel_id or where.thread_id):
+            return ReplyPlan(to=where.id, reply_to_id=quoted)
         return ReplyPlan(
             to=where.id,
             native_channel_id=where.native_channel_id,
-            reply_to_id=str(message.message_id) if quotes else None,
+            reply_to_id=quoted,
             message_thread_id=None if mode == "channel" else where.thread_id,
             source_reply_delivery_mode=mode,
         )
@@ -249,23 +248,11 @@ class TelegramAdapter(TelegramOutbound):
 
     def _author(self, message: wire.Message) -> Sender:
         # Beside a `sender_chat`, `from` is a stand-in bot that every anonymous admin shares.
-        return self._person(message.sender_chat or message.user or message.chat)
-
-    def _person(self, who: wire.User | wire.Chat) -> Sender:
-        id = str(who.id)
-        if isinstance(who, wire.Chat):
-            return shared_sender(id=id, name=who.title, username=who.username)
-        return shared_sender(
-            id=id,
-            name=f"{who.first_name} {who.last_name}".strip() or None,
-            username=who.username,
-            is_bot=who.is_bot,
-            is_self=id == self.bot_id,
-        )
+        return _person(message.sender_chat or message.user or message.chat, self.bot_id)
 
     def _origin(self, origin: wire.Origin) -> Sender:
         if who := origin.sender_user or origin.sender_chat or origin.chat:
-            return self._person(who)
+            return _person(who, self.bot_id)
         return Sender(id="hidden", name=origin.sender_user_name)  # They keep their account private.
 
     def _supplemental(self, message: wire.Message) -> Supplemental | None:
@@ -292,6 +279,27 @@ class TelegramAdapter(TelegramOutbound):
         if not (text or body.media):
             return None
         return Excerpt(id=id, sender=author, body=text, media=body.media, timestamp=date * 1000)
+
+
+@lru_cache(8192)
+def _person(who: wire.User | wire.Chat, bot_id: str) -> Sender:
+    id = str(who.id)
+    if isinstance(who, wire.Chat):
+        return Sender(id=id, name=who.title, username=who.username)
+    name = f"{who.first_name} {who.last_name}".strip() or None
+    return Sender(id=id, name=name, username=who.username, is_bot=who.is_bot, is_self=id == bot_id)
+
+
+@lru_cache(8192)
+def _conversation(chat: wire.Chat, id: str, topic: int | None) -> Conversation:
+    return Conversation(
+        kind=_KINDS.get(chat.type, "group"),
+        id=id,
+        label=chat.title,
+        thread_id=None if topic is None else str(topic),
+        is_topic=topic is not None,
+        native_channel_id=None if str(chat.id) == id else str(chat.id),
+    )
 
 
 def _replied_to(message: wire.Message) -> wire.Message | None:

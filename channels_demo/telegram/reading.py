@@ -1,8 +1,10 @@
 """What a Telegram message says: its text, its files and whom it names."""
 
+from codecs import utf_16_le_decode, utf_16_le_encode
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct, structs
 from pydantic import BaseModel, Field
 
 from channels_demo.telegram import wire
@@ -31,6 +33,7 @@ _CARDS = (
 )  # fmt: skip
 _VERBATIM = ("code", "pre", "blockquote", "expandable_blockquote")
 _NAMING = ("mention", "text_mention", "bot_command")
+_Change = tuple[int, int, str, bool]  # A range, its new text, and whether that names the bot.
 
 
 class TelegramState(BaseModel):
@@ -44,7 +47,7 @@ class TelegramState(BaseModel):
             del self.old_ids[next(iter(self.old_ids))]
 
 
-class Body(NamedTuple):
+class Body(Struct, gc=False):
     """Any kind of message as text, entities and files."""
 
     text: str
@@ -52,7 +55,7 @@ class Body(NamedTuple):
     media: tuple[Media, ...] = ()
 
 
-class Reading(NamedTuple):
+class Reading(Struct, gc=False):
     """A text as the bot should take it."""
 
     text: str
@@ -60,20 +63,16 @@ class Reading(NamedTuple):
     mentioned: bool = False
     mentions_others: bool = False
 
-    @property
-    def command(self) -> str:
-        return self.text if self.may_be_command else ""
-
 
 def body_of(content: wire.Content, message_id: str | None) -> Body:
     """The text or caption. What has neither, such as a poll or a place, is put into words."""
-    rare = content.model_extra
-    if content.text or not rare:
-        return Body(content.text or content.caption, content.entities or content.caption_entities)
-    if rare.get("rich_message"):
-        return _RichText(message_id).read(rare["rich_message"])
-    media = _media(rare, message_id)
-    card = next((_describe(name, rare[name]) for name in _CARDS if rare.get(name)), "")
+    if content.text:
+        return Body(content.text, content.entities or content.caption_entities)
+    if content.rich_message:
+        return _RichText(message_id).read(content.rich_message)
+    fields = structs.asdict(content)
+    media, name = _media(fields, message_id), next(filter(fields.get, _CARDS), None)
+    card = _describe(name, fields[name]) if name else ""
     return Body("\n".join(filter(None, (content.caption, card))), content.caption_entities, media)
 
 
@@ -81,15 +80,9 @@ def read(body: Body, bot_id: str | None = None, bot_name: str | None = None) -> 
     """Spell out hidden links, and find the bot's name. With no bot, nothing goes."""
     if not body.entities:
         return Reading(body.text)
-    units = body.text.encode("utf-16-le", "replace")  # An emoji is one character, but two units.
-
-    def cut(start: int, end: int) -> str:
-        return units[2 * start : 2 * end].decode("utf-16-le", "replace")
-
+    units, _ = utf_16_le_encode(body.text, "replace")  # An emoji is one character, but two units.
     handle = bot_name and bot_name.lower()
-    changes: list[
-        tuple[int, int, str, bool]
-    ] = []  # A range, its new text, and if it names the bot.
+    changes: list[_Change] = []
     mentioned = others = False
     not_commands = []
     for entity in body.entities:
@@ -101,46 +94,55 @@ def read(body: Body, bot_id: str | None = None, bot_name: str | None = None) -> 
         elif entity.type == "text_mention" and entity.user:
             if str(entity.user.id) == bot_id:
                 mentioned = True
-                changes.append((start, end, cut(start, end), True))
+                changes.append((start, end, _cut(units, start, end), True))
             else:
                 others = True
         elif entity.type in _NAMING:
-            command, at, name = cut(start, end).partition("@")
+            command, at, name = _cut(units, start, end).partition("@")
             if at and name.lower() == handle:
                 mentioned = True
                 changes.append((start, end, command or at + name, not command))
             elif at:
                 others = True
                 not_commands.append(start)  # As in /reset@otherbot.
-
-    def up_to(stop: int) -> str:
-        parts, run, done = [], [], 0
-        for start, end, new, is_name in sorted(changes):
-            if done <= start < stop:
-                run.append(cut(done, start))
-                if is_name:
-                    parts += ["".join(run), new]
-                    run = []
-                else:
-                    run.append(new)
-                done = end
-        parts.append("".join(run) + cut(done, stop))
-        return without_address(parts) if mentioned else parts[0]
-
+    changes.sort()
     # Only what the text begins with can be a command.
-    may_be_command = not not_commands or bool(up_to(min(not_commands)).strip())
-    return Reading(up_to(len(units)), may_be_command, mentioned, others)
+    may_be_command = not not_commands or bool(
+        _changed(units, changes, min(not_commands), mentioned).strip()
+    )
+    text = _changed(units, changes, len(units), mentioned)
+    return Reading(text, may_be_command, mentioned, others)
+
+
+def _cut(units: bytes, start: int, end: int) -> str:
+    return utf_16_le_decode(units[2 * start : 2 * end], "replace", True)[0]
+
+
+def _changed(units: bytes, changes: list[_Change], stop: int, mentioned: bool) -> str:
+    """The text up to `stop`, with the changes made."""
+    parts, run, done = [], [], 0
+    for start, end, new, is_name in changes:
+        if done <= start < stop:
+            run.append(_cut(units, done, start))
+            if is_name:
+                parts += ["".join(run), new]
+                run = []
+            else:
+                run.append(new)
+            done = end
+    parts.append("".join(run) + _cut(units, done, stop))
+    return without_address(parts) if mentioned else parts[0]
 
 
 def _media(fields: dict[str, Any], message_id: str | None) -> tuple[Media, ...]:
-    name = next((name for name in _FILES if fields.get(name)), None)
+    name = next(filter(fields.get, _FILES), None)
     if name is None:
         return ()
     if name == "photo":  # One picture in several sizes, always a JPEG.
         sizes = wire.Photo.read({"sizes": fields[name]}).sizes
         file, mime = max(reversed(sizes), key=lambda size: size.width), "image/jpeg"
     else:
-        file = wire.File.model_validate(fields[name])
+        file = wire.File.read(fields[name])
         mime = file.mime_type or ""
     kind = _FILES[name]
     if name == "document" and mime.startswith("image/"):  # A picture sent without compression.
@@ -157,7 +159,7 @@ def _media(fields: dict[str, Any], message_id: str | None) -> tuple[Media, ...]:
 
 def _describe(name: str, fields: object) -> str:
     """For example `[poll: Lunch?; Pizza; Salad]`."""
-    card = wire.Card.model_validate(fields)
+    card = wire.Card.read(fields)
     place = card.location or card
     details = [
         card.title or card.question,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, NonNegativeInt
+from msgspec import Meta, field
 
-from channels_demo.toolkit.packaged import Wire
+from channels_demo.toolkit.wire import Wire
+
+NonNegativeInt = Annotated[int, Meta(ge=0)]
 
 
 class User(Wire):
@@ -80,17 +82,38 @@ class Origin(Wire):
 
 
 class Content(Wire):
-    """Most messages are plain text, so the ninety rarer fields wait in `model_extra`, unread."""
-
-    model_config = ConfigDict(extra="allow")
+    """A text or a caption, and whatever else a message can show."""
 
     text: str = ""
     caption: str = ""
     entities: tuple[Entity, ...] = ()
     caption_entities: tuple[Entity, ...] = ()
+    # These are looked into only where there is no text, and only the first that is there.
+    rich_message: Any = None
+    photo: Any = None
+    live_photo: Any = None
+    animation: Any = None
+    video: Any = None
+    video_note: Any = None
+    audio: Any = None
+    voice: Any = None
+    voice_note: Any = None
+    sticker: Any = None
+    document: Any = None
+    contact: Any = None
+    venue: Any = None
+    location: Any = None
+    poll: Any = None
+    checklist: Any = None
+    dice: Any = None
+    game: Any = None
+    invoice: Any = None
+    giveaway: Any = None
+    story: Any = None
+    paid_media: Any = None
 
 
-class ExternalReply(Content):
+class ExternalReply(Content, kw_only=True):
     origin: Origin
     chat: Chat | None = None
     message_id: int | None = None
@@ -100,11 +123,11 @@ class Topic(Wire):
     name: str = ""
 
 
-class Message(Content):
+class Message(Content, kw_only=True):
     message_id: int
     date: int
     chat: Chat
-    user: User | None = Field(None, alias="from")
+    user: User | None = field(default=None, name="from")
     sender_chat: Chat | None = None
     message_thread_id: int | None = None
     is_topic_message: bool = False
@@ -120,8 +143,6 @@ class Message(Content):
 
 class Update(Wire):
     """An id and one more field, whose name says what happened."""
-
-    model_config = ConfigDict(extra="allow")
 
     update_id: int
     message: Message | None = None

@@ -10,8 +10,19 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 # The same few people and rooms come up again and again, and facts are frozen, so events share them.
-shared_sender = lru_cache(8192)(Sender)
 shared_conversation = lru_cache(8192)(Conversation)
+
+
+@lru_cache(8192)
+def shared_sender(
+    id: str,
+    name: str | None = None,
+    username: str | None = None,
+    is_bot: bool = False,
+    is_self: bool = False,
+) -> Sender:
+    """Positional arguments are the quickest to look up."""
+    return Sender(id=id, name=name, username=username, is_bot=is_bot, is_self=is_self)
 
 
 class Recent(OrderedDict[K, V]):

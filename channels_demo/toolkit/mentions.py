@@ -21,7 +21,9 @@ def without_address(parts: Sequence[str], *, bare: bool = False) -> str:
     """
     after = _AFTER_NAME if bare else _AFTER_MENTION
     text, at = parts[0], 1
-    while at < len(parts) and _NO_WORDS.fullmatch(text) and (gap := after.match(parts[at + 1])):
+    while at < len(parts) and (not text or _NO_WORDS.fullmatch(text)):
+        if not (gap := after.match(parts[at + 1])):
+            break
         text += parts[at + 1][gap.end() :]
         at += 2
     if at < len(parts):

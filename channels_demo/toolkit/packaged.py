@@ -1,16 +1,12 @@
 """The half that the packaged adapters have in common: from a payload to native messages."""
 
 import asyncio
-import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar, get_args
-
-from pydantic import BaseModel, ConfigDict, ValidationError
+from typing import Any, ClassVar, Protocol, get_args
 
 from channels_demo.toolkit.markdown import parse_markdown
 from channels_demo.toolkit.sorts import MESSAGE
@@ -36,14 +32,10 @@ from kernel import (
 from kernel.errors import describe
 from kernel.facts import ReplyMode
 from kernel.history import LazyMedia
-from kernel.limits import mend_json
 
 Json = dict[str, Any]
-W = TypeVar("W", bound="Wire")
 Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.
 
-_TEXT = (bytes, str, bytearray)
-_HALF_A_PAIR = re.compile("surrogate|hex escape")
 _SELF = Admission.drop("self")
 
 
@@ -56,23 +48,6 @@ class Api(Protocol):
     """
 
     async def call(self, method: str, body: Json) -> Json: ...
-
-
-class Wire(BaseModel):
-    """The part of a native payload that an adapter reads. Platforms add fields all the time."""
-
-    model_config = ConfigDict(extra="ignore", hide_input_in_errors=True, defer_build=True)
-
-    @classmethod
-    def read(cls: type[W], raw: bytes | str | Json) -> W:
-        if not isinstance(raw, _TEXT):
-            return cls.model_validate(raw)
-        try:
-            return cls.model_validate_json(raw)
-        except ValidationError as error:
-            if not _HALF_A_PAIR.search(error.errors()[0]["msg"]):
-                raise
-        return cls.model_validate(mend_json(json.loads(raw)))  # Valid JSON, that pydantic refuses.
 
 
 class PackagedAdapter(ABC):
