@@ -8,10 +8,22 @@ from functools import lru_cache, partial
 from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
 from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
+from channels_demo.toolkit.caches import shared_plan
 from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import COMMAND, MESSAGE
-from kernel import Conversation, Event, Excerpt, Facts, Message, Peer, Preflight, ReplyPlan, Sender
+from kernel import (
+    Conversation,
+    Event,
+    Excerpt,
+    Facts,
+    Message,
+    Peer,
+    Preflight,
+    ReplyPlan,
+    Sender,
+    Supplemental,
+)
 from kernel.access import ImplicitMention
 from kernel.adapter import HistoryOptions
 from kernel.facts import ReplyMode
@@ -57,7 +69,7 @@ class SlackAdapter(SlackOutbound):
             sender = self.reader.sender(message)
             where = _conversation(message.channel, parsed.team, sender.id, message.thread)
             return own_echo(sender, where)
-        if not (message.thread_ts or message.files or message.file or message.attachments):
+        if not (message.thread_ts or self.download):
             return None
         media = message.media(event.id) if self.download else ()
         shares = self.download and self.reader.shares(message)
@@ -82,30 +94,37 @@ class SlackAdapter(SlackOutbound):
         sender, thread = self.reader.sender(message), message.thread
         where = _conversation(message.channel, parsed.team, sender.id, thread)
         reply = self._plan(message, where, sender)
-        if not ("<@" in source or thread or message.files or message.file or message.attachments):
-            said = Message(raw_body=source, body_for_agent=event.text_for_agent)
-            return Facts(sender=sender, conversation=where, reply=reply, message=said)
-
         shares = self.reader.shares(message) if message.attachments else None
-        named = set(MENTION.findall(source))
-        implicit: tuple[ImplicitMention, ...] = ()
-        if thread and message.parent_user_id == self.bot_id:
-            implicit += ("reply_to_bot",)
-        if shares and shares.quote and shares.quote.sender and shares.quote.sender.is_self:
-            implicit += ("quoted_bot",)
+        if "<@" in source or thread or shares:
+            said = self._addressed(event, message, shares)
+        else:
+            said = Message(raw_body=source, body_for_agent=event.text_for_agent)
+        if not (message.files or message.file or shares):
+            return Facts(sender=sender, conversation=where, reply=reply, message=said)
         return Facts(
             sender=sender,
             conversation=where,
             reply=reply,
-            message=Message(
-                raw_body=source,
-                body_for_agent=event.text_for_agent,
-                mentioned=self.bot_id in named,
-                mentions_others=len(named) > (self.bot_id in named),
-                implicit_mentions=implicit,
-            ),
+            message=said,
             media=message.media(event.id),
             supplemental=shares,
+        )
+
+    def _addressed(self, event: Event, message: Posted, shares: Supplemental | None) -> Message:
+        """A message that names somebody, or follows another."""
+        named = MENTION.findall(event.raw_text)
+        ours = named.count(self.bot_id)
+        implicit: tuple[ImplicitMention, ...] = ()
+        if message.parent_user_id == self.bot_id and message.thread:
+            implicit += ("reply_to_bot",)
+        if shares and shares.quote and shares.quote.sender and shares.quote.sender.is_self:
+            implicit += ("quoted_bot",)
+        return Message(
+            raw_body=event.raw_text,
+            body_for_agent=event.text_for_agent,
+            mentioned=ours > 0,
+            mentions_others=len(named) > ours,
+            implicit_mentions=implicit,
         )
 
     def _plan(self, message: Posted, where: Conversation, sender: Sender) -> ReplyPlan:
@@ -114,7 +133,7 @@ class SlackAdapter(SlackOutbound):
             target = sender.id if mode == "direct" else None
             return ReplyPlan(to=where.id, reply_target=target, source_reply_delivery_mode=mode)
         root = where.thread_id or (None if in_dm or mode == "channel" else message.ts)
-        return ReplyPlan(to=where.id, message_thread_id=root)
+        return ReplyPlan(to=where.id, message_thread_id=root) if root else shared_plan(where.id)
 
     async def _facts_with_names(self, event: Event) -> Facts:
         message: Posted = event.raw.body

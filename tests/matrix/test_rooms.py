@@ -183,3 +183,8 @@ def test_an_invite_cannot_smuggle_in_messages_or_account_data():
 def test_a_bad_sync_is_refused_with_its_cause(response, words):
     with pytest.raises(ValueError, match=words):
         sync_events(response)
+
+
+def test_an_odd_part_of_a_sync_costs_no_other_event():
+    room = {"state": 5, "timeline": {"events": [None, {"type": "said"}]}}
+    assert [each["type"] for each in sync_events({"rooms": {"join": {"!a": room}}})] == ["said"]

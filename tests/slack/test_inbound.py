@@ -218,6 +218,8 @@ async def test_edits_reactions_and_joins_start_no_turn_and_have_their_own_ids(ri
         (message(subtype="thread_broadcast", thread_ts="1.0"), ("dispatch", "mentioned")),
         (message(edited={"ts": "2.0"}), ("dispatch", "mentioned")),
         (message(ts="inf"), ("drop", "malformed")),
+        (message(ts="nan"), ("drop", "malformed")),
+        (message(ts="noon"), ("drop", "malformed")),
         (message(user=None), ("drop", "malformed")),
         (message(channel=None), ("drop", "malformed")),
         ({"type": "event_callback"}, ("drop", "malformed")),

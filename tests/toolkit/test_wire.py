@@ -1,0 +1,80 @@
+import json
+import traceback
+
+import pytest
+
+from channels_demo.toolkit.wire import Maybe, Spare, Wire, parsed
+
+
+class File(Wire):
+    id: str
+    size: Maybe[int] = None
+
+
+class Note(Wire):
+    text: str
+    number: int = 0
+    urgent: bool = False
+    cover: Maybe[File] = None
+    files: tuple[Spare[File], ...] = ()
+    by_name: dict[str, Spare[File]] | None = None
+
+
+@pytest.fixture(params=["dict", "str", "bytes", "bytearray"])
+def read(request):
+    forms = {
+        "dict": lambda value: value,
+        "str": json.dumps,
+        "bytes": lambda value: json.dumps(value).encode(),
+        "bytearray": lambda value: bytearray(json.dumps(value).encode()),
+    }
+    return lambda **fields: Note.read(forms[request.param](fields))
+
+
+def test_unknown_fields_are_ignored(read):
+    assert read(text="hi", new={"a": [1]}, odd=float("nan")) == Note("hi")
+
+
+def test_a_spare_part_of_the_wrong_shape_counts_as_absent(read):
+    files = [{"id": "a"}, 5, {"id": None}, {"id": "b"}]
+    note = read(text="hi", cover=[], files=files, by_name={"a": {"id": "a"}, "b": "?"})
+    assert note == Note("hi", files=(File("a"), File("b")), by_name={"a": File("a")})
+
+
+def test_only_the_innermost_spare_part_is_lost(read):
+    assert read(text="hi", cover={"id": "a", "size": "big"}).cover == File("a")
+
+
+def test_numbers_and_truths_may_be_spelt_as_text(read):
+    assert read(text="hi", number="7", urgent="yes") == Note("hi", 7, True)
+
+
+def test_any_other_fault_names_its_field_and_not_its_value(read):
+    secret = "hunter2"
+    with pytest.raises(ValueError, match=r"Note: .*\$\.number") as caught:
+        read(text=secret, number=secret, cover=5)
+    assert secret not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_repair_leaves_the_callers_payload_alone():
+    raw = {"text": "hi", "files": [5, {"id": "a", "size": []}]}
+    assert Note.read(raw).files == (File("a"),)
+    assert raw == {"text": "hi", "files": [5, {"id": "a", "size": []}]}
+
+
+@pytest.mark.parametrize(
+    "raw", [rb'{"text": "a\ud83d"}', '{"text": "a\ud83d"}'], ids=["escaped", "bare"]
+)
+def test_half_a_surrogate_pair_is_mended(raw):
+    assert Note.read(raw).text == parsed(raw)["text"] == "a\N{REPLACEMENT CHARACTER}"
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [b'{"text": "hunter2', b'{"text": "hunter2\xff"}', b'{"hunter2": ' + b"[" * 100_000, b""],
+    ids=["cut short", "not UTF-8", "too deep", "empty"],
+)
+def test_what_is_no_json_is_refused_without_being_repeated(raw):
+    with pytest.raises(ValueError, match="JSON") as caught:
+        Note.read(raw)
+    assert "hunter2" not in repr(caught.value)
