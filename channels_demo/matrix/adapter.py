@@ -151,17 +151,11 @@ class MatrixAdapter(MatrixOutbound):
         extras = None
         if content.msgtype in ("m.emote", "m.location"):
             extras = {"msgtype": content.msgtype, "geo_uri": content.geo_uri}
-        if not (posted.media or quote or extras):
-            return Facts(sender=sender, conversation=where, reply=reply, message=said)
-        return Facts(
-            sender=sender,
-            conversation=where,
-            reply=reply,
-            message=said,
-            media=posted.media,
-            supplemental=Supplemental(quote=quote) if quote else None,
-            channel_context=extras,
-        )
+        facts = Facts(sender=sender, conversation=where, reply=reply, message=said)
+        if posted.media or quote or extras:
+            quoted = Supplemental(quote=quote) if quote else None
+            return facts.replace(media=posted.media, supplemental=quoted, channel_context=extras)
+        return facts
 
     finalize = staticmethod(warn_of_failures)
 

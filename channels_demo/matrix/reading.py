@@ -111,7 +111,7 @@ def address(posted: Posted, bot_id: str, *names: str | None) -> Address:
             listed = True
         elif user and isinstance(user, str):
             others.append(user)
-    if not listed and (mentions or not patterns.find(text)):
+    if not listed and (mentions or not patterns.anywhere.search(text)):
         return Address(text, others=tuple(others))
 
     # Looking for a name is slow, and each explicit form has one of these marks.
@@ -152,10 +152,6 @@ def _split_at_pills(text: str, html: str, bot_id: str) -> list[str]:
 class _Patterns(NamedTuple):
     anywhere: re.Pattern[str]  # The legacy push rules: the id or a name, as a whole word.
     explicit: re.Pattern[str]  # Forms that can only be a mention.
-    hint: re.Pattern[str]  # Far quicker, and finds something wherever `anywhere` would.
-
-    def find(self, text: str) -> bool:
-        return bool(self.hint.search(text) and self.anywhere.search(text))
 
 
 @lru_cache(maxsize=256)
@@ -170,7 +166,6 @@ def _patterns(bot_id: str, names: tuple[str | None, ...]) -> _Patterns:
     return _Patterns(
         re.compile(rf"({link}|{start}(?:{id}|@?(?:{name})){end})", re.IGNORECASE),
         re.compile(rf"({link}|{start}(?:{id}|@(?:{name})){end})", re.IGNORECASE),
-        re.compile(rf"\[|{name}", re.IGNORECASE),
     )
 
 

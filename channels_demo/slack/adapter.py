@@ -99,16 +99,10 @@ class SlackAdapter(SlackOutbound):
             said = self._addressed(event, message, shares)
         else:
             said = Message(raw_body=source, body_for_agent=event.text_for_agent)
-        if not (message.files or message.file or shares):
-            return Facts(sender=sender, conversation=where, reply=reply, message=said)
-        return Facts(
-            sender=sender,
-            conversation=where,
-            reply=reply,
-            message=said,
-            media=message.media(event.id),
-            supplemental=shares,
-        )
+        facts = Facts(sender=sender, conversation=where, reply=reply, message=said)
+        if message.files or message.file or shares:
+            return facts.replace(media=message.media(event.id), supplemental=shares)
+        return facts
 
     def _addressed(self, event: Event, message: Posted, shares: Supplemental | None) -> Message:
         """A message that names somebody, or follows another."""

@@ -199,17 +199,12 @@ class TelegramAdapter(TelegramOutbound):
         )
         if message.reply_to_message and self._answers_us(message, reading):
             said = said.replace(implicit_mentions=("reply_to_bot",))
-        if not (incoming.media or incoming.supplemental or message.chat.is_forum):
-            return Facts(sender=sender, conversation=where, reply=reply, message=said)
-        return Facts(
-            sender=sender,
-            conversation=where,
-            reply=reply,
-            message=said,
-            media=incoming.media,
-            supplemental=incoming.supplemental,
-            channel_context=_forum_details(message) if message.chat.is_forum else None,
-        )
+        facts = Facts(sender=sender, conversation=where, reply=reply, message=said)
+        forum = _forum_details(message) if message.chat.is_forum else None
+        if incoming.media or incoming.supplemental or forum:
+            media, extra = incoming.media, incoming.supplemental
+            return facts.replace(media=media, supplemental=extra, channel_context=forum)
+        return facts
 
     finalize = staticmethod(warn_of_failures)
 
