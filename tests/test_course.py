@@ -27,7 +27,7 @@ gates.GATES = tuple(gate for gate in gates.GATES if gate is not gates.mention_ga
     # The session is still freed, or the notebook would fail by hanging.
     "finalize": """
 from kernel import ending
-ending.STEPS = (ending.let_others_go,)""",
+ending.STEPS = (ending.let_go,)""",
     "dedupe": """
 from kernel import guards
 async def always(*args): return True
