@@ -3,11 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from kernel.admission import Admission
 from kernel.errors import redact
 from kernel.facts import Excerpt, Facts, Route, Sender, Supplemental
 from kernel.media import Media, describe_media
@@ -68,63 +67,50 @@ def is_visible(mode: Visibility, kind: ContextKind, sender_allowed: bool | None)
     return mode == "all" or bool(sender_allowed) or (mode == "allowlist_quote" and kind == "quote")
 
 
-def build_context(
-    facts: Facts,
-    visibility: Visibility = "allowlist_quote",
-    *,
-    history: Sequence[Excerpt] | None = None,
-    admission: Admission | None = None,
-) -> Context:
-    """Filter other people's words, strip credentials from media, and write the envelope.
+def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
+    """Filter other people's words, strip credentials from media, and write the envelope."""
+    fields = vars(facts) | {"route": facts.route or Routing().route(facts)}
+    return finish_context(fields, facts.message.inbound_history, visibility)
 
-    `history` and `admission` take the place of those in the facts.
-    """
-    message, where, extra = facts.message, facts.conversation, facts.supplemental
-    text, media = message.text, facts.media and _safe(facts.media)
-    hidden: list[ContextKind] = []
+
+def finish_context(
+    fields: dict[str, Any], history: Sequence[Excerpt], visibility: Visibility
+) -> Context:
+    """The same from the fields of routed facts, which it takes over, and their history."""
+    message, where, extra = fields["message"], fields["conversation"], fields["supplemental"]
+    text, media = message.text, fields["media"] and _safe(fields["media"])
     lines: list[str] = []
+    fields["media"], fields["hidden"] = media, ()
 
     def show(kind: ContextKind, excerpts: Iterable[Excerpt | None]) -> tuple[Excerpt, ...]:
         shown = []
         for each in filter(None, excerpts):
             if each.sender_allowed or is_visible(visibility, kind, each.sender_allowed):
                 shown.append(each._with(media=_safe(each.media)) if each.media else each)
-            elif kind not in hidden:
-                hidden.append(kind)
+            elif kind not in fields["hidden"]:
+                fields["hidden"] += (kind,)
         if shown:
             lines.append(_TITLES[kind])
             lines.extend(map(format_excerpt, shown))
         return tuple(shown)
 
     thread = show("thread", extra.thread) if extra else ()
-    history = message.inbound_history if history is None else history
     history = show("history", history) if history else ()
-    referenced: tuple[Media, ...] = ()
     if extra:
         quote, forward = show("quote", [extra.quote]), show("forwarded", [extra.forwarded])
-        if "forwarded" in hidden:  # Or the agent would take a stranger's words for the sender's.
+        if "forwarded" in fields["hidden"]:  # Or a stranger's words would pass for the sender's.
             lines.append("[Forwarded from someone else]")
-        referenced = tuple(item for excerpt in quote + forward for item in excerpt.media)
-        extra = Supplemental(
+        fields["media"] += tuple(item for excerpt in quote + forward for item in excerpt.media)
+        fields["supplemental"] = Supplemental(
             thread=thread, quote=next(iter(quote), None), forwarded=next(iter(forward), None)
         )
-    origin = message.envelope_from or f"{facts.channel} {where.kind} {where.label or where.id}"
+    origin = message.envelope_from or f"{fields['channel']} {where.kind} {where.label or where.id}"
     lines.append(f"[Current message, {_plain(origin)}]")
-    lines.append(_line(facts.sender, text, media, message.sender_label))
+    lines.append(_line(fields["sender"], text, media, message.sender_label))
 
-    finished = {
-        "route": facts.route or Routing().route(facts),
-        "message": message._with(
-            inbound_history=history,
-            body_for_agent=text,
-            body="\n".join(lines) if message.body is None else message.body,
-        ),
-        "supplemental": extra,
-        "media": media + referenced,
-        "admission": admission or facts.admission,
-        "hidden": tuple(hidden),
-    }
-    return unchecked(Context, vars(facts) | finished)
+    body = "\n".join(lines) if message.body is None else message.body
+    fields["message"] = message._with(inbound_history=history, body_for_agent=text, body=body)
+    return unchecked(Context, fields)
 
 
 def make_preview(text: str) -> str:
@@ -147,22 +133,24 @@ def indent(text: str) -> str:
 def _line(
     sender: Sender | None, body: str, media: tuple[Media, ...], label: str | None = None
 ) -> str:
-    who = "Someone"
-    if sender:  # Anyone can call themselves Ada, so the id goes with the name.
-        name = label or sender.display_label or sender.name or sender.username
-        who = " ".join(sender.id.split())
-        who = f"{_plain(name)} ({who})" if name else who
     if media:
         body = f"{body} {describe_media(media)}".lstrip()
-    return f"{who}: {indent(body)}"
+    if sender is None:
+        return f"Someone: {indent(body)}"
+    name = label or sender.display_label or sender.name or sender.username
+    return f"{_who(name, sender.id)}: {indent(body)}"
 
 
-_STRUCTURE = re.compile(r"[][():\s]+")
+@lru_cache(maxsize=4096)
+def _who(name: str | None, id: str) -> str:
+    """Anyone can call themselves Ada, so the id goes with the name."""
+    id = " ".join(id.split())
+    return f"{_plain(name)} ({id})" if name else id
 
 
 @lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
-    return _STRUCTURE.sub(" ", name).strip()
+    return re.sub(r"[][():\s]+", " ", name).strip()
 
 
 def _safe(media: tuple[Media, ...]) -> tuple[Media, ...]:

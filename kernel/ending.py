@@ -9,6 +9,7 @@ from kernel.calls import finish, is_awaitable
 from kernel.delivery.contract import NoDelivery
 from kernel.errors import InboundError
 from kernel.facts import Excerpt, Facts, Message, ReplyPlan
+from kernel.history import ids_of
 from kernel.keys import room_key
 from kernel.limits import QUEUE_FULL
 from kernel.model import unchecked
@@ -27,7 +28,7 @@ async def remember(run: Run) -> None:
     admission, wait = result.admission, not run.claims
     if run.borrowed:
         # A reply that was resumed after a restart was written without the newer entries.
-        read = run.outbox.turn.history if run.outbox else [entry.id for entry in run.borrowed]
+        read = run.outbox.turn.history if run.outbox else list(ids_of(run.borrowed))
         await history.settle(run.history_key(), run.borrowed, () if result.error else read, wait)
     elif admission.record_history and not (result.error or admission.runs_agent):
         if result.access or await _may_keep_early_drop(run):
@@ -153,7 +154,7 @@ def _start_observers(run: Run) -> None:
 
 
 async def _observe(run: Run, agent: str) -> Result:
-    route = run.result.routing.route_to(agent, run.context, "observer")
+    route = run.result.routing.route_to(agent, run.context, run.context, "observer")
     context = run.context.replace(route=route, admission=Admission.observe_only())
     try:
         return await run.inbound.dispatch_reply(context, NoDelivery())

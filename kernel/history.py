@@ -5,7 +5,9 @@ other turn sees them. So nothing is lost and nothing is shown twice.
 """
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
 from uuid import uuid4
 
 from kernel.calls import MaybeAsync, call
@@ -16,6 +18,8 @@ from kernel.queues import Queues
 from kernel.store import MemoryStore, Store
 
 LazyMedia = Callable[[], MaybeAsync[Sequence[Media]]]
+_NONE = frozenset[str | None]()
+ids_of: Callable[[Sequence[Excerpt]], Iterator[str | None]] = partial(map, attrgetter("id"))
 
 
 class HistoryWindow:
@@ -56,17 +60,18 @@ class HistoryWindow:
     async def pending(self, key: str) -> list[Excerpt]:
         """The entries that the next turn would get, oldest first."""
         # Looked up first, or a slow read could return entries that have just been cleared.
-        borrowed = self._borrowed.get(key, ())
-        return [entry for entry in await self.store.read_history(key) if entry.id not in borrowed]
+        borrowed = self._borrowed.get(key)
+        entries = await self.store.read_history(key)
+        return [entry for entry in entries if entry.id not in borrowed] if borrowed else entries
 
     async def borrow(self, key: str) -> list[Excerpt]:
         """Take the pending entries for one turn, which must then `settle` them."""
         ticket = self._queues.join(key)
         try:
-            await ticket.wait()
+            if ticket.ahead:
+                await ticket.wait()
             if entries := await self.pending(key):
-                ids = frozenset([entry.id for entry in entries])
-                self._borrowed[key] = ids.union(self._borrowed.get(key, ()))
+                self._borrowed[key] = self._borrowed.get(key, _NONE).union(ids_of(entries))
             return entries
         finally:
             ticket.leave()
@@ -79,7 +84,7 @@ class HistoryWindow:
             if used:
                 await self.store.clear_history(key, used, wait)
         finally:
-            if still := self._borrowed.pop(key, frozenset()) - {entry.id for entry in entries}:
+            if still := self._borrowed.pop(key, _NONE).difference(ids_of(entries)):
                 self._borrowed[key] = still
 
     async def build_pending_context(

@@ -17,7 +17,7 @@ from kernel.adapter import Accounts, Adapter, Preflight
 from kernel.admission import Admission
 from kernel.calls import MaybeAsync, call, expect
 from kernel.clock import Clock
-from kernel.context import Context, build_context
+from kernel.context import Context, build_context, finish_context
 from kernel.delivery.contract import Hooks, NoDelivery
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.delivery.outbox import Outbox
@@ -122,22 +122,26 @@ async def authorize(run: Run) -> Admission | None:
         if verdict.reason == "pairing_required" and not run.is_silent:
             await _offer_pairing(run)
         return verdict
-    assert result.facts
-    result.admission, run.facts = run.intent or verdict, result.facts
-    return run.queue_for_session()
+    result.admission = run.intent or verdict
+    return run.queue_for_session(run.facts.route or result.routing.route(run.facts, result))
 
 
 async def assemble(run: Run) -> None:
     """When the session is free, build what the agent will see."""
-    await run.wait_for_session()
-    facts, history = await supplements.gather(run)
-    visibility, admission = run.result.policy.context_visibility, run.result.admission
-    run.result.context = build_context(facts, visibility, history=history, admission=admission)
+    if run.turn and run.turn.ahead:
+        await run.wait_for_session(run.turn)
+    result = run.result
+    fields = result.fields()
+    fields["route"], fields["access"] = result.route, result.access
+    fields["admission"] = result.admission
+    history = await supplements.gather(run, fields)
+    run.context = result.context = finish_context(fields, history, result.policy.context_visibility)
 
 
 async def record(run: Run) -> None:
     """Store the session and its last route before the agent starts."""
-    await run.wait_for_session()
+    if run.turn and run.turn.ahead:
+        await run.wait_for_session(run.turn)
     inbound, result = run.inbound, run.result
     try:
         result.session = await record_session(
@@ -282,7 +286,11 @@ class Inbound:
 
     async def _walk_assembled(self, run: Run) -> Result:
         admission = run.result.admission
-        if verdict := run.queue_for_session() if admission.runs_agent else admission:
+        if (
+            verdict := run.queue_for_session(run.context.route)
+            if admission.runs_agent
+            else admission
+        ):
             run.result.admission, run.result.stage = verdict, "record"
         return await self._walk(run, () if verdict else _FROM_RECORD)
 

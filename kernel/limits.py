@@ -25,7 +25,11 @@ _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]+', re.DOTALL)
 
 def mend(text: str) -> str:
     """A model's stream or a platform's excerpt can hold half an emoji, which no store takes."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def mend_json(value: Any) -> Any:

@@ -12,7 +12,8 @@ from kernel.admission import Admission
 from kernel.context import Context
 from kernel.delivery.contract import Settlement
 from kernel.errors import describe
-from kernel.facts import Event, EventClass, Facts
+from kernel.facts import Event, EventClass, Facts, Route
+from kernel.model import unchecked
 from kernel.policy import Policy
 from kernel.routing import Routing
 from kernel.rules import Prior
@@ -39,9 +40,10 @@ class Result:
     event: Event | None = None
     event_class: EventClass | None = None
     preflight: Preflight | None = None
-    given: Facts | None = None  # What the adapter said. `resolved` and `facts` are made from it.
+    given: Facts | None = None  # What the adapter said. `resolved` and `facts` come from it.
     prior: Prior | None = None
     access: Access | None = None
+    route: Route | None = None  # Of a message that was admitted.
     context: Context | None = None
     session: Session | None = None
     dispatch_result: Any = None  # What a prepared dispatch returned.
@@ -67,25 +69,26 @@ class Result:
     @property
     def resolved(self) -> Facts | None:
         """The adapter's facts, with the event's origin. No policy or routing is in them yet."""
-        return self.given and self._from_given()
+        return self.given and unchecked(Facts, self.fields())
 
     @property
     def facts(self) -> Facts | None:
-        """The same with access and route. Most dropped messages are never asked for theirs."""
-        if self._facts is None and self.access:
-            facts = self._facts = self._from_given(access=self.access)
-            vars(facts)["route"] = facts.route or self.routing.route(facts)
+        """The same with access and route."""
+        if self._facts is None and self.given and self.access:
+            route = self.route or self.given.route or self.routing.route(self.given, self)
+            self._facts = unchecked(Facts, self.fields() | {"access": self.access, "route": route})
         return self._facts
 
-    def _from_given(self, **more: Any) -> Facts:
-        assert self.given and self.event
-        return self.given._with(
-            channel=self.channel,
-            account=self.account,
-            message_id=self.event.id,
-            timestamp=self.event.timestamp or self.given.timestamp,
-            **more,
-        )
+    def fields(self) -> dict[str, Any]:
+        """The fields of `resolved`."""
+        given, event = self.given, self.event
+        assert given and event
+        return given.__dict__ | {
+            "channel": self.channel,
+            "account": self.account,
+            "message_id": event.id,
+            "timestamp": event.timestamp or given.timestamp,
+        }
 
     @property
     def is_decided(self) -> bool:

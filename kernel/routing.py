@@ -1,7 +1,7 @@
 """Which agent takes a message, and in which session."""
 
 from functools import lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,16 @@ from kernel.keys import escape, join_key
 from kernel.model import AnyCase, Id, Settings, SortedSet
 
 TIERS = ("conversation", "parent", "kind", "roles", "space", "account", "channel")
+
+
+class Origin(Protocol):
+    """The platform and the bot account that a message came to."""
+
+    @property
+    def channel(self) -> str: ...
+
+    @property
+    def account(self) -> str: ...
 
 
 class Binding(Settings):
@@ -32,13 +42,13 @@ class Binding(Settings):
             raise ValueError('a conversation needs its kind too, such as kind = "channel"')
         return self
 
-    def tier(self, facts: Facts) -> str | None:
+    def tier(self, facts: Facts, origin: Origin) -> str | None:
         """How closely this binding matches, as one of TIERS, or None if it does not."""
         where = facts.conversation
         peer = where.route_peer or where
         if (
-            self.channel.lower() != facts.channel.lower()
-            or self.account not in (None, facts.account)
+            self.channel.lower() != origin.channel.lower()
+            or self.account not in (None, origin.account)
             or self.space not in (None, where.space_id)
             or (self.kind and (self.kind == "direct") != (peer.kind == "direct"))
             or (self.roles and self.roles.isdisjoint(facts.sender.roles))
@@ -87,40 +97,42 @@ class Routing(Settings):
         """The name that a `channel:id` is linked to, or else that address itself."""
         return next((name for name, known in self.links.items() if address in known), address)
 
-    def route(self, facts: Facts) -> Route:
-        """The agent and session for a message."""
-        matches = self.bindings and [(tier, b) for b in self.bindings if (tier := b.tier(facts))]
-        if not matches:
-            return self.route_to(self.default_agent, facts, "default", self.observers)
-        tier, binding = min(matches, key=lambda match: TIERS.index(match[0]))
-        return self.route_to(binding.agent, facts, tier, self.observers + binding.observers)
+    def route(self, facts: Facts, origin: Origin | None = None) -> Route:
+        """The agent and session for a message. By default, the facts say where it came from."""
+        origin = origin or facts
+        found = self.bindings and [(t, b) for b in self.bindings if (t := b.tier(facts, origin))]
+        if found:
+            tier, best = min(found, key=lambda match: TIERS.index(match[0]))
+            return self.route_to(best.agent, facts, origin, tier, self.observers + best.observers)
+        return self.route_to(self.default_agent, facts, origin, "default", self.observers)
 
     def route_to(
-        self, agent: str, facts: Facts, matched_by: str, observers: tuple[str, ...] = ()
+        self, agent: str, facts: Facts, origin: Origin, tier: str, observers: tuple[str, ...] = ()
     ) -> Route:
         """The session that a given agent has for a message."""
-        where, sender = facts.conversation, facts.sender.id
+        where, main = facts.conversation, None
         peer = where.route_peer or where
-        key = join_key("agent", agent, facts.channel, facts.account, peer.kind, peer.id)
-        main = None
-        if peer.kind == "direct":
-            address = f"{facts.channel}:{sender}"
+        kind = peer.kind
+        key = join_key("agent", agent, origin.channel, origin.account, kind, peer.id)
+        if kind == "direct":
+            sender = facts.sender.id
+            address = f"{origin.channel}:{sender}"
             if self.dm_scope == "shared":
                 key = main = join_key("agent", agent, "main")
-            elif (person := self.person(address)) != address:
+            elif self.links and (person := self.person(address)) != address:
                 key = main = join_key("agent", agent, "linked", person)
             elif peer.id != sender:
                 # A "direct" room can hold more than two people, and one person can have several.
                 key += ":" + join_key("with", sender)
 
-        route = _route(agent, key, main, matched_by, observers)
+        route = _route(agent, key, main, tier, observers)
 
         # A message that opens a thread already belongs to that thread's session.
-        thread = where.thread_id or facts.reply.message_thread_id
-        split = self.dm_thread_sessions if peer.kind == "direct" else self.thread_sessions
-        if thread and (split or (where.is_topic and peer.kind == "direct" and not main)):
-            own = f"{key}:thread:{escape(thread)}"
-            return route._with(route_session_key=own, parent_session_key=key)
+        if thread := where.thread_id or facts.reply.message_thread_id:
+            split = self.dm_thread_sessions if kind == "direct" else self.thread_sessions
+            if split or (where.is_topic and kind == "direct" and not main):
+                own = f"{key}:thread:{escape(thread)}"
+                return route._with(route_session_key=own, parent_session_key=key)
         return route
 
 

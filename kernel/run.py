@@ -19,7 +19,7 @@ from kernel.calls import MaybeAsync, T, call, expect, wrong_return
 from kernel.context import Context
 from kernel.delivery.outbox import Outbox
 from kernel.errors import ContractError
-from kernel.facts import Event, Excerpt, Facts
+from kernel.facts import Event, Excerpt, Facts, Route
 from kernel.keys import history_key, join_key, thread_key
 from kernel.queues import Ticket
 from kernel.result import Result
@@ -42,9 +42,11 @@ class Run:
     # Each is set by a stage before a later one reads it.
     event: Event
     lane: Hashable
-    facts: Facts  # As the adapter gave them, until the message is admitted.
+    facts: Facts  # As the adapter gave them. Their channel and account are the result's.
     rules: Rules
     standing: Standing
+    context: Context
+    session: str
 
     early = NO_PREFLIGHT
     intent: Admission | None = None  # An adapter's `dispatch` or `observe_only`.
@@ -76,16 +78,11 @@ class Run:
         if not isinstance(context, Context):
             raise ContractError("this takes a Context; make one with build_context(facts)")
         run = cls(inbound, delivery, context.channel, context.account)
-        run.facts = run.result._facts = run.result.context = context
+        run.facts = run.context = run.result._facts = run.result.context = context
         run.result.admission = context.admission or Admission.dispatch("assembled")
         run.heed(run.result.admission)
         run.record = record or inbound.record
         return run
-
-    @property
-    def context(self) -> Context:
-        assert self.result.context
-        return self.result.context
 
     def history_key(self) -> str:
         result, where = self.result, self.facts.conversation
@@ -171,27 +168,29 @@ class Run:
         finally:
             ticket.leave()
 
-    def queue_for_session(self) -> Admission | None:
-        queues, session = self.inbound.queues, self.result.session_key
+    def queue_for_session(self, route: Route) -> Admission | None:
+        queues, self.result.route = self.inbound.queues, route
+        session = self.session = route.session_key
         # The first in line is running, not waiting.
         if session in queues.last and len(queues.line(session)) > limits.MAX_WAITING_TURNS:
             return limits.QUEUE_FULL
         self.turn = queues.join(session)
         self.turn.task = asyncio.current_task()
-        if not self.is_silent and (thread := self.thread_key(self.facts.reply.message_thread_id)):
+        thread = self.facts.reply.message_thread_id
+        if thread and not self.is_silent and (thread := self.thread_key(thread)):
             self.thread = queues.join(("thread", thread))
         if self.arrival:
             self.arrival.leave()
+            self.arrival = None
         return None
 
-    async def wait_for_session(self) -> None:
-        if self.turn and self.turn.ahead:
-            if self.inbound.queues.line(self.result.session_key)[-1].task is self.turn.task:
-                raise ContractError(
-                    "a run inside a run would wait for itself; "
-                    "yield a Payload instead, or start it with asyncio.create_task(...)"
-                )
-            await self.turn.wait()
+    async def wait_for_session(self, turn: Ticket) -> None:
+        if self.inbound.queues.line(self.session)[-1].task is turn.task:
+            raise ContractError(
+                "a run inside a run would wait for itself; "
+                "yield a Payload instead, or start it with asyncio.create_task(...)"
+            )
+        await turn.wait()
 
     # Reporting
 

@@ -62,20 +62,15 @@ async def record_session(
         person = routing.person(f"{context.channel}:{context.sender.id}")
         named = routing.owner if routing.dm_scope == "shared" else None
         owner = routing.person(named or (old and old.owner) or person)
-    last_route = old.last_route if old else None
+    last_route: LastRoute | None
     if options.update_last_route and person == owner:
-        account = route.account_id or context.account
-        last_route = LastRoute(channel=context.channel, account=account, reply=context.reply)
+        last_route = LastRoute(context.channel, route.account_id or context.account, context.reply)
+    else:
+        last_route = old.last_route if old else None
 
+    turns, parent = old.turns + 1 if old else 1, route.parent_session_key
     session = Session(
-        key=key,
-        agent_id=route.agent_id,
-        conversation=context.conversation,
-        parent_key=route.parent_session_key,
-        turns=old.turns + 1 if old else 1,
-        updated_at=now,
-        owner=owner,
-        last_route=last_route,
+        key, route.agent_id, context.conversation, turns, now, parent, owner, last_route
     )
     await store.put(SESSIONS, key, session)
     return session

@@ -17,33 +17,31 @@ if TYPE_CHECKING:
     from kernel.run import Run
 
 
-async def gather(run: Run) -> tuple[Facts, list[Excerpt]]:
-    """The run's facts with all of their context, and its history, each marked as allowed or not."""
-    facts, access = run.facts, run.standing.access
+async def gather(run: Run, fields: dict[str, Any]) -> list[Excerpt]:
+    """Put all context in `fields`, and return the history. Each piece is marked allowed or not."""
+    facts, commands = run.facts, run.standing.access.commands
     if run.burst or callable(run.early.media):
-        facts = facts._with(media=await load_media(run))
+        fields["media"] = await load_media(run)
 
-    if not (access.commands and access.commands.is_command):  # /status uses up no context.
+    if not (commands and commands.is_command):  # A /status must not use up the room's context.
         run.borrowed = await run.inbound.history.borrow(run.history_key())
-    # The policy may have changed since they were kept. An adapter's rules cannot be asked again.
-    again = not (run.result.given and run.result.given.access.group)
     history = []
     for entry in facts.message.inbound_history:
         history.append(_judge(run, entry))
     for entry in run.borrowed:
-        history.append(_judge(run, entry, again))
+        # The policy may have changed since then. An adapter's own rules cannot be asked again.
+        history.append(_judge(run, entry, again=facts.access.group is None))
 
     thread = run.early.thread and await _load_thread(run, run.early.thread)
     if thread or facts.supplemental:
         extra, judge = facts.supplemental or Supplemental(), partial(_judge, run)
-        shown = {facts.message_id, *(entry.id for entry in history)} - {None}
-        extra = Supplemental(
+        shown = {run.event.id, *(entry.id for entry in history)} - {None}
+        fields["supplemental"] = Supplemental(
             quote=extra.quote and await _load_quote(run, judge(extra.quote)),
             forwarded=extra.forwarded and judge(extra.forwarded),
             thread=tuple(judge(each) for each in thread or extra.thread if each.id not in shown),
         )
-        facts = facts._with(supplemental=extra)
-    return facts, history
+    return history
 
 
 def marked_as_forward(run: Run) -> str:
@@ -76,8 +74,8 @@ async def _load_quote(run: Run, quote: Excerpt) -> Excerpt:
 
 
 async def _load_thread(run: Run, lazy: Callable[[], Any]) -> tuple[Excerpt, ...]:
-    joined, session = run.result.prior and run.result.prior.thread_joined, run.result.session_key
-    if joined and session and await run.inbound.store.get(SESSIONS, session) is not None:
+    joined = run.result.prior and run.result.prior.thread_joined
+    if joined and await run.inbound.store.get(SESSIONS, run.session) is not None:
         return ()
     return await _load(run, "the thread", lazy)
 

@@ -43,7 +43,7 @@ Events = Iterator[tuple[Any, Any]]  # Each with its place in the source, in byte
 
 def flatten(source: str) -> Styled:
     """The text and spans of some Markdown, or the source itself if that is out of all measure."""
-    text = source if source.isascii() else mend(source)  # The parser takes only valid Unicode.
+    text = mend(source)  # The parser takes only valid Unicode.
     text = hide(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd"))
     if "|" in text and _most_cells(text) > len(text) + SPARE_CELLS:
         return Styled(source)

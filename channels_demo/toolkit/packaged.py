@@ -32,6 +32,7 @@ from kernel import (
 from kernel.errors import describe
 from kernel.facts import ReplyMode
 from kernel.history import LazyMedia
+from kernel.limits import mend
 
 Json = dict[str, Any]
 Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.
@@ -121,7 +122,7 @@ class PackagedAdapter(ABC):
             if media.path and self.uploads:
                 items.append(media)
             elif media.url:
-                items += self.pieces(Styled(media.url), info)
+                items += self.pieces(Styled(mend(media.url)), info)
             elif self.uploads:
                 raise NotDispatchedError("media to send needs a path or a url")
             else:

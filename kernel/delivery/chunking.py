@@ -48,8 +48,6 @@ def chunk(
     `size` measures a piece as the platform will, after markup, at one unit or more per character.
     """
     text, spans = whole = Styled(whole) if isinstance(whole, str) else whole
-    if not text.isascii():  # Half a surrogate pair is not UTF-8, so no platform would take it.
-        text, spans = whole = Styled(text.encode(errors="replace").decode(), spans)
     if 0 < len(text) <= limit and text == text.strip() and size(whole) <= limit:
         yield whole  # Most replies.
         return

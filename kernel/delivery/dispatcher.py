@@ -18,6 +18,8 @@ from kernel.delivery.contract import DeliveryInfo, Hooks, Payload, Settlement
 from kernel.delivery.outbox import Outbox
 from kernel.delivery.preview import Draft, Typing
 from kernel.delivery.settlement import Send
+from kernel.limits import mend
+from kernel.model import unchecked
 
 if TYPE_CHECKING:
     from kernel.result import Result
@@ -57,10 +59,10 @@ class Dispatcher:
             if outbox:
                 outbox.turn.complete = True
             if reply is not None:
-                await self._send(Payload(text=reply) if isinstance(reply, str) else reply)
+                await self._send(_payload(reply) if isinstance(reply, str) else reply)
         finally:
             if self.draft and (shown := self.draft.hand_over()):  # Cut off in mid-sentence.
-                payload = Payload(text=shown.content or "", kind="block")
+                payload = _payload(shown.content or "", "block")
                 self.result.deliveries.append(Settlement(payload, "partial", delivered=shown))
             if self.finalizing:
                 await finish(asyncio.gather(*self.finalizing))
@@ -79,7 +81,7 @@ class Dispatcher:
             if isinstance(reply, _WHOLE):
                 return reply
             if isinstance(reply, list | tuple):  # Whole messages, where a stream has fragments.
-                reply = (Payload(text=each) if isinstance(each, str) else each for each in reply)
+                reply = (_payload(each) if isinstance(each, str) else each for each in reply)
             if isinstance(reply, AsyncIterable | Iterator):
                 return await self._stream(reply)
             raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
@@ -99,12 +101,12 @@ class Dispatcher:
             async for item in items:
                 if isinstance(item, str):
                     for block in blocks.add(item):
-                        await self._send(Payload(text=block, kind="block"))
+                        await self._send(_payload(block, "block"))
                     if self.draft:
                         await self.draft.update(blocks, self._info("block"))
                 elif isinstance(item, Payload):
                     if text := blocks.flush():
-                        await self._send(Payload(text=text, kind="block"))
+                        await self._send(_payload(text, "block"))
                     await self._send(item)
                 elif item is not None:
                     raise wrong_return("agent", item, "text or a Payload from each yield")
@@ -124,6 +126,10 @@ class Dispatcher:
     def _info(self, kind: str) -> DeliveryInfo:
         index = len(self.result.deliveries)
         return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
+
+
+def _payload(text: str, kind: str = "final") -> Payload:
+    return unchecked(Payload, {"text": mend(text), "media": (), "kind": kind})
 
 
 def _assembled_turn_id(result: Result, context: Context) -> str:

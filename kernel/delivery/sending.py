@@ -3,17 +3,20 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import TypeVar
 
 from kernel.clock import Clock
 from kernel.delivery.contract import Delivered, DeliveryInfo
 from kernel.errors import NotDispatchedError, PartialDeliveryError, RateLimitedError
 from kernel.facts import ReplyPlan
+from kernel.model import unchecked
 
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 5
 MAX_WAIT_SECONDS = 15 * 60
+_content = attrgetter("content")
 
 
 @dataclass(slots=True)
@@ -93,11 +96,13 @@ class Pacer:
 
 
 def _so_far(parts: Sequence[Part], ids: list[str | None], reply: ReplyPlan) -> Delivered:
-    return Delivered(
-        content="\n".join([part.content for part in parts[: len(ids)] if part.content]),
-        message_ids=tuple(filter(None, ids)),
-        receipt={"to": reply.target, "parts": len(parts), "sent": len(ids)},
-        thread_id=reply.message_thread_id,
-        reply_to_id=reply.reply_to_id,
-        visible_reply_sent=bool(ids),
-    )
+    fields = {
+        "content": "\n".join(filter(None, map(_content, parts[: len(ids)]))),
+        "message_ids": tuple(map(str, filter(None, ids))),
+        "receipt": {"to": reply.target, "parts": len(parts), "sent": len(ids)},
+        "thread_id": reply.message_thread_id,
+        "reply_to_id": reply.reply_to_id,
+        "visible_reply_sent": bool(ids),
+        "finalization": None,
+    }
+    return unchecked(Delivered, fields)

@@ -83,7 +83,7 @@ async def test_a_failed_send_is_told_truly_and_nothing_shows_twice(platform, how
     [
         ("half \ud83d", None, "half \ufffd"),
         ("**half** \ud83d", None, "half \ufffd"),
-        ("", "https://x.y/\ud83d", "https://x.y/?"),
+        ("", "https://x.y/\ud83d", "https://x.y/\ufffd"),
     ],
     ids=["plain", "markdown", "address"],
 )
