@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 
 from kernel import gates
+from kernel.access import Access
 from kernel.admission import Admission
 from kernel.calls import finish, is_awaitable
 from kernel.delivery.contract import NoDelivery
@@ -31,8 +32,8 @@ async def remember(run: Run) -> None:
         read = run.outbox.turn.history if run.outbox else list(ids_of(run.borrowed))
         await history.settle(run.history_key(), run.borrowed, () if result.error else read, wait)
     elif admission.record_history and not (result.error or admission.runs_agent):
-        if result.access or await _may_keep_early_drop(run):
-            await _keep(run, wait)
+        if access := result.access or await _access_of_early_drop(run):
+            await _keep(run, access, wait)
     elif (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
         if run.arrival:
             await run.arrival.wait()  # The message itself may still be on its way in.
@@ -49,9 +50,9 @@ async def remember(run: Run) -> None:
         await run.inbound.store.put(JOINED_THREADS, thread, run.now, wait)
 
 
-async def _keep(run: Run, wait: bool) -> None:
+async def _keep(run: Run, access: Access, wait: bool) -> None:
     facts, event, policy, early = run.facts, run.event, run.result.policy, run.early
-    group = run.standing.access.group
+    group = access.group
     entry = {
         "id": event.id,
         "sender": facts.sender,
@@ -73,16 +74,17 @@ async def _keep(run: Run, wait: bool) -> None:
     )
 
 
-async def _may_keep_early_drop(run: Run) -> bool:
+async def _access_of_early_drop(run: Run) -> Access | None:
     """An adapter that drops a message early cannot slip it past the policy into history."""
     if run.result.given is None and not _adopt_early_facts(run):
         facts = await run.expect_facts(run.adapter.resolve(run.event))
         if isinstance(facts, Admission):
-            return False
+            return None
         run.adopt(facts)
     await run.find_standing()
     objections = (gate(run.standing) for gate in gates.GATES)
-    return all(each is None or each.record_history for each in objections)
+    may_keep = all(each is None or each.record_history for each in objections)
+    return run.standing.access if may_keep else None
 
 
 def _adopt_early_facts(run: Run) -> Facts | None:

@@ -69,14 +69,15 @@ class Result:
     @property
     def resolved(self) -> Facts | None:
         """The adapter's facts, with the event's origin. No policy or routing is in them yet."""
-        return self.given and unchecked(Facts, self.fields())
+        return self.given and unchecked(type(self.given), self.fields())
 
     @property
     def facts(self) -> Facts | None:
         """The same with access and route."""
         if self._facts is None and self.given and self.access:
             route = self.route or self.given.route or self.routing.route(self.given, self)
-            self._facts = unchecked(Facts, self.fields() | {"access": self.access, "route": route})
+            fields = self.fields() | {"access": self.access, "route": route}
+            self._facts = unchecked(type(self.given), fields)
         return self._facts
 
     def fields(self) -> dict[str, Any]:

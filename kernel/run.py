@@ -10,6 +10,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self, cast
+from uuid import uuid4
 
 from kernel import limits
 from kernel.access import NO_ACCESS
@@ -82,6 +83,10 @@ class Run:
         run.result.admission = context.admission or Admission.dispatch("assembled")
         run.heed(run.result.admission)
         run.record = record or inbound.record
+        if run.result.admission.record_history:  # Finalize needs these to keep it.
+            run.event = Event(id=context.message_id or uuid4().hex)
+            run.result.access = context.access
+            run.rules = run.rulebook.rules(context.channel, context.conversation)
         return run
 
     def history_key(self) -> str:

@@ -269,6 +269,27 @@ async def test_dispatch_reply_records_dispatches_and_finalizes():
     assert result.replies == ["@bot hi"] and result.session.turns == 1
 
 
+async def test_a_context_that_its_builder_dropped_can_be_kept_as_history():
+    inbound, drop = make(), Admission.drop("not_for_us", record_history=True)
+    aside = build_context(facts("talk", admission=drop))
+    assert (await inbound.dispatch_reply(aside, Chat())).kept_in_history
+    assert history(await inbound.run(Chat(), event("2"))) == ["talk"]
+
+
+async def test_talk_that_the_store_did_not_take_is_not_reported_as_kept_and_may_come_again():
+    full = {"put"}
+
+    def check(method):
+        if method in full:
+            raise OSError("full")
+
+    inbound = make(store=SlowStore(check))
+    result = await failure(inbound.run(Chat(), event("1", "talk")))
+    full.clear()
+    assert result.retryable and not result.kept_in_history
+    assert (await inbound.run(Chat(), event("1", "talk"))).kept_in_history
+
+
 async def test_a_further_reply_to_one_message_has_a_new_key_and_a_redelivery_the_same():
     keys = []
     chat, inbound = Chat(deliver=lambda payload, info: keys.append(info.key)), make()
