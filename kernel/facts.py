@@ -157,12 +157,12 @@ class Message(Model):
     @property
     def text(self) -> str:
         """The current message as the agent sees it."""
-        return self.raw_body if self.body_for_agent is None else self.body_for_agent
+        return self.raw_body if (cleaned := self.body_for_agent) is None else cleaned
 
     @property
     def first_word(self) -> str:
         """The word that may be a control command, in lower case."""
-        words = (self.text if self.command_body is None else self.command_body).split(maxsplit=1)
+        words = (self.text if (own := self.command_body) is None else own).split(None, 1)
         return words[0].lower() if words else ""
 
 

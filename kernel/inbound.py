@@ -142,14 +142,12 @@ async def record(run: Run) -> None:
     """Store the session and its last route before the agent starts."""
     if run.turn and run.turn.ahead:
         await run.wait_for_session(run.turn)
-    inbound, result = run.inbound, run.result
+    store, result, options = run.inbound.store, run.result, run.record or run.inbound.record
     try:
-        result.session = await record_session(
-            inbound.store, run.context, result.routing, run.record, run.now
-        )
+        result.session = await record_session(store, run.context, result.routing, options, run.now)
     except Exception as error:
-        if run.record.on_error:
-            await run.notify("on_error", run.record.on_error, error)
+        if options.on_error:
+            await run.notify("on_error", options.on_error, error)
         raise
 
 
@@ -253,7 +251,9 @@ class Inbound:
     async def run(self, adapter: Adapter, raw: Any) -> Result:
         """Take one platform event through all nine stages."""
         channel, account = self.accounts.of(adapter)
-        return await self._walk(Run(self, adapter, channel, account, raw), _FROM_INGEST)
+        result = Result(channel, account, raw, self.rulebook.policy, self.routing)
+        run = Run(self, adapter, result, self.rulebook, self.clock.now())
+        return await self._walk(run, _FROM_INGEST)
 
     async def dispatch_reply(
         self, context: Context, delivery: Any, *, record: RecordOptions | None = None

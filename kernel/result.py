@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernel.access import Access
@@ -30,12 +31,20 @@ _VERBS = {
 }
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Result:
     """Each stage adds what it made; whatever a run did not reach stays None."""
 
+    channel: str
+    account: str
+    raw: Any
+    policy: Policy
+    routing: Routing
     admission: Admission = UNDECIDED
-    stage = "finalize"  # Where the outcome was decided.
+    stage: str = "finalize"  # Where the outcome was decided.
     gate: str | None = None  # The gate that objected.
+    seconds: dict[str, float] = field(default_factory=dict)  # For each stage that has ended.
+    exits: dict[str, Status] = field(default_factory=dict)  # For those that are not "done".
 
     event: Event | None = None
     event_class: EventClass | None = None
@@ -46,25 +55,16 @@ class Result:
     route: Route | None = None  # Of a message that was admitted.
     context: Context | None = None
     session: Session | None = None
+    deliveries: list[Settlement] = field(default_factory=list)
     dispatch_result: Any = None  # What a prepared dispatch returned.
 
-    kept_in_history = False
-    retryable = False  # The claim was released, so a redelivery would run.
+    kept_in_history: bool = False
+    retryable: bool = False  # The claim was released, so a redelivery would run.
     merged_into: Result | None = None
     observers: Sequence[Result] = ()
     error: BaseException | None = None  # The first failure.
     warnings: tuple[str, ...] = ()  # Later failures, and those that could not stop the run.
-
     _facts: Facts | None = None
-
-    def __init__(
-        self, channel: str, account: str, raw: Any, policy: Policy, routing: Routing
-    ) -> None:
-        self.channel, self.account, self.raw = channel, account, raw
-        self.policy, self.routing = policy, routing
-        self.deliveries: list[Settlement] = []
-        self.seconds: dict[str, float] = {}  # For each stage that has ended.
-        self.exits: dict[str, Status] = {}  # For those that did not end as "done".
 
     @property
     def resolved(self) -> Facts | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import TYPE_CHECKING, Any, Self, cast
 from uuid import uuid4
@@ -24,7 +25,7 @@ from kernel.facts import Event, Excerpt, Facts, Route
 from kernel.keys import history_key, join_key, thread_key
 from kernel.queues import Ticket
 from kernel.result import Result
-from kernel.rules import Prior, Rules, Standing
+from kernel.rules import Prior, Rulebook, Rules, Standing
 from kernel.sessions import JOINED_THREADS, RecordOptions
 from kernel.trace import failure_status
 
@@ -32,26 +33,33 @@ if TYPE_CHECKING:
     from kernel.bursts import Burst
     from kernel.inbound import Inbound
 
-_numbers = count()
 NO_PREFLIGHT, NO_PRIOR = Preflight(), Prior()
 _FACTS = "Facts(sender=..., conversation=..., reply=..., message=...{})"
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Run:
     """The stages' working state. Users see only `result`."""
 
-    # Each is set by a stage before a later one reads it.
-    event: Event
-    lane: Hashable
-    facts: Facts  # As the adapter gave them. Their channel and account are the result's.
-    rules: Rules
-    standing: Standing
-    context: Context
-    session: str
+    inbound: Inbound
+    adapter: Any
+    result: Result
+    rulebook: Rulebook
+    now: float
 
-    early = NO_PREFLIGHT
+    # Each is set by a stage before a later one reads it.
+    event: Event = field(init=False)
+    lane: Hashable = field(init=False)
+    facts: Facts = field(init=False)  # As the adapter gave them: the result has their origin.
+    rules: Rules = field(init=False)
+    standing: Standing = field(init=False)
+    session: str = field(init=False)
+    context: Context = field(init=False)
+
+    number: int = field(default_factory=count().__next__)
+    early: Preflight = NO_PREFLIGHT
     intent: Admission | None = None  # An adapter's `dispatch` or `observe_only`.
-    is_silent = False
+    is_silent: bool = False
     claims: tuple[str, ...] = ()
     burst: Burst | None = None
     outbox: Outbox | None = None
@@ -59,18 +67,11 @@ class Run:
     arrival: Ticket | None = None
     turn: Ticket | None = None
     thread: Ticket | None = None
+    record: RecordOptions | None = None  # In place of the kernel's.
     prepared: Callable[[], MaybeAsync[Any]] | None = None
     on_pre_dispatch_failure: Callable[[BaseException], MaybeAsync[None]] | None = None
     observers: asyncio.Future[list[Result | BaseException]] | None = None
     interrupt: BaseException | None = None  # A cancellation, to pass on after finalize.
-
-    def __init__(
-        self, inbound: Inbound, adapter: Any, channel: str, account: str, raw: object = None
-    ) -> None:
-        self.inbound, self.adapter, self.record = inbound, adapter, inbound.record
-        self.rulebook, self.now = inbound.rulebook, inbound.clock.now()
-        self.result = Result(channel, account, raw, self.rulebook.policy, inbound.routing)
-        self.number = next(_numbers)
 
     @classmethod
     def of_context(
@@ -78,14 +79,14 @@ class Run:
     ) -> Self:
         if not isinstance(context, Context):
             raise ContractError("this takes a Context; make one with build_context(facts)")
-        run = cls(inbound, delivery, context.channel, context.account)
-        run.facts = run.context = run.result._facts = run.result.context = context
-        run.result.admission = context.admission or Admission.dispatch("assembled")
-        run.heed(run.result.admission)
-        run.record = record or inbound.record
-        if run.result.admission.record_history:  # Finalize needs these to keep it.
+        result = Result(context.channel, context.account, None, inbound.policy, inbound.routing)
+        run = cls(inbound, delivery, result, inbound.rulebook, inbound.clock.now(), record=record)
+        run.facts = run.context = result._facts = result.context = context
+        result.admission = context.admission or Admission.dispatch("assembled")
+        run.heed(result.admission)
+        if result.admission.record_history:  # Finalize needs these to keep it.
             run.event = Event(id=context.message_id or uuid4().hex)
-            run.result.access = context.access
+            result.access = context.access
             run.rules = run.rulebook.rules(context.channel, context.conversation)
         return run
 

@@ -125,13 +125,14 @@ class TelegramOutbound(PreviewingAdapter):
 def _place(info: DeliveryInfo) -> Json:
     """The fields of a call that say where it goes."""
     plan, context = info.reply, info.context
-    if plan.mode == "direct" and context.conversation.kind != "direct":
+    mode = plan.source_reply_delivery_mode
+    if mode == "direct" and context.conversation.kind != "direct":
         person = plan.delivery_target or plan.reply_target or context.sender.id
         if person.startswith("-"):  # Sending there would show a private answer to everybody.
             raise NotDispatchedError("the sender wrote as a group or channel, which has no DM")
         return {"chat_id": wire.native_id(person)}
     place: Json = {"chat_id": wire.native_id(plan.target)}
-    if plan.mode == "channel":
+    if mode == "channel":
         return place
     if plan.message_thread_id and (topic := int(plan.message_thread_id)) != GENERAL_TOPIC:
         place["message_thread_id"] = topic

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -117,30 +117,30 @@ class PackagedAdapter(ABC):
 
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
         """Text first, then media in order: a local file is uploaded, an address is posted."""
-        items: list[Styled | Media] = [*self.pieces(parse_markdown(payload.text), info)]
+        items: Sequence[Styled | Media] = self.pieces(parse_markdown(payload.text), info)
         for media in payload.media:
-            if media.path and self.uploads:
-                items.append(media)
-            elif media.url:
-                items += self.pieces(Styled(mend(media.url)), info)
-            elif self.uploads:
-                raise NotDispatchedError("media to send needs a path or a url")
-            else:
-                raise NotDispatchedError(
-                    f"{self.channel} cannot upload files; give the media a url"
-                )
-
-        parts = []
+            items = [*items, *self._attached(media, info)]
+        parts, idempotent = [], self.idempotent
         for number, item in enumerate(items):
-            key = f"{info.key}-{number}" if self.idempotent else ""
-            if isinstance(item, Media):
-                parts.append(Part("", partial(self.upload, item, info, key), self.idempotent))
+            key = f"{info.key}-{number}" if idempotent else ""
+            if not isinstance(item, Styled):
+                parts.append(Part("", partial(self.upload, item, info, key), idempotent))
             elif number == 0 and info.preview_id:
                 parts.append(Part(self.shown(item), partial(self._replace_draft, item, info, key)))
             else:
-                post = partial(self.post, item, info, key)
-                parts.append(Part(self.shown(item), post, self.idempotent))
+                parts.append(
+                    Part(self.shown(item), partial(self.post, item, info, key), idempotent)
+                )
         return await self.pacer.send(parts, info)
+
+    def _attached(self, media: Media, info: DeliveryInfo) -> Sequence[Styled | Media]:
+        if media.path and self.uploads:
+            return [media]
+        if media.url:
+            return self.pieces(Styled(mend(media.url)), info)
+        if self.uploads:
+            raise NotDispatchedError("media to send needs a path or a url")
+        raise NotDispatchedError(f"{self.channel} cannot upload files; give the media a url")
 
     async def _replace_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         edit = partial(self.edit, str(info.preview_id), piece, info, key)

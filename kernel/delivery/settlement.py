@@ -66,7 +66,9 @@ class Send:
 
         settlement.outcome = "unknown"
         try:
-            await self._attempt(self._deliver(outbox))
+            self._settle(await self._deliver(outbox))
+        except Exception as error:
+            self._fail(error)
         except asyncio.CancelledError:
             if self.info.may_have_sent is False and not self.draft:
                 settlement.outcome = "not_sent"
@@ -138,35 +140,37 @@ class Send:
         return True
 
     async def _finalize(self, finalization: Awaitable[Any]) -> None:
-        await self._attempt(finalization)
+        try:
+            self._settle(await finalization)
+        except Exception as error:
+            self._fail(error)
         await self._report()
 
-    async def _attempt(self, work: Awaitable[Any]) -> None:
-        """The settlement table."""
+    def _settle(self, answer: object) -> None:
+        """The settlement table, for a send or a finalization that returned."""
         settlement = self.settlement
-        try:
-            answer = await work
-            if not (answer is None or isinstance(answer, Delivered)):
-                raise wrong_return("deliver", answer, "Delivered(message_ids=[...]) or nothing")
-        except PartialDeliveryError as error:
-            settlement.outcome, settlement.error = "partial", error
-            settlement.delivered = error.delivered
-        except Exception as error:
-            settlement.error = error
-            if self.draft:
-                settlement.outcome, settlement.delivered = "partial", self.draft
-            elif isinstance(error, NotDispatchedError):
-                settlement.outcome = "not_sent"
-        else:
-            if first := settlement.delivered:  # A finalization states only what changed.
-                names = answer.model_fields_set | {"visible_reply_sent"} if answer else set()
-                news = {name: getattr(answer, name) for name in names}
-                answer = first.replace(**news | {"finalization": None})
-            settlement.delivered = answer = answer or Delivered()
-            if answer.visible_reply_sent or self.draft:
-                settlement.outcome = "sent"
-            elif not answer.finalization:
-                settlement.outcome, settlement.reason = "suppressed", "not_visible"
+        if not (answer is None or isinstance(answer, Delivered)):
+            raise wrong_return("deliver", answer, "Delivered(message_ids=[...]) or nothing")
+        if first := settlement.delivered:  # A finalization states only what changed.
+            names = answer.model_fields_set | {"visible_reply_sent"} if answer else set()
+            news = {name: getattr(answer, name) for name in names}
+            answer = first.replace(**news | {"finalization": None})
+        settlement.delivered = answer = answer or Delivered()
+        if answer.visible_reply_sent or self.draft:
+            settlement.outcome = "sent"
+        elif not answer.finalization:
+            settlement.outcome, settlement.reason = "suppressed", "not_visible"
+
+    def _fail(self, error: Exception) -> None:
+        """The same for one that raised. Unless more is known, the outcome stays unknown."""
+        settlement = self.settlement
+        settlement.error = error
+        if isinstance(error, PartialDeliveryError):
+            settlement.outcome, settlement.delivered = "partial", error.delivered
+        elif self.draft:
+            settlement.outcome, settlement.delivered = "partial", self.draft
+        elif isinstance(error, NotDispatchedError):
+            settlement.outcome = "not_sent"
 
     async def _report(self) -> None:
         """Tell the listeners. They come after the fact, so their failures change nothing."""
