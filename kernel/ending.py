@@ -1,6 +1,7 @@
 """The finalize stage, step by step."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 
 from kernel import gates
@@ -31,9 +32,9 @@ async def remember(run: Run) -> None:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else list(ids_of(run.borrowed))
         await history.settle(run.history_key(), run.borrowed, () if result.error else read, wait)
-    elif admission.record_history and not (result.error or admission.runs_agent):
+    elif admission.record_history and not (result.error or run.turn):
         if access := result.access or await _access_of_early_drop(run):
-            await _keep(run, access, wait)
+            result.kept_in_history = await _keep(run, access, wait)
     elif (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
         if run.arrival:
             await run.arrival.wait()  # The message itself may still be on its way in.
@@ -50,7 +51,7 @@ async def remember(run: Run) -> None:
         await run.inbound.store.put(JOINED_THREADS, thread, run.now, wait)
 
 
-async def _keep(run: Run, access: Access, wait: bool) -> None:
+def _keep(run: Run, access: Access, wait: bool) -> Awaitable[bool]:
     facts, event, policy, early = run.facts, run.event, run.result.policy, run.early
     group = access.group
     entry = {
@@ -63,7 +64,7 @@ async def _keep(run: Run, access: Access, wait: bool) -> None:
     }
     options = early.history
     own_limit, own_media_limit = options.limit, options.media_limit
-    run.result.kept_in_history = await run.inbound.history.record(
+    return run.inbound.history.record(
         run.history_key(),
         unchecked(Excerpt, entry),
         limit=policy.history_limit if own_limit is None else own_limit,

@@ -3,20 +3,17 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import TypeVar
 
 from kernel.clock import Clock
 from kernel.delivery.contract import Delivered, DeliveryInfo
 from kernel.errors import NotDispatchedError, PartialDeliveryError, RateLimitedError
-from kernel.facts import ReplyPlan
 from kernel.model import unchecked
 
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 5
 MAX_WAIT_SECONDS = 15 * 60
-_content = attrgetter("content")
 
 
 @dataclass(slots=True)
@@ -81,28 +78,32 @@ class Pacer:
 
     async def send(self, parts: Sequence[Part], info: DeliveryInfo) -> Delivered:
         """Send every part. A failure after the first says which are visible."""
-        ids: list[str | None] = []
-        for number, part in enumerate(parts):
-            send = part.send
-            if info.outbox:
-                send = partial(info.outbox.send, part, number, len(parts), info)
-            try:
-                ids.append(await self.attempt(send, info, idempotent=part.idempotent))
-            except Exception as error:
-                if ids:
-                    raise PartialDeliveryError(error, _so_far(parts, ids, info.reply)) from error
+        ids: list[str] = []
+        shown: list[str] = []
+        sent, reply, failure = 0, info.reply, None
+        try:
+            for part in parts:
+                send = part.send
+                if info.outbox:
+                    send = partial(info.outbox.send, part, sent, len(parts), info)
+                if id := await self.attempt(send, info, idempotent=part.idempotent):
+                    ids.append(str(id))
+                if part.content:
+                    shown.append(part.content)
+                sent += 1
+        except Exception as error:
+            if not sent:
                 raise
-        return _so_far(parts, ids, info.reply)
-
-
-def _so_far(parts: Sequence[Part], ids: list[str | None], reply: ReplyPlan) -> Delivered:
-    fields = {
-        "content": "\n".join(filter(None, map(_content, parts[: len(ids)]))),
-        "message_ids": tuple(map(str, filter(None, ids))),
-        "receipt": {"to": reply.target, "parts": len(parts), "sent": len(ids)},
-        "thread_id": reply.message_thread_id,
-        "reply_to_id": reply.reply_to_id,
-        "visible_reply_sent": bool(ids),
-        "finalization": None,
-    }
-    return unchecked(Delivered, fields)
+            failure = error
+        fields = {
+            "content": "\n".join(shown),
+            "message_ids": tuple(ids),
+            "receipt": {"to": reply.target, "parts": len(parts), "sent": sent},
+            "thread_id": reply.message_thread_id,
+            "reply_to_id": reply.reply_to_id,
+            "visible_reply_sent": sent > 0,
+            "finalization": None,
+        }
+        if failure:
+            raise PartialDeliveryError(failure, unchecked(Delivered, fields)) from failure
+        return unchecked(Delivered, fields)
