@@ -141,8 +141,7 @@ class MatrixAdapter(MatrixOutbound):
     def resolve(self, event: Event) -> Facts:
         incoming: Incoming = event.raw
         posted, to, quote = incoming.posted, incoming.address, incoming.quote
-        sender, where = self._sender(posted.event), self._conversation(posted)
-        reply, content = self._plan(posted, where), posted.content
+        where, content = self._conversation(posted), posted.content
         command = "" if content.msgtype == "m.emote" else to.text
         if to.mentioned or to.others or content.relation:
             said = self._addressed(incoming, command)
@@ -151,11 +150,15 @@ class MatrixAdapter(MatrixOutbound):
         extras = None
         if content.msgtype in ("m.emote", "m.location"):
             extras = {"msgtype": content.msgtype, "geo_uri": content.geo_uri}
-        facts = Facts(sender=sender, conversation=where, reply=reply, message=said)
-        if posted.media or quote or extras:
-            quoted = Supplemental(quote=quote) if quote else None
-            return facts.replace(media=posted.media, supplemental=quoted, channel_context=extras)
-        return facts
+        return Facts(
+            sender=self._sender(posted.event),
+            conversation=where,
+            reply=self._plan(posted, where),
+            message=said,
+            media=posted.media,
+            supplemental=Supplemental(quote=quote) if quote else None,
+            channel_context=extras,
+        )
 
     finalize = staticmethod(warn_of_failures)
 

@@ -93,16 +93,19 @@ class SlackAdapter(SlackOutbound):
         message: Posted = parsed.body
         sender, thread = self.reader.sender(message), message.thread
         where = _conversation(message.channel, parsed.team, sender.id, thread)
-        reply = self._plan(message, where, sender)
         shares = self.reader.shares(message) if message.attachments else None
         if "<@" in source or thread or shares:
             said = self._addressed(event, message, shares)
         else:
             said = Message(raw_body=source, body_for_agent=event.text_for_agent)
-        facts = Facts(sender=sender, conversation=where, reply=reply, message=said)
-        if message.files or message.file or shares:
-            return facts.replace(media=message.media(event.id), supplemental=shares)
-        return facts
+        return Facts(
+            sender=sender,
+            conversation=where,
+            reply=self._plan(message, where, sender),
+            message=said,
+            media=message.media(event.id),
+            supplemental=shares,
+        )
 
     def _addressed(self, event: Event, message: Posted, shares: Supplemental | None) -> Message:
         """A message that names somebody, or follows another."""

@@ -189,22 +189,23 @@ class TelegramAdapter(TelegramOutbound):
         incoming: Incoming = event.raw
         message, reading, where = incoming.message, incoming.reading, incoming.conversation
         sender = self._author(message)
-        reply = self._plan(message, where, sender)
-        said = Message(
-            raw_body=event.raw_text,
-            body_for_agent=reading.text,
-            command_body=reading.text if reading.may_be_command else "",
-            mentioned=reading.mentioned,
-            mentions_others=reading.mentions_others,
+        answers_us = message.reply_to_message and self._answers_us(message, reading)
+        return Facts(
+            sender=sender,
+            conversation=where,
+            reply=self._plan(message, where, sender),
+            message=Message(
+                raw_body=event.raw_text,
+                body_for_agent=reading.text,
+                command_body=reading.text if reading.may_be_command else "",
+                mentioned=reading.mentioned,
+                mentions_others=reading.mentions_others,
+                implicit_mentions=("reply_to_bot",) if answers_us else (),
+            ),
+            media=incoming.media,
+            supplemental=incoming.supplemental,
+            channel_context=_forum_details(message) if message.chat.is_forum else None,
         )
-        if message.reply_to_message and self._answers_us(message, reading):
-            said = said.replace(implicit_mentions=("reply_to_bot",))
-        facts = Facts(sender=sender, conversation=where, reply=reply, message=said)
-        forum = _forum_details(message) if message.chat.is_forum else None
-        if incoming.media or incoming.supplemental or forum:
-            media, extra = incoming.media, incoming.supplemental
-            return facts.replace(media=media, supplemental=extra, channel_context=forum)
-        return facts
 
     finalize = staticmethod(warn_of_failures)
 
