@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -51,7 +50,7 @@ def diff(
                 if write:
                     write(change.as_dict())
                 if as_json:
-                    out.write(json.dumps(change.as_dict(), default=str) + "\n")
+                    out.write(shared.to_json(change.as_dict()) + "\n")
                 else:
                     out.write(f"{printable(change.after.heading)}\n    {printable(change.why)}\n")
         return changed

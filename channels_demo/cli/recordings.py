@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,8 @@ AgentName = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
 CsvFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the rows as CSV.")]
+
+to_json = json.JSONEncoder(default=str).encode
 
 
 def prepare(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Annotated
 
 import typer
@@ -47,7 +46,7 @@ def replay(
                 if write:
                     write(row.as_dict())
                 if as_json:
-                    out.write(json.dumps(row.as_json(), default=str) + "\n")
+                    out.write(shared.to_json(row.as_json()) + "\n")
                 elif listed:
                     out.write(printable(str(row)) + "\n")
         if not as_json:

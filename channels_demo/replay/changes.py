@@ -106,6 +106,9 @@ class Diff(Stream[Change]):
                 new = await anext(new_rows)
                 if self.on_row:
                     self.on_row(old if old.error else new)
+                verdict = old.result.admission
+                if verdict is new.result.admission and not verdict.runs_agent:
+                    continue  # Stopped for the same reason, as most events are.
                 if changed := Fate.of(old).differences(Fate.of(new)):
                     yield Change(old, new, changed)
             await anext(new_rows, None)  # Let it count what is skipped after the last row.

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 from unicodedata import normalize
@@ -40,7 +40,7 @@ class File:
     size: int
     opener: Callable[[], IO[bytes]]
 
-    @property
+    @cached_property
     def path(self) -> PurePosixPath:
         # macOS decomposes the accents in file names, which then no longer match a channel's name.
         return PurePosixPath(normalize("NFC", self.name).replace("\\", "/"))

@@ -23,6 +23,7 @@ from kernel import Agent, Inbound, InboundError, Result
 from kernel.queues import Queues, Ticket
 
 MAX_HELD = 5000  # Rows held back behind a waiting run. Past that, its wait is cut short.
+STRETCH = 50  # The most events that share a task. The loop's other work waits meanwhile.
 LONGEST_WAIT = 60  # The most that a policy can debounce for, in seconds.
 QUIET_ROUNDS = 6  # From a timer to the next sign of life takes three turns of the event loop.
 
@@ -84,7 +85,7 @@ class _OneAtATime(Queues):
 
 
 class PacedInbound(Inbound):
-    """The kernel, fed from a recording: `start` each entry, take the `finished` rows, `flush`."""
+    """The kernel, fed from a recording: `start` entries, take the `finished` rows, `flush`."""
 
     clock: RecordingClock
     queues: _OneAtATime
@@ -94,6 +95,8 @@ class PacedInbound(Inbound):
         self._open: set[Job] = set()
         self._answering: set[Job] = set()
         self._previous, self._is_new_file = 0.0, False
+        self._latest: asyncio.Task[None] | None = None
+        self._unbroken: asyncio.Task[None] | None = None  # The same, until it first has to wait.
         super().__init__(agent, clock=RecordingClock(self._answering), **options)
         self.queues = _OneAtATime()
 
@@ -107,13 +110,14 @@ class PacedInbound(Inbound):
         for event in setup:
             await self.run(adapter, event)
 
-    async def start(self, adapter: Any, entry: Entry) -> None:
-        if entry.time is not None:
-            await self._move_to(entry.time)
-        job = Job(entry)
-        job.task = asyncio.create_task(self._run(adapter, job))
-        self._held.append(job)
-        self._open.add(job)
+    async def start(self, adapter: Any, entry: Entry, following: Iterator[Entry]) -> None:
+        """Run an entry, and perhaps some of those that follow."""
+        await self._move_to(entry.time)
+        job = self._hold(entry)
+        stretch = self._run_stretch(adapter, job, following)
+        job.task = self._latest = self._unbroken = asyncio.create_task(stretch)
+        await asyncio.sleep(0)
+        self._unbroken = None
         await self._settle()
         if len(self._held) > MAX_HELD:
             await self.flush()
@@ -126,6 +130,8 @@ class PacedInbound(Inbound):
                 job.task.result()  # Raises what stopped it.
             assert job.result
             yield Row.of(job.entry, job.result, job.calls)
+        if self._latest and self._latest.done():
+            self._latest.result()  # Reading the next entry can fail too.
 
     async def flush(self) -> None:
         """Let time pass until nothing is waiting."""
@@ -139,20 +145,46 @@ class PacedInbound(Inbound):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run(self, adapter: Any, job: Job) -> None:
-        JOB.set(job)
+    def _hold(self, entry: Entry) -> Job:
+        job = Job(entry)
+        self._held.append(job)
+        self._open.add(job)
+        return job
+
+    async def _run_stretch(self, adapter: Any, job: Job, following: Iterator[Entry]) -> None:
+        """A task costs half as much as a dropped event, so events share one while none waits.
+
+        A turn ends the stretch: an agent may be slow, and its row should not wait for the next's.
+        """
+        task = job.task
+        while True:
+            result = await self._run(adapter, job)
+            if result.context or self._open or task is not self._unbroken:
+                return
+            if len(self._held) >= STRETCH or not (entry := next(following, None)):
+                return
+            await self._move_to(entry.time)
+            job = self._hold(entry)
+            job.task = task
+
+    async def _run(self, adapter: Any, job: Job) -> Result:
+        token = JOB.set(job)
         CALL_LOG.set(job.calls)
         try:
             job.result = await self.run(adapter, job.entry.raw)
         except InboundError as error:
             job.result = error.result
         finally:
+            JOB.reset(token)  # Or the job and its task would hold each other, and the result.
             self._open.discard(job)
             self._answering.discard(job)
             if job.has_floor:
                 self.queues.floor.release()
+        return job.result
 
-    async def _move_to(self, time: float) -> None:
+    async def _move_to(self, time: float | None) -> None:
+        if time is None:
+            return
         if self._is_new_file and time < self._previous - LONGEST_WAIT:
             await self.flush()  # Or its first message would join the last file's last burst.
         now, previous = self.clock.now(), self._previous

@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import PathLike
 from pathlib import Path
@@ -14,10 +14,15 @@ from typing import Any
 
 from channels_demo.replay.readers.base import Entry
 from channels_demo.toolkit.scene import Call
-from kernel import Result, describe_media
+from kernel import Conversation, Facts, Result, Sender, describe_media
 from kernel.context import make_preview
 from kernel.errors import describe
 
+COLUMNS = (
+    "position", "time", "room", "sender_name", "text", "admission", "reason", "stage", "gate",
+    "agent", "session_key", "history", "media", "prompt_size", "replies", "error", "id", "sender",
+    "kind", "conversation", "thread",
+)  # fmt: skip
 JSON_KEYS = (
     "id", "admission", "reason", "stage", "sender", "kind", "conversation", "thread",
     "session_key", "text", "media", "history",
@@ -30,64 +35,123 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 @dataclass(slots=True, repr=False, eq=False)
 class Row:
-    """What became of one event. Whatever its run did not find out is None."""
+    """What became of one event, read from its result. Whatever its run did not find out is None."""
 
     position: str  # Where it is in the file.
     time: datetime | None
-    room: str | None
-    sender_name: str | None
-    text: str | None  # The current message as the agent sees it.
-    admission: str
-    reason: str
-    stage: str  # Where the outcome was decided.
-    gate: str | None
-    agent: str | None
-    session_key: str | None
-    history: int | None  # Pending messages that the agent was given.
-    media: int | None
-    prompt_size: int | None  # Characters; None unless the agent ran.
     replies: int  # Messages that the bot posted.
-    error: str | None
-    id: str | None
-    sender: str | None
-    kind: str | None
-    conversation: str | None
-    thread: str | None
-    sent: list[Call] = field(metadata={"flat": False})  # The calls that posted them.
-    result: Result = field(metadata={"flat": False})
+    sent: list[Call]  # The calls that posted them.
+    result: Result
+    _room: str | None  # As the file names them, if it does.
+    _sender_name: str | None
 
     @classmethod
     def of(cls, entry: Entry, result: Result, calls: list[Call]) -> Row:
-        context, sent = result.context, [call for call in calls if call.posts]
-        facts = context or result.facts or result.resolved
-        known = facts or result.preflight
-        sender, where = (known.sender, known.conversation) if known else (None, None)
-        room = where.id if where else result.event.conversation_id if result.event else None
-        return cls(
-            position=entry.position,
-            time=None if entry.time is None else datetime.fromtimestamp(entry.time, UTC),
-            room=entry.room or (where.label if where else None) or room,
-            sender_name=entry.sender or (sender.name or sender.id if sender else None),
-            text=facts.message.text if facts else None,
-            admission=result.admission.kind,
-            reason=result.admission.reason,
-            stage=result.stage,
-            gate=result.gate,
-            agent=facts.route.agent_id if facts and facts.route else None,
-            session_key=result.session_key,
-            history=len(context.history) if context else 0 if facts else None,
-            media=len(facts.media) if facts else None,
-            prompt_size=len(context.prompt) if context else None,
-            replies=sum(len(call.posts) for call in sent),
-            error=describe(result.error) if result.error else None,
-            id=result.event.id if result.event else None,
-            sender=sender.id if sender else None,
-            kind=where.kind if where else None,
-            conversation=where.id if where else None,
-            thread=where.thread_id if where else None,
-            sent=sent,
-            result=result,
-        )
+        time = None if entry.time is None else datetime.fromtimestamp(entry.time, UTC)
+        sent, replies = [], 0
+        for call in calls:
+            if call.posts:
+                sent.append(call)
+                replies += len(call.posts)
+        return cls(entry.position, time, replies, sent, result, entry.room, entry.sender)
+
+    # The outcome
+
+    @property
+    def admission(self) -> str:
+        return self.result.admission.kind
+
+    @property
+    def reason(self) -> str:
+        return self.result.admission.reason
+
+    @property
+    def stage(self) -> str:
+        """Where the outcome was decided."""
+        return self.result.stage
+
+    @property
+    def gate(self) -> str | None:
+        return self.result.gate
+
+    @property
+    def error(self) -> str | None:
+        return describe(self.result.error) if self.result.error else None
+
+    @property
+    def agent(self) -> str | None:
+        facts = self.result.context or self.result.facts
+        return facts.route.agent_id if facts and facts.route else None
+
+    @property
+    def session_key(self) -> str | None:
+        return self.result.session_key
+
+    @property
+    def history(self) -> int | None:
+        """Pending messages that the agent was given."""
+        context = self.result.context
+        return len(context.history) if context else 0 if self._facts else None
+
+    @property
+    def prompt_size(self) -> int | None:
+        """Characters; None unless the agent ran."""
+        return len(self.result.context.prompt) if self.result.context else None
+
+    # The message
+
+    @property
+    def id(self) -> str | None:
+        return self.result.event.id if self.result.event else None
+
+    @property
+    def text(self) -> str | None:
+        """The current message as the agent sees it."""
+        return facts.message.text if (facts := self._facts) else None
+
+    @property
+    def media(self) -> int | None:
+        return len(facts.media) if (facts := self._facts) else None
+
+    @property
+    def sender(self) -> str | None:
+        return who.id if (who := self._who) else None
+
+    @property
+    def sender_name(self) -> str | None:
+        return self._sender_name or (who.name or who.id if (who := self._who) else None)
+
+    @property
+    def kind(self) -> str | None:
+        return where.kind if (where := self._where) else None
+
+    @property
+    def conversation(self) -> str | None:
+        return where.id if (where := self._where) else None
+
+    @property
+    def thread(self) -> str | None:
+        return where.thread_id if (where := self._where) else None
+
+    @property
+    def room(self) -> str | None:
+        if where := self._where:
+            return self._room or where.label or where.id
+        return self._room or (self.result.event.conversation_id if self.result.event else None)
+
+    @property
+    def _facts(self) -> Facts | None:
+        return self.result.context or self.result.resolved
+
+    @property
+    def _who(self) -> Sender | None:
+        return known.sender if (known := self._facts or self.result.preflight) else None
+
+    @property
+    def _where(self) -> Conversation | None:
+        return known.conversation if (known := self._facts or self.result.preflight) else None
+
+    # As a whole
 
     def as_dict(self) -> dict[str, Any]:
         """The flat values, for a table."""
@@ -108,7 +172,7 @@ class Row:
     def heading(self) -> str:
         """When, where, who and what."""
         when = f"{self.time:%Y-%m-%d %H:%M}" if self.time else self.position
-        facts = self.result.context or self.result.resolved
+        facts = self._facts
         said = make_preview(f"{self.text} {describe_media(facts.media)}".strip()) if facts else ""
         who = f"{self.sender_name}:" if self.sender_name and said else self.sender_name
         return " ".join(filter(None, (when, self.room and f"[{self.room}]", who, said)))
@@ -118,9 +182,6 @@ class Row:
 
     def __repr__(self) -> str:
         return f"<Row {self}>"
-
-
-COLUMNS = tuple(each.name for each in fields(Row) if each.metadata.get("flat", True))
 
 
 @contextmanager

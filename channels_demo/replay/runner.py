@@ -13,7 +13,7 @@ from channels_demo.agents import echo
 from channels_demo.platforms import adapter_class, build_adapter
 from channels_demo.replay.api import ReplayApi
 from channels_demo.replay.pacing import PacedInbound
-from channels_demo.replay.readers.base import Participant, Skipped
+from channels_demo.replay.readers.base import Entry, Participant, Reader, Skipped
 from channels_demo.replay.recording import Recording
 from channels_demo.replay.rows import Row
 from channels_demo.replay.summary import Summary
@@ -83,6 +83,15 @@ class Replay(Stream[Row]):
         total = recording.total if self.progress else 0
         done, step = count(), max(total // PROGRESS_STEPS, 1)
 
+        def read(reader: Reader) -> Iterator[Entry]:
+            for entry in reader.entries(bot):
+                if self.progress and (number := next(done)) % step == 0:
+                    self.progress(number, total)
+                if isinstance(entry, Skipped):
+                    summary.skip(entry)
+                else:
+                    yield entry
+
         def finished() -> Iterator[Row]:
             for row in inbound.finished():
                 summary.add(row)
@@ -91,13 +100,9 @@ class Replay(Stream[Row]):
         try:
             for reader in recording.readers:
                 await inbound.begin_file(adapter, reader.setup(bot))
-                for entry in reader.entries(bot):
-                    if self.progress and (number := next(done)) % step == 0:
-                        self.progress(number, total)
-                    if isinstance(entry, Skipped):
-                        summary.skip(entry)
-                        continue
-                    await inbound.start(adapter, entry)
+                entries = read(reader)
+                for entry in entries:
+                    await inbound.start(adapter, entry, entries)
                     api.forget()
                     for row in finished():
                         yield row

@@ -51,15 +51,18 @@ class Summary:
     def add(self, row: Row) -> None:
         self.events += 1
         self.outcomes[row.admission, row.reason] += 1
-        self.failed += row.error is not None
+        self.failed += row.result.error is not None
         self.replies += row.replies
         if time := row.time:
-            self.first, self.last = min(self.first or time, time), max(self.last or time, time)
-        if row.prompt_size is not None:
+            if self.last is None or time > self.last:
+                self.last = time
+            if self.first is None or time < self.first:
+                self.first = time
+        if (size := row.prompt_size) is not None:
             self.turns += 1
-            self.prompt_total += row.prompt_size
-            self.prompt_largest = max(self.prompt_largest, row.prompt_size)
-            if row.room in self.turns_by_room or len(self.turns_by_room) < MAX_KEPT:
+            self.prompt_total += size
+            self.prompt_largest = max(self.prompt_largest, size)
+            if len(self.turns_by_room) < MAX_KEPT or row.room in self.turns_by_room:
                 self.turns_by_room[str(row.room)] += 1
             if len(self._sessions) < MAX_KEPT:
                 self._sessions.add(hash(row.session_key))

@@ -110,6 +110,51 @@ async def test_a_long_replay_keeps_neither_results_nor_calls():
     assert held < 300
 
 
+async def test_a_result_is_freed_with_its_row_and_not_by_the_garbage_collector():
+    def alive():
+        return sum(type(each) is Result for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = alive()
+        async for _ in replay(open_recording(generate_workspace(300)), "bot"):
+            pass
+        assert alive() - before < 10
+    finally:
+        gc.enable()
+
+
+async def test_a_turns_row_comes_before_the_next_turn_starts():
+    log = []
+    events = [slack(n, "<@UBOT> hi" if n % 3 else "talk") for n in range(9)]
+    async for row in replay(open_recording(lines(*events)), "UBOT", agent=lambda _: log.append(0)):
+        log.extend([1] * (row.admission == "dispatch"))
+    assert log == [0, 1] * 6
+
+
+async def test_other_tasks_run_during_a_replay_in_which_nothing_waits():
+    done = []
+    events = [slack(n, "talk") for n in range(4 * pacing.STRETCH)]
+    rows = replay(open_recording(lines(*events)), "UBOT", progress=lambda n, _: done.append(n))
+    playing = asyncio.ensure_future(rows)
+    for _ in range(2):  # One to start the replay, and one for its first events.
+        await asyncio.sleep(0)
+    assert 0 < done[-1] < 2 * pacing.STRETCH
+    assert len(await playing) == len(events)
+
+
+async def test_rows_read_before_a_failure_to_read_are_not_lost():
+    def progress(done, total):
+        if done == 5:
+            raise OSError("gone")
+
+    rows, events = [], [slack(n, "talk") for n in range(9)]
+    with pytest.raises(OSError, match="gone"):
+        async for row in replay(open_recording(lines(*events)), "UBOT", progress=progress):
+            rows.append(row)
+    assert len(rows) == 5
+
+
 async def test_leaving_early_leaves_no_task_behind():
     tasks = asyncio.all_tasks()
     rows = aiter(replay(open_recording(lines(photo(1, 0), photo(2, 1, "b"), photo(3, 2, "c"))), 99))

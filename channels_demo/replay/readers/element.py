@@ -76,9 +76,9 @@ class ElementExport(Reader):
         return events
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
-        earlier: dict[str, Json] = {}
+        earlier: dict[str, Json] = {}  # As exported: a copy of each would double the memory.
         threads: defaultdict[str, list[Json]] = defaultdict(list)
-        answer = partial(_answer, earlier, threads)
+        answer = partial(self._answer, earlier, threads)
         for time, number, exported in self.messages:
             position = f"{self.name}, item {number}"
             try:
@@ -87,13 +87,14 @@ class ElementExport(Reader):
                     yield Skipped(position, NOT_DECRYPTED)
                     continue
                 sender = self.names.get(event["sender"]) or event["sender"].strip()
-                earlier[event["event_id"]] = event
+                earlier[event["event_id"]] = exported
             except ODD_SHAPE:
                 yield Skipped(position, UNREADABLE)
                 continue
-            with suppress(*ODD_SHAPE):
-                if (relation := event["content"]["m.relates_to"])["rel_type"] == "m.thread":
-                    threads[relation["event_id"]].append(event)
+            if relation := event["content"].get("m.relates_to"):
+                with suppress(*ODD_SHAPE):
+                    if relation["rel_type"] == "m.thread":
+                        threads[relation["event_id"]].append(exported)
             yield Entry(event, position, time or None, self.room_name, sender, answer)
 
     def _event(self, exported: Json) -> Json:
@@ -102,19 +103,23 @@ class ElementExport(Reader):
         unsigned = {k: v for k, v in (event.get("unsigned") or {}).items() if k != "membership"}
         return event | {"unsigned": unsigned}
 
+    def _answer(
+        self, earlier: dict[str, Json], threads: dict[str, list[Json]], method: str
+    ) -> Json | None:
+        """What a homeserver would say when asked for a quoted message or a thread's past."""
+        if not method.startswith("GET "):
+            return None
+        match [unquote(segment) for segment in method.partition("?")[0].split("/")]:
+            case [*_, "event", id] if id in earlier:
+                return self._event(earlier[id])
+            case [*_, "relations", root, "m.thread"]:
+                latest = threads.get(root, [])[: -THREAD_REPLIES - 1 : -1]
+                return {"chunk": [self._event(each) for each in latest]}
+        return None
+
 
 def _time(event: Any) -> float:
     try:
         return seconds(event.get("decrypted", event)["origin_server_ts"], 1000)
     except ODD_SHAPE:
         return 0
-
-
-def _answer(earlier: dict[str, Json], threads: dict[str, list[Json]], method: str) -> Json | None:
-    """What a homeserver would say when asked for a quoted message or a thread's past."""
-    match [unquote(segment) for segment in method.partition("?")[0].split("/")]:
-        case [*_, "event", id]:
-            return earlier.get(id)
-        case [*_, "relations", root, "m.thread"]:
-            return {"chunk": threads.get(root, [])[: -THREAD_REPLIES - 1 : -1]}
-    return None

@@ -49,7 +49,7 @@ _NUMERIC_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-/._]?(\d\d)[-/._]?(\d\d)(?!
 
 def is_log(lines: list[str]) -> bool:
     """Other logs have timestamps too, so it takes a `<nick>` or a client's own words."""
-    for line in (_NOISE.sub("", line) for line in lines):
+    for line in map(_clean, lines):
         rest = line[stamp.end() :] if (stamp := _STAMP.match(line)) else ""
         if _HEADER.match(line) or _SERVER_NOTE.match(rest) or _FORMS["PRIVMSG"].match(rest):
             return True
@@ -68,7 +68,7 @@ class IrcLog(Reader):
         self.date = _find_date("/".join(file.path.parts[-4:]))
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        return ((number, _NOISE.sub("", line)) for number, line in self.file.lines())
+        return ((number, _clean(line)) for number, line in self.file.lines())
 
     def people(self) -> Iterator[Participant]:
         for _, line in self._lines():
@@ -135,6 +135,10 @@ class Calendar:
         today = datetime.fromtimestamp(self.midnight, UTC)
         is_new_year = today.month == 12 and stamp["month"].lower() == "jan"
         return _find_date(f"{stamp['month']} {stamp['day']} {today.year + is_new_year}")
+
+
+def _clean(line: str) -> str:
+    return line if line.isprintable() else _NOISE.sub("", line)
 
 
 def _read(rest: str) -> tuple[str, str, str] | None:

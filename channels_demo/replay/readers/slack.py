@@ -108,7 +108,9 @@ class SlackExport(Reader):
                 yield Skipped(position, UNREADABLE)
                 continue
             earlier = threads.pop(key, [])
-            threads[key] = [*earlier[:1], *earlier[1:][-THREAD_REPLIES:], event]
+            kept = threads[key] = [*earlier, event]
+            if len(kept) > THREAD_REPLIES + 2:
+                del kept[1]  # The root stays.
             if len(threads) > RECENT_MESSAGES:
                 threads.popitem(last=False)
             raw = {"type": "event_callback", "team_id": self.team, "event": event}
