@@ -192,13 +192,15 @@ def _text(body: Json) -> str:
 
 # Mrkdwn as Slack's client shows it. The adapter's own reader could share a mistake with its writer.
 
-_CODE = re.compile(r"```\n?(.+?)\n?```|(?<![\w\xad])`([^`\n]+)`(?![\w\xad])", re.DOTALL)
+# Each pattern starts with its mark and then looks behind, so that a search skips plain text.
+_CODE = re.compile(r"`(?:``\n?(.+?)\n?```|(?<![\w\xad]`)([^`\n]+)`(?![\w\xad]))", re.DOTALL)
 _TOKEN = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
-_STYLE = re.compile(r"(?<![^\W_])(?<!\xad)([*_~])(?=\S)([^\n]{0,4000}?\S)\1(?![^\W_]|\xad)")
-_QUOTE = re.compile(r"^(?:>|&gt;) ?", re.MULTILINE)
+_STYLE = re.compile(r"([*_~])(?<![^\W_].)(?<!\xad.)(?=\S)([^\n]{0,4000}?\S)\1(?![^\W_]|\xad)")
+_QUOTE = re.compile(r"(?:>(?<![^\n]>)|&gt;(?<![^\n]&gt;)) ?")
 _BROADCAST = re.compile(r"<!(?:channel|here|everyone|group)(?:\|[^<>]*)?>")
 _TYPED_BROADCAST = re.compile(r"(?<!\w)@(?:channel|here|everyone)\b")
 _ENTITY = re.compile("&(?:amp|lt|gt);")
+_HELD = re.compile("\0([0-9]+)\0")
 
 
 def display(
@@ -223,8 +225,10 @@ def display(
     if styled:
         text = _QUOTE.sub("", _CODE.sub(lambda code: hold(code[1] or code[2]), text))
         for _ in "*_~":  # Styles nest.
-            text = _STYLE.sub(r"\2", text)
-    for _ in range(2):  # Code can hold a link.
-        text = re.sub("\0([0-9]+)\0", lambda place: held[int(place[1])], text)
+            text, found = _STYLE.subn(lambda style: style[2], text)
+            if not found:
+                break
+    for _ in range(2 if held else 0):  # Code can hold a link.
+        text = _HELD.sub(lambda place: held[int(place[1])], text)
     text = _ENTITY.sub(lambda entity: unescape(entity[0]), text)
-    return re.sub("[\u200b\xad]", "", text), bool(pings)
+    return text.replace("\u200b", "").replace("\xad", ""), bool(pings)

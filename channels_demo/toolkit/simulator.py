@@ -274,8 +274,11 @@ class Simulator(ABC):
 
     def find_room(self, id: object) -> Room | None:
         """The room that an API call names."""
-        room = next((room for room in self.rooms.values() if room.id == str(id)), None)
-        return room or (Room(str(id), str(id)) if self.accept_any and id else None)
+        wanted = str(id)
+        for room in self.rooms.values():
+            if room.id == wanted:
+                return room
+        return Room(wanted, wanted) if self.accept_any and id else None
 
     def find_post(self, room: Room, id: object) -> Post | None:
         """The message that an API call names."""
