@@ -15,6 +15,7 @@ from channels_demo.lab.results import headline, said
 from kernel import GATES, STAGES, Admission, Policy, Result
 
 MAX_SUGGESTIONS = 5
+MAX_VALUE = 200  # Characters of a value that a gate read.
 MAX_CHANGES = 4  # A bot that is not listed, in a closed room, without a mention.
 
 # What each gate's verdict rests on, as paths from a Result.
@@ -177,10 +178,10 @@ def _read(result: Result) -> dict[str, str]:
         for name in path.split("."):
             value = getattr(value, name, None)
         if value is not None:
-            shown = policies.literal(sorted(value) if isinstance(value, frozenset) else value)
-            read[path.removeprefix("facts.").removeprefix("access.")] = look.short(
-                scrub(shown), 200
-            )
+            if isinstance(value, frozenset):
+                value = sorted(value)[:MAX_VALUE]  # More would not be seen.
+            name = path.removeprefix("facts.").removeprefix("access.")
+            read[name] = look.short(scrub(policies.literal(value)), MAX_VALUE)
     return read
 
 

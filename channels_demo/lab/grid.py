@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 import pandas as pd
+from ipywidgets.widgets.widget_string import HTMLStyle
 
 from channels_demo.agents import echo
 from channels_demo.lab import look, policies
@@ -68,20 +69,31 @@ class Grid(Interactive):
         self.rows = list(product(places, senders))
         self.steps: dict[Cell, Step | None] = {}
         self.opened: Cell | None = None
-        self.controls, self.detail = PolicyControls(self, self.fill), Detail(self, self._try)
+        self.controls = PolicyControls(self, self.fill)
         self.cells: dict[Cell, Any] = {}
-        children = [w.HTML(look.tag("b", title)) for title in ("", *WAYS)]
+        # A layout or a style is a widget too, and making widgets is half of a grid's time.
+        layout, self._style = w.Layout(), cache(lambda tint: w.ButtonStyle(button_color=tint))
+        heading = partial(w.HTML, layout=layout, style=HTMLStyle())
+        blank = partial(button, "", layout=layout, style=self._style(_tint(None)))
+        children = [heading(look.tag("b", title)) for title in ("", *WAYS)]
         for place, sender in self.rows:
-            children.append(w.HTML(self._title(place, sender)))
+            children.append(heading(self._title(place, sender)))
             for way in WAYS:
                 cell = place, sender, way
-                self.cells[cell] = button("", self.callback(partial(self.open, cell)))
+                self.cells[cell] = blank(self.callback(partial(self.open, cell)))
                 children.append(self.cells[cell])
         table = box("grid pad", *children)
         table.layout.grid_template_columns = f"max-content repeat({len(WAYS)}, minmax(90px, 1fr))"
-        self._trace = box("column foot", self.detail.picture, box("panes", self.detail.widget))
+        self._trace = box("column foot")
         reveal(self._trace, False)
         self.widget = self.assemble(self.controls.widget, self.problem, table, self._trace)
+
+    @cached_property
+    def detail(self) -> Detail:
+        """The inspector under the table, made at the first click."""
+        detail = Detail(self, self._try)
+        self._trace.children = [detail.picture, box("panes", detail.widget)]
+        return detail
 
     async def fill(self, policy: Policy) -> None:
         """Run every cell under a policy."""
@@ -95,7 +107,7 @@ class Grid(Interactive):
             shown = self.cells[cell]
             shown.description, shown.disabled = _words(step).replace("_", " "), step is None
             shown.tooltip = step.result.summary if step else "This platform has no such thing."
-            shown.style.button_color = _tint(step)
+            shown.style = self._style(_tint(step))
         if self.opened:
             await self.open(self.opened)
 

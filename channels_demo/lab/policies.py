@@ -7,15 +7,17 @@ from channels_demo.toolkit.simulator import Simulator
 from kernel import Policy
 from kernel.model import Settings
 
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
 
 def literal(value: object) -> str:
     """Python source for plain data, with the double quotes that formatters prefer."""
+    if isinstance(value, str) and value.replace("\n", "").isprintable():
+        return _quoted(value)
     if isinstance(value, dict):
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, str) and value.replace("\n", "").isprintable():
-        return json.dumps(value, ensure_ascii=False)
     return repr(value)
 
 

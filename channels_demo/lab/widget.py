@@ -30,8 +30,8 @@ def box(classes: str, *children: Any) -> Any:
     return styled(w.Box(children), *classes.split())
 
 
-def button(text: str, action: Callable[..., None], tooltip: str = "") -> Any:
-    made = styled(w.Button(description=text, tooltip=tooltip or text), "button")
+def button(text: str, action: Callable[..., None], tooltip: str = "", **traits: Any) -> Any:
+    made = styled(w.Button(description=text, tooltip=tooltip or text, **traits), "button")
     made.on_click(action)
     return made
 

@@ -82,11 +82,12 @@ class Transport(ABC):
 
 def build(make: Callable[..., Any], api: object, **offered: Any) -> Any:
     """Build an adapter as the packaged ones are built, leaving out what it does not ask for."""
-    wanted = signature(make).parameters
+    shape = signature(make)
+    wanted = shape.parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in wanted.values())
     options = {name: value for name, value in offered.items() if takes_all or name in wanted}
     try:
-        signature(make).bind(api, **options)
+        shape.bind(api, **options)
     except TypeError:
         title = getattr(make, "__name__", "the adapter")
         raise ContractError(f"{title} needs def __init__(self, api, bot_id, bot_name)") from None
