@@ -141,7 +141,7 @@ class Row:
 
     @property
     def _facts(self) -> Facts | None:
-        return self.result.context or self.result.resolved
+        return self.result.context or self.result.given
 
     @property
     def _who(self) -> Sender | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from random import Random
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from channels_demo.agents import echo
 from channels_demo.platforms import adapter_class, build_adapter
@@ -21,7 +21,6 @@ from channels_demo.rig import OPEN
 from kernel import Agent, ContractError, MemoryStore, Policy, Routing
 from kernel.guards import DEDUPE_SECONDS, SEEN
 from kernel.sessions import JOINED_THREADS, SESSIONS
-from kernel.store import Table
 
 T = TypeVar("T")
 PROGRESS_STEPS = 200  # A widget cannot be redrawn for every row.
@@ -43,18 +42,14 @@ class Stream(ABC, Generic[T]):
 class _Store(MemoryStore):
     """Smaller than a server's, so that a long replay needs no more memory than a short one."""
 
-    # No outcome depends on a session's record.
-    smaller: ClassVar[dict[str, Table[Any]]] = {
-        SESSIONS.name: replace(SESSIONS, capacity=2000),
-        JOINED_THREADS.name: replace(JOINED_THREADS, capacity=20_000),
-    }
-
-    async def put(self, table: Table[Any], key: str, value: Any, wait: bool = True) -> None:
-        await super().put(self.smaller.get(table.name, table), key, value)
-        if table is SEEN:  # The kernel ignores a claim that is a day old.
-            seen = self._tables[SEEN.name]
-            while value - next(iter(seen.values())) >= DEDUPE_SECONDS:
-                seen.popitem(last=False)
+    def trim(self, now: float) -> None:
+        for table, most in (SESSIONS, 2000), (JOINED_THREADS, 20_000):
+            rows = self._tables[table.name]
+            while len(rows) > most:
+                rows.popitem(last=False)
+        seen = self._tables[SEEN.name]  # The kernel ignores a claim that is a day old.
+        while seen and now - next(iter(seen.values())) >= DEDUPE_SECONDS:
+            seen.popitem(last=False)
 
 
 @dataclass(eq=False, repr=False)
@@ -76,7 +71,8 @@ class Replay(Stream[Row]):
     async def __aiter__(self) -> AsyncGenerator[Row, None]:
         recording, bot = self.recording, self.bot
         summary = self.summary = Summary(f"Replayed {recording.kind}, with {bot} as the bot.")
-        inbound = PacedInbound(self.agent, policy=self.policy, routing=self.routing, store=_Store())
+        store = _Store()
+        inbound = PacedInbound(self.agent, policy=self.policy, routing=self.routing, store=store)
         inbound.pairing.random = Random(0)  # So that two replays print the same.
         api: Any = ReplayApi(recording.platform, bot, inbound.clock)
         adapter = build_adapter(self.adapter, api)
@@ -104,6 +100,7 @@ class Replay(Stream[Row]):
                 for entry in entries:
                     await inbound.start(adapter, entry, entries)
                     api.forget()
+                    store.trim(inbound.clock.now())
                     for row in finished():
                         yield row
             await inbound.flush()
