@@ -3,8 +3,9 @@
 import asyncio
 import platform
 import sys
+from time import perf_counter
 
-from tests.bench import events, features
+from tests.bench import events, features, replays
 
 SECTIONS = {
     section.__name__: section
@@ -16,7 +17,9 @@ SECTIONS = {
         events.memory,
         features.startup,
         features.views,
-        features.readers,
+        replays.readers,
+        replays.commands,
+        replays.long_replay,
         features.notebooks,
     )
 }
@@ -28,9 +31,11 @@ async def main(names):
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     for name in names:
         print(f"\n{name}: {SECTIONS[name].__doc__}\n")
+        started = perf_counter()
         heading, *rows = [row async for row in SECTIONS[name]()]
         for row in (heading, ["---"] * len(heading), *rows):
             print(f"| {' | '.join(row)} |", flush=True)
+        print(f"\n({name} took {perf_counter() - started:.0f} s)", file=sys.stderr)
 
 
 asyncio.run(main(sys.argv[1:] or list(SECTIONS)))

@@ -1,49 +1,27 @@
-"""The cost of everything else that users call, on an input and on one ten times as large."""
+"""The cost of start-up, the lab's views, long replies and the notebooks."""
 
-import asyncio
-import io
-import json
-import os
-import resource
-import subprocess
-import sys
-import tempfile
 from functools import partial
 from statistics import median
 from time import perf_counter
 
 import nbformat
 from IPython.core.formatters import DisplayFormatter
+from nbclient import NotebookClient
 
 from channels_demo.checks import check_adapter
-from channels_demo.lab import Lab, explain, path, pipeline, side_by_side
-from channels_demo.platforms import adapter_class
-from channels_demo.replay import diff, generate_workspace, open_recording, replay
-from kernel import Policy
-from kernel.calls import call
-from tests import refresh_notebooks
-from tests.bench import workload
-from tests.lab.measure import send_cost
+from channels_demo.lab import Lab, diagram, drawing, explain, explore, path, pipeline, side_by_side
+from channels_demo.replay import generate_workspace
+from channels_demo.slack import SlackAdapter
+from kernel import Payload, Policy
+from tests.bench import simulators, workload
+from tests.bench.timing import HEADING, compare, environment, python
+from tests.refresh_notebooks import COURSE
 
-
-async def milliseconds(work, rounds=3):
-    times = []
-    for _ in range(rounds):
-        started = perf_counter()
-        await call(work)
-        times.append((perf_counter() - started) * 1e3)
-    return median(times)
-
-
-def _cpu(arguments, environment):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, *arguments], env=environment, check=True, capture_output=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) * 1e3
+_FORMATTER = DisplayFormatter()
 
 
 async def startup():
-    """CPU ms of a new process, with bytecode cached."""
+    """CPU ms of a new process, with bytecode cached. Medians of interleaved rounds."""
     commands = {
         "Import pydantic and define one model": [
             "-c",
@@ -52,132 +30,194 @@ async def startup():
         "`import kernel`": ["-c", "import kernel"],
         "`channel-kit --help`": ["-m", "channels_demo.cli", "--help"],
     }
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
-        rounds = [[_cpu(each, environment) for each in commands.values()] for _ in range(12)]
+    rounds = [[(await python(*each)).seconds for each in commands.values()] for _ in range(12)]
     costs = list(map(median, zip(*rounds[1:], strict=True)))
     yield "Command", "ms", "Against the first"
     for name, cost in zip(commands, costs, strict=True):
-        yield name, f"{cost:.0f}", f"{cost / costs[0]:.2f}×"
+        yield name, f"{cost * 1e3:.0f}", f"{cost / costs[0]:.2f}×"
+
+
+def _shown(view):
+    """Render it as a notebook would, and give the text form."""
+    forms, _ = _FORMATTER.format(view)
+    assert "text/html" in forms
+    return forms["text/plain"]
 
 
 async def _lab_with(messages):
-    lab = Lab("slack", policy=Policy(allow_from=[f"U{n}" for n in range(messages)]))
+    lab = Lab("slack")
     for number in range(messages):
-        result = await lab.say("bob", f"@bot question {number}")
-    return lab, result
+        await lab.say("ada", f"@bot question {number}" if number % 2 else f"remark {number}")
+    return lab
 
 
-async def _shown(view):
-    forms, _ = DisplayFormatter().format(await call(view))
-    assert len(forms) > 1  # More than text.
+def _forget_drawings():
+    """Or every round but the first would draw nothing."""
+    diagram._path.cache_clear()
+    drawing.draw.cache_clear()
 
 
-def _reply(size, markdown):
+async def _explain(listed):
+    lab = Lab("slack", policy=Policy(allow_from=[f"U{n}" for n in range(listed)]))
+    result = await lab.say("bob", "@bot will it rain?")
+
+    async def work():
+        assert f'"U{listed - 1}"' in _shown(await explain(result))
+
+    return work
+
+
+def _grid(senders):
+    lab = Lab("slack")
+    names = [lab.sim.add_person(f"guest{n}").name for n in range(senders)]
+
+    async def work():
+        _shown(grid := await lab.grid(names))
+        assert sum(map(bool, grid.steps.values())) == 15 * senders
+
+    return work
+
+
+def _sweep(parts):
+    """Each send is failed in four ways, and each of those runs sends the parts before it."""
+
+    def agent(context):
+        return (Payload(text=f"Part {n}.", kind="block") for n in range(parts))
+
+    async def work():
+        assert f"send {parts}: timeout" in _shown(await Lab("slack").sweep(agent=agent))
+
+    return work
+
+
+async def _paths(count):
+    results = (await _lab_with(count)).results
+
+    async def work():
+        _forget_drawings()
+        assert sum("dispatch" in _shown(path(result)) for result in results) == count // 2
+
+    return work
+
+
+async def _pipeline(count):
+    results = list((await _lab_with(count)).results)
+
+    async def work():
+        _forget_drawings()
+        assert f"{count:,}" in _shown(pipeline(results))
+
+    return work
+
+
+async def _listing(view, count):
+    lab = await _lab_with(count)
+
+    async def work():
+        assert f"question {count - 1}" in _shown(view(lab))
+
+    return work
+
+
+async def _send(count):
+    lab = await _lab_with(count)
+    playground = lab.playground()
+    await playground.idle()
+
+    async def work():
+        playground.message.value, before = "@bot will it rain?", len(lab.steps)
+        playground.buttons["send"].click()
+        await playground.idle()
+        assert lab.steps[before].answers and not playground.problem.value
+
+    return work
+
+
+def _side_by_side(characters):
+    async def work():
+        view = await side_by_side("ada", "@bot " + "rain " * (characters // 5))
+        assert "mentioned" in _shown(view)
+
+    return work
+
+
+def _explore(count):
+    export = generate_workspace(count)
+
+    async def work():
+        _forget_drawings()
+        assert f"in {count:,} messages" in _shown(await explore(export, "bot"))
+
+    return work
+
+
+def _check(limit):
+    async def work():
+        report = await check_adapter(SlackAdapter, getattr(simulators, f"Limit{limit}"))
+        assert report and len(report.verdicts) > 10
+
+    return work
+
+
+def _reply(platform, markdown, kilobytes):
     prose = " ".join(workload.WORDS) + ".\n\n"
     marked = "## Radar\n\nThe **feed** is `late`, see [the log](https://example.org/log).\n\n"
     marked += "- one\n- two\n\n```py\nrain = 0.8\n```\n\n| day | mm |\n|---|---|\n| Fri | 3 |\n\n"
     unit = prose + marked * markdown
-    return unit * (size // len(unit))
+    times = 1000 * kilobytes // len(unit)
+
+    async def work():
+        lab = Lab(platform, agent=lambda context: unit * times)
+        await lab.say("ada", "@bot go")
+        assert sum(post.text.count("lisbon") for post in lab.sim.sent) == times
+
+    return work
+
+
+# The small size, what it counts, and what makes the work for a size.
+VIEWS = {
+    "`explain`": (200, "listed senders", _explain),
+    "`lab.grid()`": (3, "senders", _grid),
+    "`lab.sweep()`": (2, "parts in the reply", _sweep),
+    "`path` of each result": (20, "results", _paths),
+    "`pipeline` with counts": (500, "results", _pipeline),
+    "`lab.results`": (200, "messages", partial(_listing, lambda lab: lab.results)),
+    "`lab.chat()`": (200, "messages", partial(_listing, Lab.chat)),
+    "A send in the playground": (200, "messages", _send),
+    "`side_by_side`": (1000, "characters", _side_by_side),
+    "`explore`, Slack export": (1000, "messages", _explore),
+    "`check_adapter`, Slack": (4000, "characters to a message", _check),
+} | {
+    f"A {name} reply, simulated {platform}": (100, "kB", partial(_reply, platform, markdown))
+    for name, markdown in (("plain", False), ("Markdown", True))
+    for platform in ("slack", "telegram", "matrix")
+}
 
 
 async def views():
-    """Wall ms, medians of three."""
-    yield "What", "Sizes", "Small", "Large"
+    """CPU ms on the Python side, rendering included. Medians of interleaved rounds."""
+    yield HEADING
+    for name, case in VIEWS.items():
+        yield await compare(name, *case)
 
-    async def row(name, sizes, works):
-        return name, sizes, *[f"{await milliseconds(work):,.1f}" for work in works]
 
-    labs = [await _lab_with(count) for count in (200, 2000)]
-    sizes = "200, 2,000 messages and listed senders"
-    for name, view in {
-        "`explain`": lambda lab, result: explain(result),
-        "`lab.grid()`": lambda lab, result: lab.grid(),
-        "`lab.sweep()`": lambda lab, result: lab.twin(policy=Policy(groups="open")).sweep(),
-        "`path`": lambda lab, result: path(result),
-        "`pipeline` with counts": lambda lab, result: pipeline(lab.results),
-        "`lab.results`": lambda lab, result: lab.results,
-    }.items():
-        yield await row(name, sizes, [partial(_shown, partial(view, *each)) for each in labs])
-    sends = [await send_cost(count) for count in (10, 2000)]
-    yield "A send in the playground", "10, 2,000 messages", *(f"{s * 1e3:.1f}" for s in sends)
-
-    compare = [partial(side_by_side, "ada", "@bot " + "rain " * n) for n in (80, 800)]
-    yield await row(
-        "`side_by_side`", "400, 4,000 characters", [partial(_shown, c) for c in compare]
+async def _run_notebook(file):
+    ended = []
+    client = NotebookClient(
+        nbformat.read(file, as_version=4),
+        kernel_name="python3",
+        resources={"metadata": {"path": COURSE}},
+        on_cell_executed=lambda **_: ended.append(perf_counter()),
+        shutdown_kernel="immediate",
     )
-    for platform in ("slack", "matrix"):
-        check = partial(check_adapter, adapter_class(platform))
-        works = partial(check, upto="basics"), check
-        yield await row(f"`check_adapter`, {platform}", "2 checks, all", works)
-
-    for name, markdown in (("plain", False), ("Markdown", True)):
-        for platform in ("slack", "telegram", "matrix"):
-
-            def say(text, platform=platform):
-                return Lab(platform, agent=lambda context: text).say("ada", "@bot go")
-
-            works = [partial(say, _reply(size, markdown)) for size in (10**5, 10**6)]
-            yield await row(f"A {name} reply, {platform}, simulated", "100 kB, 1 MB", works)
-
-
-def _recordings(count):
-    """Each kind of file, and who is the bot in it."""
-    said = list(workload.talk(count, (8, 2, 0), conversations=2))
-    telegram = [
-        {
-            "id": each.number + 1,
-            "type": "message",
-            "date": "2026-01-01T09:00:00",
-            "date_unixtime": str(workload.START + each.number),
-            "from": f"Person {each.user}",
-            "from_id": f"user{each.user + 1}",
-            "text": [{"type": "mention", "text": "@bot"}, " "] * (each.kind == "mention")
-            + [each.text],
-        }
-        for each in said
-    ]
-    (room_id, room), *_ = workload.matrix_sync(said)["rooms"]["join"].items()
-    element = [event | {"room_id": room_id} for event in room["timeline"]["events"]]
-    irc = (f"[09:00] <nick{s.user}> {'bot: ' * (s.kind == 'mention')}{s.text}\n" for s in said)
-    chat = {"name": "Launch", "type": "private_supergroup", "id": 1, "messages": telegram}
-    export = {"room_name": "Launch", "export_date": "1/1/2026", "messages": element}
-    return {
-        "Slack export": (generate_workspace(count), "bot"),
-        "Telegram export": (json.dumps(chat).encode(), "7000"),
-        "Element export": (json.dumps(export).encode(), workload.MATRIX_BOT),
-        "IRC log": ("".join(irc).encode(), "bot"),
-        "Native events": (b"\n".join(workload.payloads("slack", said)), workload.SLACK_BOT),
-    }
-
-
-async def readers():
-    """Wall seconds to open and replay a recording."""
-    yield "Recording", "5,000 messages", "50,000", "Ratio"
-    sizes = {count: _recordings(count) for count in (5000, 50_000)}
-
-    def player(name, count):
-        data, bot = sizes[count][name]
-        return partial(replay, open_recording(io.BytesIO(data)), bot, bot_name="bot")
-
-    async def play(name, count):
-        run = player(name, count)()
-        assert sum([1 async for _ in run]) + run.summary.skipped.total() == count
-        assert run.summary.turns, name
-
-    async def compare(name, count):
-        under = player(name, count)
-        assert sum([1 async for _ in diff(under(), under(policy=Policy(allow_from=["U0ADA"])))])
-
-    works = {name: partial(play, name) for name in sizes[5000]}
-    for name, work in (works | {"Policy diff": partial(compare, "Slack export")}).items():
-        small, large = [await milliseconds(partial(work, count), 1) / 1e3 for count in sizes]
-        yield name, f"{small:.2f}", f"{large:.1f}", f"{large / small:.1f}"
+    started = perf_counter()
+    await client.async_execute(env=environment())  # A cell that fails raises.
+    assert len(ended) == sum(cell.cell_type == "code" for cell in client.nb.cells)
+    return ended[-1] - started
 
 
 async def notebooks():
-    """Wall seconds from a new kernel to the last cell."""
+    """Wall seconds from a new kernel to the end of the last cell. Medians of three."""
     yield "Notebook", "Seconds"
-    for file in sorted(refresh_notebooks.COURSE.glob("*.ipynb")):
-        run = partial(asyncio.to_thread, refresh_notebooks.run, nbformat.read(file, as_version=4))
-        yield file.stem, f"{await milliseconds(run, 1) / 1e3:.1f}"
+    for file in sorted(COURSE.glob("*.ipynb")):
+        yield file.stem, f"{median([await _run_notebook(file) for _ in range(3)]):.1f}"
