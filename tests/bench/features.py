@@ -6,6 +6,7 @@ from time import perf_counter
 
 import nbformat
 from IPython.core.formatters import DisplayFormatter
+from ipywidgets import Widget
 from nbclient import NotebookClient
 
 from channels_demo.checks import check_adapter
@@ -110,11 +111,11 @@ async def _pipeline(count):
     return work
 
 
-async def _listing(view, count):
+async def _results(count):
     lab = await _lab_with(count)
 
     async def work():
-        assert f"question {count - 1}" in _shown(view(lab))
+        assert f"question {count - 1}" in _shown(lab.results)
 
     return work
 
@@ -181,8 +182,7 @@ VIEWS = {
     "`lab.sweep()`": (2, "parts in the reply", _sweep),
     "`path` of each result": (20, "results", _paths),
     "`pipeline` with counts": (500, "results", _pipeline),
-    "`lab.results`": (200, "messages", partial(_listing, lambda lab: lab.results)),
-    "`lab.chat()`": (200, "messages", partial(_listing, Lab.chat)),
+    "`lab.results`": (200, "messages", _results),
     "A send in the playground": (200, "messages", _send),
     "`side_by_side`": (1000, "characters", _side_by_side),
     "`explore`, Slack export": (1000, "messages", _explore),
@@ -199,6 +199,7 @@ async def views():
     yield HEADING
     for name, case in VIEWS.items():
         yield await compare(name, *case)
+        Widget.close_all()  # Or all that they hold would slow the later rows' garbage collections.
 
 
 async def _run_notebook(file):

@@ -8,14 +8,14 @@ import tempfile
 from functools import cache
 from pathlib import Path
 from statistics import median
-from time import process_time
+from time import perf_counter, process_time
 from typing import NamedTuple
 
 from kernel.calls import call
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADING = "What", "Sizes", "Small", "Large", "Ratio"
-FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 1
+FEWEST_ROUNDS, MOST_ROUNDS, ENOUGH_SECONDS = 3, 15, 2
 
 # A child's peak memory starts from its parent's, so a small process stands between them and us.
 _LAUNCHER = """
@@ -37,8 +37,8 @@ async def compare(name, small, unit, prepare):
     """A row of HEADING, in ms. `prepare(size)` gives the work, which asserts that it was done."""
     works = [await call(prepare, size) for size in (small, 10 * small)]
     await _seconds(works[0])  # Imports and first-use set-up are not what is measured.
-    rounds = []
-    while len(rounds) < (FEWEST_ROUNDS if sum(map(sum, rounds)) > ENOUGH_SECONDS else MOST_ROUNDS):
+    rounds, enough = [], perf_counter() + ENOUGH_SECONDS
+    while len(rounds) < (MOST_ROUNDS if perf_counter() < enough else FEWEST_ROUNDS):
         rounds.append([await _seconds(work) for work in works])
     costs = [median(each) * 1e3 for each in zip(*rounds, strict=True)]
     shown = (f"{cost:,.{int(cost < 100)}f}" for cost in costs)
