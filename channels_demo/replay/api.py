@@ -9,7 +9,7 @@ from channels_demo.replay.readers.base import Participant
 from channels_demo.toolkit.packaged import Json
 from kernel import Clock
 
-MAX_CALLS = 200
+MAX_CALLS = 20  # What lives longer brings on full garbage collections, which walk a whole export.
 
 
 class ReplayApi:
