@@ -90,11 +90,10 @@ KINDS = {
     "Slack events as JSON Lines": Kind(_slack_capture, ".jsonl", workload.SLACK_BOT),
 }
 EXPORT = KINDS["Slack export"]
-STREAMED = {  # The other exports are loaded whole.
+STREAMED = {  # One that is read by the line, as a log is too, and one by the day.
     "Bare Slack events as JSON Lines": Kind(
         partial(_slack_capture, bare=True), ".jsonl", workload.SLACK_BOT
     ),
-    "IRC log": KINDS["IRC log"],
     "Slack export": EXPORT,
 }
 
@@ -178,7 +177,7 @@ async def commands():
 
 
 async def long_replay():
-    """CPU time and peak memory of `channel-kit replay --json`: one run each, three at a time."""
+    """CPU time and peak memory of `channel-kit replay --json`: one run each, two at a time."""
 
     async def measure(kind, count, pool):
         with tempfile.TemporaryDirectory() as folder:
