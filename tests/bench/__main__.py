@@ -5,7 +5,7 @@ import platform
 import sys
 from time import perf_counter
 
-from tests.bench import events, features, replays
+from tests.bench import events, features, replays, serving
 
 SECTIONS = {
     section.__name__: section
@@ -13,6 +13,7 @@ SECTIONS = {
         events.peers,
         events.stages,
         events.sqlite,
+        serving.serve,
         events.sessions,
         events.memory,
         features.startup,
