@@ -63,7 +63,7 @@ class Channel:
         self.health = Health(False, None, None)
         self.tried = asyncio.Event()  # The first attempt to connect is over.
         self._state: str | None = None
-        self._asked = self._saved = 0
+        self._next_look: asyncio.Task[None] | None = None
         self._saving = asyncio.Lock()
         for key, variable in transport.options:
             if key.endswith("_env") and variable:
@@ -135,17 +135,20 @@ class Channel:
         """Store what the adapter has learnt. Events that finish together share one look at it."""
         if not isinstance(getattr(self.adapter, "state", None), BaseModel):
             return
-        self._asked = mine = self._asked + 1
+        self._next_look = self._next_look or asyncio.create_task(self._save_state())
+        await asyncio.shield(self._next_look)
+
+    async def _save_state(self) -> None:
         async with self._saving:
-            if self._saved < mine:
-                try:
-                    asked, state = self._asked, self.adapter.state.model_dump_json()
-                except ValueError as error:
-                    log.error("the state of %s cannot be stored: %s", self.name, explain(error))
-                    return
-                if state != self._state:
-                    await self.inbound.store.put(STATES, self.name, state)
-                self._saved, self._state = asked, state
+            self._next_look = None  # What is learnt from here on needs another.
+            try:
+                state = self.adapter.state.model_dump_json()
+            except ValueError as error:
+                log.error("the state of %s cannot be stored: %s", self.name, explain(error))
+                return
+            if state != self._state:
+                await self.inbound.store.put(STATES, self.name, state)
+                self._state = state
 
     async def _connect(self) -> None:
         adapter = await self.transport.connect()

@@ -112,8 +112,9 @@ class Inbox:
         first, now = self._number + 1, self.clock.now()
         self._number += len(payloads)
         events = [Stored(n, channel.name, each, now) for n, each in enumerate(payloads, first)]
-        puts = [self.store.put(INBOX, event.key, event) for event in events]
-        await asyncio.gather(self.store.put(COUNTERS, "inbox", self._number), *puts)
+        for event in events:
+            await self.store.put(INBOX, event.key, event, wait=False)
+        await self.store.put(COUNTERS, "inbox", self._number)
         for event in events:
             self._count(job := Job(event, channel), 1)
             self._start(job)
