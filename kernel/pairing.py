@@ -40,8 +40,8 @@ class PairingRequest(Model):
         )
 
 
-REQUESTS = Table("pairing_requests", PairingRequest)
-APPROVED = Table("pairing_approved", float)
+REQUESTS = Table("pairing_requests", PairingRequest, shared=True)
+APPROVED = Table("pairing_approved", float, shared=True)
 
 
 class Pairing:

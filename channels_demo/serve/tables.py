@@ -30,9 +30,10 @@ class Stored:
 
 
 INBOX = Table("inbox", Stored, keep_days=30)
-SET_ASIDE = Table("set_aside", Stored, keep_days=30)
-RETRIES = Table("retries", Stored, keep_days=30)  # From the operator to the running bot.
-RESENDS = Table("resends", UnknownSend, keep_days=30)  # The same.
+SET_ASIDE = Table("set_aside", Stored, keep_days=30, shared=True)
+# From the operator to the running bot.
+RETRIES = Table("retries", Stored, keep_days=30, shared=True)
+RESENDS = Table("resends", UnknownSend, keep_days=30, shared=True)
 COUNTERS = Table("counters", int)
 CURSORS = Table("cursors", str)
 STATES = Table("adapter_state", str)

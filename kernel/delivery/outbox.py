@@ -61,7 +61,7 @@ class UnknownSend(Model):
 
 
 OUTBOX = Table("outbox", Turn, keep_days=7)
-UNKNOWN_SENDS = Table("unknown_sends", UnknownSend, keep_days=30)
+UNKNOWN_SENDS = Table("unknown_sends", UnknownSend, keep_days=30, shared=True)
 
 
 class Outbox:

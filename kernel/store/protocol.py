@@ -17,6 +17,7 @@ class Table(Generic[T]):
     type: type[T]
     capacity: int | None = None  # Rows kept in memory; the least recently written go first.
     keep_days: float | None = None  # How long a row stays on disk after its last write.
+    shared: bool = False  # Another process writes it too, so a store must look each time.
 
 
 class Store(Protocol):
@@ -24,6 +25,7 @@ class Store(Protocol):
 
     A write returns when it is safe from a crash. With `wait=False` it returns at once, and shares
     the fate of the write that follows it directly: both are stored, or that one raises.
+    A read sees every write that was called before it.
     """
 
     persistent: bool  # It outlives the process, so an outbox is worth keeping in it.

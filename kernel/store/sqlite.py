@@ -1,17 +1,16 @@
 """A store that survives a crash: one SQLite file, written by one thread, many calls per commit.
 
-A call returns only once its commit is on disk, so whatever has been acknowledged has been stored.
+A write returns only once its commit is on disk, so whatever has been acknowledged has been stored.
+A read needs no trip to the thread if the row was written lately, or has certainly never been.
 """
-
-from __future__ import annotations
 
 import asyncio
 import os
-import sqlite3
 import time
+from collections import OrderedDict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -21,111 +20,116 @@ from pydantic_core import to_json
 
 from kernel.errors import StoreError
 from kernel.facts import Excerpt
+from kernel.store.database import DAMAGED, Batch, Database, Row
 from kernel.store.protocol import T, Table
 
-VERSION = 1
-APPLICATION_ID = 0x43484B54  # "CHKT"
-HISTORY_DAYS = 30
-SWEEP_SECONDS = 60 * 60
 DAY = 24 * 60 * 60
+HISTORY_DAYS = 30
+WINDOWS = 1000  # Kept in memory; the least recently written go first.
+SLOTS = 2**23  # With a million keys in the file, one in nine of the others shares a slot.
+KEYS_PER_TRIP = 1000
 
-SCHEMA = f"""
-BEGIN;
-CREATE TABLE rows (
-    name TEXT, key TEXT, value BLOB, written INTEGER, expires REAL, PRIMARY KEY (name, key)
-) WITHOUT ROWID;
-CREATE TABLE history (
-    key TEXT, place INTEGER, id TEXT, value BLOB, keep INTEGER, expires REAL,
-    PRIMARY KEY (key, place), UNIQUE (key, id)
-) WITHOUT ROWID;
-CREATE TRIGGER keep_newest AFTER INSERT ON history BEGIN
-    DELETE FROM history WHERE key = new.key AND place <= (
-        SELECT place FROM history WHERE key = new.key ORDER BY place DESC LIMIT 1 OFFSET new.keep
-    );
-END;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
-COMMIT;
-"""
-
-_APPEND = """
-INSERT INTO history
-VALUES (?1, (SELECT ifnull(max(place), 0) + 1 FROM history WHERE key = ?1), ?2, ?3, ?4, ?5)
-ON CONFLICT (key, id) DO UPDATE SET value = excluded.value
-"""
-_CAUSES = {
-    "SQLITE_BUSY": "is in use by another process or store; stop that one (in a notebook, "
-    "`await bot.stop()` or `await store.close()`), or use another file",
-    "SQLITE_FULL": "cannot be written, because the disk is full",
-    "SQLITE_CORRUPT": "is damaged; restore a copy, or move it away to start afresh",
-    "SQLITE_NOTADB": "is damaged or is no SQLite file; move it away to start afresh",
-}
-
-Rows = list[tuple[Any, ...]]
-Statement = tuple[str, tuple[Any, ...]]
+Answer = asyncio.Future[list[Row]]
+Loop = asyncio.AbstractEventLoop
+Window = dict[str | None, Excerpt]
 
 
 class SqliteStore:
     """Opens or creates `path`, for this store alone until `close`.
 
-    A `guest` takes no lock and creates nothing. It is for tools that look in on a running bot.
+    A `guest` takes no lock and creates nothing. It is for tools that look in on a running bot,
+    which sees their writes to a `shared` table at once, and all others from its next `items`.
     """
 
     persistent = True
 
     def __init__(self, path: str | os.PathLike[str], *, guest: bool = False) -> None:
-        self.path = Path(path).resolve()
-        self._thread = ThreadPoolExecutor(1, "store")
-        self._waiting: list[tuple[Statement, asyncio.Future[Rows]]] = []
-        self._writer: asyncio.Task[None] | None = None
-        self._stamp = self._swept = 0
-        try:
-            with ExitStack() as opened:
-                self._db = self._open(opened, guest)
-                self._opened = opened.pop_all()
-        except (OSError, sqlite3.Error) as error:
-            raise self._explain(error) from error
+        self.path, self._guest = Path(path).resolve(), guest
+        self._file, self._thread = Database(self.path, guest), ThreadPoolExecutor(1, "store")
+        self._batch = Batch()
+        self._loop: Loop | None = None  # Set while there is work.
+        self._closing: Answer | None = None
+        self._stamp = self._epoch = 0
+        # What is known of the file. A place is a table's name, or "" for history, and a key.
+        self._recent: dict[Row, Row] = {}  # Every place that was written since the last fold.
+        self._windows: OrderedDict[str, Window | Answer] = OrderedDict()
+        self._used = bytearray(SLOTS)  # By hash. A place whose slot is 0 is not in the file,
+        self._unread: Row | None = ("", "")  # once the keys from here on have been read too.
+        self._sure_until = 0.0
 
     async def get(self, table: Table[T], key: str) -> T | None:
-        rows = await self._ask("SELECT value FROM rows WHERE name = ? AND key = ?", table.name, key)
+        row = self._recent.get(place := (table.name, str(key)))
+        if time.time() < self._sure_until and not table.shared:
+            if row:
+                return self._decode(table.type, row[2]) if len(row) > 2 else None
+            if self._lacks(place):
+                return None
+        rows = await self._ask("get", place, fold=bool(row))
         return self._decode(table.type, rows[0][0]) if rows else None
 
     async def put(self, table: Table[T], key: str, value: T, wait: bool = True) -> None:
-        now = time.time_ns()
-        self._stamp = max(self._stamp + 1, now)
+        now, place = time.time_ns(), (table.name, str(key))
+        self._stamp = now if now > self._stamp else self._stamp + 1
         expires = table.keep_days and now / 1e9 + table.keep_days * DAY
-        row = table.name, key, _encode(table.type, value), self._stamp, expires
-        await self._change(wait, "REPLACE INTO rows VALUES (?, ?, ?, ?, ?)", *row)
+        row = *place, _encode(table.type, value), self._stamp, expires
+        self._next_batch(table.shared).rows[place] = self._recent[place] = row
+        self._used[hash(place) % SLOTS] = 1
+        if wait:
+            await self._answer()
 
     async def delete(self, table: Table[T], key: str, wait: bool = True) -> None:
-        await self._change(wait, "DELETE FROM rows WHERE name = ? AND key = ?", table.name, key)
+        place = table.name, str(key)
+        self._next_batch(table.shared).rows[place] = self._recent[place] = place
+        if wait:
+            await self._answer()
 
     async def items(self, table: Table[T]) -> list[tuple[str, T]]:
-        query = "SELECT key, value FROM rows WHERE name = ? ORDER BY written"
-        rows = await self._ask(query, table.name)
+        rows = await self._ask("items", (table.name,), fold=True)
         return [(key, self._decode(table.type, value)) for key, value in rows]
 
     async def append_history(self, key: str, entry: Excerpt, limit: int, wait: bool = True) -> None:
-        expires = time.time() + HISTORY_DAYS * DAY
-        await self._change(wait, _APPEND, key, entry.id, _encode(Excerpt, entry), limit, expires)
+        value, expires = _encode(Excerpt, entry), time.time() + HISTORY_DAYS * DAY
+        keep = int(min(limit, 2**31))  # The journal must hold nothing that SQLite would refuse.
+        window = self._change_window("append", (str(key), entry.id, value, keep, expires))
+        window[entry.id] = entry
+        while len(window) > keep:
+            del window[next(iter(window))]
+        if wait:
+            await self._answer()
 
     async def read_history(self, key: str) -> list[Excerpt]:
-        rows = await self._ask("SELECT value FROM history WHERE key = ? ORDER BY place", key)
-        return [self._decode(Excerpt, value) for (value,) in rows]
+        if time.time() < self._sure_until:
+            if isinstance(window := self._windows.get(key), dict):
+                return list(window.values())
+            if self._lacks(("", key)):
+                return []
+        self._keep(key, answer := self._ask("window", (key,), fold=("", key) in self._recent))
+        entries = [self._decode(Excerpt, value) for (value,) in await answer]
+        if self._windows.get(key) is answer:  # A write meanwhile would have taken it out.
+            self._windows[key] = {entry.id: entry for entry in entries}
+        return entries
 
     async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
-        query = "DELETE FROM history WHERE key = ? AND id IN (SELECT value FROM json_each(?))"
-        await self._change(wait, query, key, to_json(list(ids)).decode())
+        window = self._change_window("clear", (str(key), to_json(list(ids)).decode()))
+        for id in ids:
+            window.pop(id, None)
+        if wait:
+            await self._answer()
 
     async def retract_history(self, room: str, id: str) -> None:
-        under = "key = ?1 OR (key > ?1 || ':' AND key < ?1 || ';')"
-        await self._ask(f"DELETE FROM history WHERE ({under}) AND id = ?2", room, id)
+        for key in [key for key in self._windows if f"{key}:".startswith(f"{room}:")]:
+            del self._windows[key]
+        await self._ask("retract", (room, id), fold=True)
 
     async def close(self) -> None:
         """Finish what was asked, and let go of the file."""
-        if self._writer:
-            await asyncio.shield(self._writer)
-        self._opened.close()
+        if not self._closing:
+            self._next_batch(fold=True)
+            self._closing, self._sure_until = self._answer(), 0
+        with suppress(StoreError):  # What could not be folded is safe in the journal.
+            await asyncio.shield(self._closing)
+        self._thread.shutdown()
+        self._file.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -133,94 +137,99 @@ class SqliteStore:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    def _open(self, opened: ExitStack, guest: bool) -> sqlite3.Connection:
-        def connect(path: Path, patience: float) -> sqlite3.Connection:
-            if not (guest or path.exists()):
-                path.touch(0o600)  # SQLite gives its side files the same mode.
-            uri = f"{path.as_uri()}?mode=rw"
-            db = sqlite3.connect(
-                uri, timeout=patience, isolation_level=None, check_same_thread=False, uri=True
-            )
-            opened.callback(db.close)
-            return db
+    def _lacks(self, place: Row) -> bool:
+        return not (self._unread or self._used[hash(place) % SLOTS])
 
-        if not guest:  # The system frees a lock on a file when its process dies.
-            connect(Path(f"{self.path}-lock"), 0).execute("BEGIN EXCLUSIVE")
-        db = connect(self.path, 10)
-        opened.callback(self._thread.shutdown)
-        facts = "SELECT *, (SELECT count(*) FROM sqlite_master)"
-        facts += " FROM pragma_application_id, pragma_user_version"
-        owner, version, tables = db.execute(facts).fetchone()
-        if tables and owner != APPLICATION_ID:
-            raise StoreError(f"{self.path} is another program's database")
-        if version > VERSION:
-            raise StoreError(f"{self.path} has the newer format {version}; upgrade channel-kit")
-        if not guest:
-            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise StoreError(f"{self.path} {_CAUSES['SQLITE_CORRUPT']}")
-            self.path.chmod(0o600)
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-        if not tables:
-            db.executescript(SCHEMA)
-        return db
+    def _change_window(self, step: str, values: Row) -> Window:
+        """Ask for a change, and give the window to make it in too: a dummy if it is not known."""
+        self._next_batch().steps.append((step, values))
+        place = "", (key := values[0])
+        window = self._windows.pop(key, {} if self._lacks(place) else None)
+        self._recent[place], self._used[hash(place) % SLOTS] = place, 1
+        if not isinstance(window, dict):
+            return {}
+        self._keep(key, window)
+        return window
 
-    async def _change(self, wait: bool, sql: str, *values: Any) -> None:
-        answer = self._ask(sql, *values)
-        if wait:
-            await answer
-        else:
-            answer.cancel()
+    def _keep(self, key: str, window: Window | Answer) -> None:
+        self._windows[key] = window
+        if len(self._windows) > WINDOWS:
+            self._windows.popitem(last=False)
 
-    def _ask(self, sql: str, *values: Any) -> asyncio.Future[Rows]:
-        answer = asyncio.get_running_loop().create_future()
-        self._waiting.append(((sql, values), answer))
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write())
+    def _next_batch(self, fold: bool = False) -> Batch:
+        """Whatever is asked while one commit is under way goes into the next."""
+        if self._closing:
+            raise StoreError(f"{self.path} is closed")
+        if not self._loop or self._loop.is_closed():
+            if self._loop:  # It ended before it heard how its last commit went.
+                self._doubt()
+            self._loop = asyncio.get_running_loop()
+            self._loop.call_soon(self._send, self._loop)
+        self._batch.fold |= fold
+        return self._batch
+
+    def _ask(self, step: str, values: Row, fold: bool) -> Answer:
+        return self._answer(self._next_batch(fold).query(step, values))
+
+    def _answer(self, query: int = -1) -> Answer:
+        self._batch.waiting.append((answer := Answer(loop=self._loop), query))
         return answer
 
-    async def _write(self) -> None:
-        """Whatever is asked while one commit is under way goes into the next."""
-        try:
-            while self._waiting:
-                batch, self._waiting = self._waiting, []
-                statements = [statement for statement, _ in batch]
-                try:
-                    results = await asyncio.wrap_future(
-                        self._thread.submit(self._commit, statements)
-                    )
-                except Exception as error:
-                    for _, answer in batch:
-                        if not answer.cancelled():
-                            answer.set_exception(self._explain(error))
-                else:
-                    for (_, answer), rows in zip(batch, results, strict=True):
-                        if not answer.cancelled():
-                            answer.set_result(rows)
-                await asyncio.sleep(0)  # Those just answered ask again, and join the next commit.
-        finally:
-            self._writer = None
+    def _send(self, loop: Loop) -> None:
+        batch, self._batch = self._batch, Batch()
+        if not (batch.waiting or batch.rows or batch.steps):
+            self._loop = None
+            return
+        if batch.fold or self._file.is_due or not self._sure_until:
+            batch.fold, self._recent = True, {}
+        if self._unread:
+            batch.query("keys", (*self._unread, KEYS_PER_TRIP))
+        self._thread.submit(self._commit, loop, batch)
 
-    def _commit(self, statements: list[Statement]) -> list[Rows]:
-        with self._db as db:
-            db.execute("BEGIN IMMEDIATE")
-            if (now := int(time.time())) > self._swept + SWEEP_SECONDS:
-                self._swept = now
-                db.execute("DELETE FROM rows WHERE expires < ?", (now,))
-                db.execute("DELETE FROM history WHERE expires < ?", (now,))
-            return [db.execute(*statement).fetchall() for statement in statements]
+    def _commit(self, loop: Loop, batch: Batch) -> None:
+        """The only method that runs on the thread."""
+        try:
+            self._file.commit(batch)
+        except Exception as error:
+            loop.call_soon_threadsafe(self._receive, loop, batch, error)
+        else:
+            loop.call_soon_threadsafe(self._receive, loop, batch, None)
+
+    def _receive(self, loop: Loop, batch: Batch, error: Exception | None) -> None:
+        if error:
+            self._doubt()
+        else:
+            self._learn(batch)
+        for answer, query in batch.waiting:
+            if error and not answer.cancelled():
+                answer.set_exception(self._file.explain(error))
+            elif not answer.cancelled():
+                answer.set_result(batch.results.get(query))
+        loop.call_soon(self._send, loop)  # After those just answered have asked again.
+
+    def _learn(self, batch: Batch) -> None:
+        places: Collection[Row] = ()
+        if self._epoch != self._file.epoch:
+            self._epoch, self._used, self._unread = self._file.epoch, bytearray(SLOTS), ("", "")
+            self._windows.clear()
+            places = self._recent
+        elif self._unread:
+            places = page = batch.results[len(batch.steps) - 1]
+            self._unread = page[-1] if len(page) == KEYS_PER_TRIP else None
+        for place in places:
+            self._used[hash(place) % SLOTS] = 1
+        self._sure_until = 0 if self._guest or self._closing else self._file.next_sweep
+
+    def _doubt(self) -> None:
+        """Memory may hold what was not stored, so ask the file until a fold has gone well."""
+        self._sure_until = 0
+        self._windows.clear()
 
     def _decode(self, cls: Any, value: bytes) -> Any:
         try:
-            return _codec(cls).validate_json(value)
+            return _codec(cls).validator.validate_json(value)
         except ValidationError as error:
-            raise StoreError(f"{self.path} {_CAUSES['SQLITE_CORRUPT']}") from error
-
-    def _explain(self, error: Exception) -> StoreError:
-        code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-        other = f"cannot be used: {getattr(error, 'strerror', None) or error}"
-        if isinstance(error, RuntimeError):
-            other = "is closed"
-        return StoreError(f"{self.path} {_CAUSES.get(code, other)}")
+            raise StoreError(f"{self.path} {DAMAGED}") from error
 
 
 @cache
@@ -229,4 +238,4 @@ def _codec(cls: Any) -> TypeAdapter[Any]:
 
 
 def _encode(cls: Any, value: object) -> bytes:
-    return _codec(cls).dump_json(value, exclude_unset=True)
+    return _codec(cls).serializer.to_json(value, exclude_unset=True)

@@ -48,18 +48,18 @@ class FullDisk:
             asyncio.get_running_loop(),
         )
 
-        def refuse(statements):
+        def refuse(batch):
             loop.call_soon_threadsafe(self.refusals.put_nowait, None)
             raise StoreError("the disk is full")
 
-        self.store._commit = refuse
+        self.store._file.commit = refuse
 
     async def refuses(self, times):
         for _ in range(times):
             await self.refusals.get()
 
     def free(self):
-        del self.store._commit
+        del self.store._file.commit
 
 
 class Served:
