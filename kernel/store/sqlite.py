@@ -72,14 +72,14 @@ class SqliteStore:
         self._stamp = now if now > self._stamp else self._stamp + 1
         expires = table.keep_days and now / 1e9 + table.keep_days * DAY
         row = *place, _encode(table.type, value), self._stamp, expires
-        self._next_batch(table.shared).rows[place] = self._recent[place] = row
+        self._next_batch().rows[place] = self._recent[place] = row
         self._used[hash(place) % SLOTS] = 1
         if wait:
             await self._answer()
 
     async def delete(self, table: Table[T], key: str, wait: bool = True) -> None:
         place = table.name, str(key)
-        self._next_batch(table.shared).rows[place] = self._recent[place] = place
+        self._next_batch().rows[place] = self._recent[place] = place
         if wait:
             await self._answer()
 
