@@ -8,7 +8,6 @@ are made in the tables, where most of them now share a page or cancel out.
 import sqlite3
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -71,15 +70,15 @@ _CAUSES = {
 Row = tuple[Any, ...]
 
 
-@dataclass(slots=True)
 class Batch:
     """What one commit does."""
 
-    rows: dict[Row, Row] = field(default_factory=dict)  # A row with only name and key is deleted.
-    steps: list[tuple[str, Row]] = field(default_factory=list)  # A name in SQL, and its values.
-    results: dict[int, list[Row]] = field(default_factory=dict)  # For the steps that are queries.
-    waiting: list[tuple[Any, int]] = field(default_factory=list)  # Futures, and their queries.
-    fold: bool = False  # Without it, queries do not see what is in the journal.
+    def __init__(self) -> None:
+        self.rows: dict[Row, Row] = {}  # The latest of each. One with only name and key is deleted.
+        self.steps: list[tuple[str, Row]] = []  # A name in SQL, and its values.
+        self.results: dict[int, list[Row]] = {}  # For the steps that are queries, by position.
+        self.waiting: list[tuple[Any, int]] = []  # Each caller's future, and its query if any.
+        self.fold = False  # Without it, queries do not see what is in the journal.
 
     def query(self, name: str, values: Row) -> int:
         self.results[at := len(self.steps)] = []

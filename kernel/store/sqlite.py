@@ -51,11 +51,11 @@ class SqliteStore:
         self._closing: Answer | None = None
         self._stamp = self._epoch = 0
         # What is known of the file. A place is a table's name, or "" for history, and a key.
-        self._recent: dict[Row, Row] = {}  # Every place that was written since the last fold.
-        self._windows: OrderedDict[str, Window | Answer] = OrderedDict()
-        self._used = bytearray(SLOTS)  # By hash. A place whose slot is 0 is not in the file,
-        self._unread: Row | None = ("", "")  # once the keys from here on have been read too.
-        self._sure_until = 0.0
+        self._recent: dict[Row, Row] = {}  # Every place written since the journal was last folded.
+        self._windows: OrderedDict[str, Window | Answer] = OrderedDict()  # Known, or being read.
+        self._used = bytearray(SLOTS)  # By hash. A place whose slot is 0 is not in the file.
+        self._unread: Row | None = ("", "")  # The file's places from here on are not in `_used`.
+        self._sure_until = 0.0  # After this time, none of the above answers a read.
 
     async def get(self, table: Table[T], key: str) -> T | None:
         row = self._recent.get(place := (table.name, str(key)))
@@ -208,6 +208,7 @@ class SqliteStore:
         loop.call_soon(self._send, loop)  # After those just answered have asked again.
 
     def _learn(self, batch: Batch) -> None:
+        """Start afresh if the file has changed unasked. Otherwise take in a page of its keys."""
         places: Collection[Row] = ()
         if self._epoch != self._file.epoch:
             self._epoch, self._used, self._unread = self._file.epoch, bytearray(SLOTS), ("", "")
