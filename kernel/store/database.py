@@ -22,12 +22,10 @@ APPLICATION_ID = 0x43484B54  # "CHKT"
 JOURNAL_BYTES = 1024 * 1024
 SWEEP_SECONDS = 60 * 60
 
-# Version 1 had no journal, so this also brings it up to date.
 SCHEMA = f"""
-BEGIN;
-CREATE TABLE IF NOT EXISTS rows (
+CREATE TABLE rows (  -- With a rowid, the index holds no values, and so has few pages.
     name TEXT, key TEXT, value BLOB, written INTEGER, expires REAL, PRIMARY KEY (name, key)
-) WITHOUT ROWID;
+);
 CREATE TABLE IF NOT EXISTS history (
     key TEXT, place INTEGER, id TEXT, value BLOB, keep INTEGER, expires REAL,
     PRIMARY KEY (key, place), UNIQUE (key, id)
@@ -40,11 +38,12 @@ END;
 CREATE TABLE IF NOT EXISTS journal (changes BLOB);
 PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
-COMMIT;
 """
+FROM_1 = f"ALTER TABLE rows RENAME TO v1; {SCHEMA} INSERT INTO rows SELECT * FROM v1; DROP TABLE v1"
 SQL = {
     "get": "SELECT value FROM rows WHERE name = ? AND key = ?",
-    "put": "REPLACE INTO rows VALUES (?, ?, ?, ?, ?)",
+    "put": """INSERT INTO rows VALUES (?1, ?2, ?3, ?4, ?5)
+        ON CONFLICT (name, key) DO UPDATE SET value = ?3, written = ?4, expires = ?5""",
     "delete": "DELETE FROM rows WHERE name = ? AND key = ?",
     "items": "SELECT key, value FROM rows WHERE name = ? ORDER BY written",
     "keys": """SELECT name, key FROM rows WHERE (name, key) >= (?1, ?2) UNION ALL SELECT '', key
@@ -175,5 +174,5 @@ class Database:
             self.path.chmod(0o600)
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
         if version < VERSION:
-            db.executescript(SCHEMA)
+            db.executescript(f"BEGIN; {FROM_1 if tables else SCHEMA}; COMMIT")
         return db

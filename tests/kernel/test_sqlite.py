@@ -98,7 +98,15 @@ async def test_a_file_of_version_1_is_brought_up_to_date_whole(path):
     async with SqliteStore(path) as store:
         await store.put(NOTES, "k", "old")
         await store.append_history("k", Excerpt(id="1"), 5)
-    run_sql(path, "DROP TABLE journal; PRAGMA user_version = 1")  # That was the only difference.
+    back_to_version_1 = """
+        ALTER TABLE rows RENAME TO newer;
+        CREATE TABLE rows (
+            name TEXT, key TEXT, value BLOB, written INTEGER, expires REAL, PRIMARY KEY (name, key)
+        ) WITHOUT ROWID;
+        INSERT INTO rows SELECT * FROM newer;
+        DROP TABLE newer; DROP TABLE journal; PRAGMA user_version = 1;
+    """
+    run_sql(path, back_to_version_1)
     async with SqliteStore(path) as store:
         assert await store.read_history("k") == [Excerpt(id="1")]
         await store.put(NOTES, "j", "new")
