@@ -1,6 +1,5 @@
 """Which agent takes a message, and in which session."""
 
-from functools import lru_cache
 from typing import Annotated, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
@@ -10,6 +9,7 @@ from kernel.keys import escape, join_key
 from kernel.model import AnyCase, Id, Settings, SortedSet
 
 TIERS = ("conversation", "parent", "kind", "roles", "space", "account", "channel")
+_ROUTE = Route.model_construct(route_session_key="")
 
 
 class Origin(Protocol):
@@ -125,23 +125,17 @@ class Routing(Settings):
                 # A "direct" room can hold more than two people, and one person can have several.
                 key += ":" + join_key("with", sender)
 
-        route = _route(agent, key, main, tier, observers)
-
         # A message that opens a thread already belongs to that thread's session.
+        parent = None
         if thread := where.thread_id or facts.reply.message_thread_id:
             split = self.dm_thread_sessions if kind == "direct" else self.thread_sessions
             if split or (where.is_topic and kind == "direct" and not main):
-                own = f"{key}:thread:{escape(thread)}"
-                return route._with(route_session_key=own, parent_session_key=key)
-        return route
-
-
-@lru_cache(maxsize=4096)
-def _route(agent: str, key: str, main: str | None, tier: str, observers: tuple[str, ...]) -> Route:
-    return Route(
-        agent_id=agent,
-        route_session_key=key,
-        main_session_key=main,
-        matched_by=tier,
-        observers=tuple(name for name in dict.fromkeys(observers) if name != agent),
-    )
+                key, parent = f"{key}:thread:{escape(thread)}", key
+        return _ROUTE._with(
+            agent_id=agent,
+            route_session_key=key,
+            parent_session_key=parent,
+            main_session_key=main,
+            matched_by=tier,
+            observers=observers and tuple(dict.fromkeys(o for o in observers if o != agent)),
+        )

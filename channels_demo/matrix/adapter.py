@@ -20,7 +20,6 @@ from channels_demo.matrix.reading import (
     localpart,
 )
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
-from channels_demo.toolkit.caches import shared_plan
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
@@ -230,7 +229,7 @@ class MatrixAdapter(MatrixOutbound):
         elif mode == "thread" and where.kind != "direct" and not posted.rel_type:
             thread = id  # An event that has a relation of its own cannot be a root.
         elif mode == "channel":
-            return shared_plan(where.id)
+            return ReplyPlan(to=where.id)
         else:
             mode = "reply"
         return ReplyPlan(

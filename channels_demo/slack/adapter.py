@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
 from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
-from channels_demo.toolkit.caches import shared_plan
 from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import COMMAND, MESSAGE
@@ -130,7 +129,7 @@ class SlackAdapter(SlackOutbound):
             target = sender.id if mode == "direct" else None
             return ReplyPlan(to=where.id, reply_target=target, source_reply_delivery_mode=mode)
         root = where.thread_id or (None if in_dm or mode == "channel" else message.ts)
-        return ReplyPlan(to=where.id, message_thread_id=root) if root else shared_plan(where.id)
+        return ReplyPlan(to=where.id, message_thread_id=root)
 
     async def _facts_with_names(self, event: Event) -> Facts:
         message: Posted = event.raw.body

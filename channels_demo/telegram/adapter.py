@@ -9,7 +9,6 @@ from msgspec import Struct
 from channels_demo.telegram import wire
 from channels_demo.telegram.outbound import TelegramOutbound
 from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
-from channels_demo.toolkit.caches import shared_plan
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, INTERACTION, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
@@ -229,13 +228,10 @@ class TelegramAdapter(TelegramOutbound):
         quotes = mode == "reply" or (mode is None and where.kind != "direct")
         if mode == "direct" and where.kind != "direct":
             return ReplyPlan(to=where.id, reply_target=sender.id, source_reply_delivery_mode=mode)
-        quoted = str(message.message_id) if quotes else None
-        if not (mode or where.native_channel_id or where.thread_id):
-            return ReplyPlan(to=where.id, reply_to_id=quoted) if quoted else shared_plan(where.id)
         return ReplyPlan(
             to=where.id,
             native_channel_id=where.native_channel_id,
-            reply_to_id=quoted,
+            reply_to_id=str(message.message_id) if quotes else None,
             message_thread_id=None if mode == "channel" else where.thread_id,
             source_reply_delivery_mode=mode,
         )

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from functools import lru_cache
 from typing import TypeVar
 
-from kernel import Conversation, ReplyPlan, Sender
+from kernel import Conversation, Sender
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,12 +23,6 @@ def shared_sender(
 ) -> Sender:
     """Positional arguments are the quickest to look up."""
     return Sender(id=id, name=name, username=username, is_bot=is_bot, is_self=is_self)
-
-
-@lru_cache(8192)
-def shared_plan(to: str) -> ReplyPlan:
-    """An answer that quotes nothing and is in no thread."""
-    return ReplyPlan(to=to)
 
 
 class Recent(OrderedDict[K, V]):

@@ -91,24 +91,27 @@ async def sqlite():
             yield platform, str(in_flight), *figures
 
 
-async def _cost_among(count, store):
-    """Every event is a DM, from one of `count` people who each have a session already."""
+async def _cost_among(count, store, events=100_000):
+    """Every event is a DM, from one of `count` people who each have a session already.
+
+    It takes this many events to include a fair share of the garbage collector's full passes.
+    """
     wire = Wire("telegram")
     handle = await channel_kit("telegram", wire, MIXES["mixed"][1], store=store)
     everyone = (s._replace(room=s.number, user=s.number) for s in talk(count, (0, 0, 1)))
-    later = [s._replace(number=count + s.number) for s in talk(20_000, (0, 0, 1), count * 10)]
+    later = (s._replace(number=count + s.number) for s in talk(events, (0, 0, 1), count * 10))
+    first, timed = payloads("telegram", everyone), payloads("telegram", later)
 
     async def run(said):
         for at in range(0, len(said), 64):
             await asyncio.gather(*map(handle, said[at : at + 64]))
 
-    await run(payloads("telegram", list(everyone)))
-    timed = payloads("telegram", later)
+    await run(first)
     started = process_time()
     await run(timed)
     spent = process_time() - started
-    assert wire.replies == count + len(later)
-    return spent / len(later) * 1e6
+    assert wire.replies == count + events
+    return spent / events * 1e6
 
 
 async def sessions():
