@@ -16,6 +16,7 @@ from kernel.routing import Routing
 
 ContextKind = Literal["history", "thread", "quote", "forwarded"]
 PREVIEW_LENGTH = 40
+_STRUCTURE = re.compile(r"[][():\s]+")
 _TITLES = {
     "thread": "[Earlier in this thread]",
     "history": "[Since your last turn]",
@@ -150,7 +151,8 @@ def _who(name: str | None, id: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
-    return re.sub(r"[][():\s]+", " ", name).strip()
+    """Without the marks that give an envelope its structure."""
+    return _STRUCTURE.sub(" ", name).strip()
 
 
 def _safe(media: tuple[Media, ...]) -> tuple[Media, ...]:

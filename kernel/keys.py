@@ -10,7 +10,7 @@ def escape(part: str) -> str:
     return part.replace("%", "%25").replace(":", "%3A")
 
 
-@lru_cache(maxsize=4096)  # The same rooms and people come up again and again.
+@lru_cache(maxsize=4096)  # The same accounts and rooms come up again and again.
 def join_key(*parts: str) -> str:
     return ":".join(map(escape, parts))
 
@@ -22,7 +22,8 @@ def claim_key(channel: str, account: str, event_id: str) -> str:
 
 @lru_cache(maxsize=4096)
 def room_key(channel: str, account: str, id: str, is_direct: bool = False) -> str:
-    return join_key(channel, account, "direct" if is_direct else "group", id)  # Ids may be alike.
+    kind = "direct" if is_direct else "group"  # Their ids may be alike.
+    return f"{join_key(channel, account, kind)}:{escape(id)}"
 
 
 def history_key(channel: str, account: str, where: Conversation, own: str | None = None) -> str:

@@ -113,7 +113,7 @@ class Routing(Settings):
         where, main = facts.conversation, None
         peer = where.route_peer or where
         kind = peer.kind
-        key = join_key("agent", agent, origin.channel, origin.account, kind, peer.id)
+        key = f"{join_key('agent', agent, origin.channel, origin.account, kind)}:{escape(peer.id)}"
         if kind == "direct":
             sender = facts.sender.id
             address = f"{origin.channel}:{sender}"
@@ -123,7 +123,7 @@ class Routing(Settings):
                 key = main = join_key("agent", agent, "linked", person)
             elif peer.id != sender:
                 # A "direct" room can hold more than two people, and one person can have several.
-                key += ":" + join_key("with", sender)
+                key += f":with:{escape(sender)}"
 
         # A message that opens a thread already belongs to that thread's session.
         parent = None

@@ -62,15 +62,13 @@ async def record_session(
         person = routing.person(f"{context.channel}:{context.sender.id}")
         named = routing.owner if routing.dm_scope == "shared" else None
         owner = routing.person(named or (old and old.owner) or person)
-    last_route: LastRoute | None
+    last_route = old.last_route if old else None
     if options.update_last_route and person == owner:
-        last_route = LastRoute(context.channel, route.account_id or context.account, context.reply)
-    else:
-        last_route = old.last_route if old else None
+        latest = LastRoute(context.channel, route.account_id or context.account, context.reply)
+        if latest != last_route:  # With many sessions, new objects keep the garbage collector busy.
+            last_route = latest
 
-    turns, parent = old.turns + 1 if old else 1, route.parent_session_key
-    session = Session(
-        key, route.agent_id, context.conversation, turns, now, parent, owner, last_route
-    )
+    agent, where, turns = route.agent_id, context.conversation, old.turns + 1 if old else 1
+    session = Session(key, agent, where, turns, now, route.parent_session_key, owner, last_route)
     await store.put(SESSIONS, key, session)
     return session
