@@ -3,6 +3,8 @@
 Start reading at `kernel.inbound`.
 """
 
+from typing import TYPE_CHECKING
+
 from kernel.access import (
     Access,
     Authorizer,
@@ -61,8 +63,20 @@ from kernel.policy import Override, Policy
 from kernel.result import Result
 from kernel.routing import Binding, Routing
 from kernel.sessions import RecordOptions, Session
-from kernel.store import MemoryStore, SqliteStore, Store
+from kernel.store import MemoryStore, Store
 from kernel.trace import StageEvent, Trace
+
+if TYPE_CHECKING:
+    from kernel.store.sqlite import SqliteStore
+else:
+
+    def __getattr__(name):
+        if name != "SqliteStore":
+            raise AttributeError(f"module 'kernel' has no attribute {name!r}")
+        from kernel.store.sqlite import SqliteStore  # Most notebooks need no database.
+
+        return SqliteStore
+
 
 __all__ = [
     "CANCEL",

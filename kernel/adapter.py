@@ -77,7 +77,9 @@ class Preflight(Model):
     thread: Callable[[], MaybeAsync[Sequence[Excerpt]]] | None = Field(
         None, description="Loads the thread's past, for the bot's first turn in it."
     )
-    history: HistoryOptions = Field(HistoryOptions(), description="History overrides.")
+    history: HistoryOptions = Field(
+        HistoryOptions.model_construct(), description="History overrides."
+    )
     debounce_key: str | None = Field(None, description="Events that share it belong together.")
     debounce: float | None = Field(None, ge=0, description="Seconds to wait for the next of them.")
 

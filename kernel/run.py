@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from kernel.bursts import Burst
     from kernel.inbound import Inbound
 
-NO_PREFLIGHT, NO_PRIOR = Preflight(), Prior()
+NO_PREFLIGHT, NO_PRIOR = Preflight.model_construct(), Prior()
 _FACTS = "Facts(sender=..., conversation=..., reply=..., message=...{})"
 
 

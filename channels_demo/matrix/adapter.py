@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 
 from msgspec import Struct, structs
 
@@ -20,6 +20,7 @@ from channels_demo.matrix.reading import (
     localpart,
 )
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
+from channels_demo.toolkit.caches import shared
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
@@ -290,12 +291,12 @@ class MatrixAdapter(MatrixOutbound):
         )
 
 
-@lru_cache(8192)
+@shared
 def _person(id: str, name: str | None, is_bot: bool, is_self: bool) -> Sender:
     return Sender(id=id, name=name, username=localpart(id), is_bot=is_bot, is_self=is_self)
 
 
-@lru_cache(8192)
+@shared
 def _room(id: str, is_direct: bool, name: str | None, thread: str | None) -> Conversation:
     return Conversation(
         kind="direct" if is_direct else "group", id=id, label=name, thread_id=thread

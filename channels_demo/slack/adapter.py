@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Awaitable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 
 from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
 from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
+from channels_demo.toolkit.caches import shared
 from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import COMMAND, MESSAGE
@@ -177,13 +178,11 @@ class SlackAdapter(SlackOutbound):
 
 def _conversation(channel: str, team: str | None, user: str, thread: str | None) -> Conversation:
     """The id's first letter gives the kind, because app_mention has no channel_type."""
-    return _shared(channel, team, user if channel[0] == "D" else None, thread)
+    return _place(channel, team, user if channel[0] == "D" else None, thread)
 
 
-@lru_cache(8192)
-def _shared(
-    channel: str, team: str | None, partner: str | None, thread: str | None
-) -> Conversation:
+@shared
+def _place(channel: str, team: str | None, partner: str | None, thread: str | None) -> Conversation:
     return Conversation(
         kind="direct" if partner else "group" if channel[0] == "G" else "channel",
         id=channel,

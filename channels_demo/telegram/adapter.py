@@ -2,13 +2,13 @@
 
 import asyncio
 import fnmatch
-from functools import lru_cache
 
 from msgspec import Struct
 
 from channels_demo.telegram import wire
 from channels_demo.telegram.outbound import TelegramOutbound
 from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
+from channels_demo.toolkit.caches import shared
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, INTERACTION, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
@@ -274,7 +274,7 @@ class TelegramAdapter(TelegramOutbound):
         return Excerpt(id=id, sender=author, body=text, media=body.media, timestamp=date * 1000)
 
 
-@lru_cache(8192)
+@shared
 def _person(who: wire.User | wire.Chat, bot_id: str) -> Sender:
     id = str(who.id)
     if isinstance(who, wire.Chat):
@@ -283,7 +283,7 @@ def _person(who: wire.User | wire.Chat, bot_id: str) -> Sender:
     return Sender(id=id, name=name, username=who.username, is_bot=who.is_bot, is_self=id == bot_id)
 
 
-@lru_cache(8192)
+@shared
 def _conversation(chat: wire.Chat, id: str, topic: int | None) -> Conversation:
     return Conversation(
         kind=_KINDS.get(chat.type, "group"),

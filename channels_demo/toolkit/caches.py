@@ -1,19 +1,34 @@
 """Bounded memory for adapters."""
 
 from collections import OrderedDict
-from functools import lru_cache
-from typing import TypeVar
+from collections.abc import Callable
+from functools import lru_cache, wraps
+from typing import ParamSpec, TypeVar, cast
 
 from kernel import Conversation, Sender
+from kernel.model import M, unchecked
 
 K = TypeVar("K")
 V = TypeVar("V")
-
-# The same few people and rooms come up again and again, and facts are frozen, so events share them.
-shared_conversation = lru_cache(8192)(Conversation)
+P = ParamSpec("P")
 
 
-@lru_cache(8192)
+def shared(build: Callable[P, M]) -> Callable[P, M]:
+    """The same people and rooms come up again and again. Facts are frozen, so events share them."""
+
+    @lru_cache(8192)
+    @wraps(build, updated=())
+    def lean(*args: P.args, **options: P.kwargs) -> M:
+        fact = build(*args, **options)
+        return unchecked(type(fact), vars(fact))  # One object to keep, where pydantic makes two.
+
+    return cast(Callable[P, M], lean)
+
+
+shared_conversation = shared(Conversation)
+
+
+@shared
 def shared_sender(
     id: str,
     name: str | None = None,

@@ -2,6 +2,5 @@
 
 from kernel.store.memory import MemoryStore
 from kernel.store.protocol import Store, Table
-from kernel.store.sqlite import SqliteStore
 
-__all__ = ["MemoryStore", "SqliteStore", "Store", "Table"]
+__all__ = ["MemoryStore", "Store", "Table"]

@@ -39,7 +39,8 @@ def statements(store):
 async def test_what_was_acknowledged_is_there_after_the_process_dies(path):
     script = """if True:
         import asyncio, os, sys
-        from kernel.store import SqliteStore, Table
+        from kernel import SqliteStore
+        from kernel.store import Table
         store = SqliteStore(sys.argv[1])
         for value in "folded", "kept":
             asyncio.run(store.put(Table("notes", str), "k", value))
