@@ -239,4 +239,4 @@ def _codec(cls: Any) -> TypeAdapter[Any]:
 
 
 def _encode(cls: Any, value: object) -> bytes:
-    return _codec(cls).serializer.to_json(value, exclude_unset=True)
+    return _codec(cls).serializer.to_json(value, exclude_defaults=True)

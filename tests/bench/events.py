@@ -6,6 +6,7 @@ import resource
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import asynccontextmanager, nullcontext
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -71,30 +72,37 @@ async def stages():
     yield "For comparison: parse, facts and the API call, no kernel", *(f"{a:.1f}" for a in alone)
 
 
+@asynccontextmanager
+async def _on_disk():
+    with tempfile.TemporaryDirectory() as folder:
+        async with SqliteStore(Path(folder, "state.db")) as store:
+            yield store
+
+
 async def sqlite():
     """The mixed workload with SqliteStore and the outbox. CPU µs include the store's thread."""
-    yield "Platform", "In flight", "CPU µs an event", "Events a second", "p50 ms", "p99 ms"
-    for platform in PEERS:
-        for in_flight in (1, 64):
-            rounds = []
-            for seed in range(3):
-                events = EVENTS * 3 if in_flight > 1 else EVENTS // 2
-                with tempfile.TemporaryDirectory() as folder:
-                    async with SqliteStore(Path(folder, "state.db")) as store:
-                        options = {"events": events, "seed": seed, "in_flight": in_flight}
-                        rounds.append(await cost(channel_kit, platform, store=store, **options))
-            cpu, latencies = sorted(rounds)[1]
+    yield "Platform", "In flight", "Peer's cost", "Ours", "Events a second", "p50 ms", "p99 ms"
+    for platform, peer in PEERS.items():
+        for in_flight, events in ((1, EVENTS // 2), (64, EVENTS * 3)):
+            theirs, ours = [], []
+            for seed in range(ROUNDS):
+                options = {"seed": seed, "in_flight": in_flight}
+                theirs.append((await cost(peer, platform, events=EVENTS // 2, **options))[0])
+                async with _on_disk() as store:
+                    options |= {"events": events, "store": store}
+                    ours.append(await cost(channel_kit, platform, **options))
+            cpu, latencies = sorted(ours)[ROUNDS // 2]
             batch = SYNC_SIZE if platform == "matrix" else 1  # A sync's events run one by one.
             cuts = quantiles([each / batch * 1e3 for each in latencies], n=100)
             rate = in_flight * batch / fmean(latencies)
             figures = f"{cpu:.0f}", f"{rate:,.0f}", f"{cuts[49]:.1f}", f"{cuts[98]:.1f}"
-            yield platform, str(in_flight), *figures
+            yield platform, str(in_flight), f"{median(theirs):.0f}", *figures
 
 
-async def _cost_among(count, store, events=100_000):
+async def _cost_among(count, store, events):
     """Every event is a DM, from one of `count` people who each have a session already.
 
-    It takes this many events to include a fair share of the garbage collector's full passes.
+    Many sessions need many events, to include a fair share of the garbage collector's full passes.
     """
     wire = Wire("telegram")
     handle = await channel_kit("telegram", wire, MIXES["mixed"][1], store=store)
@@ -115,25 +123,26 @@ async def _cost_among(count, store, events=100_000):
 
 
 async def sessions():
-    """CPU µs for an answered Telegram DM, by the number of sessions."""
+    """CPU µs for an answered Telegram DM, by the number of sessions. Medians of three rounds."""
     yield "Store", "100", "100,000", "Ratio"
-    for name in ("memory", "SQLite"):
-        costs = []
-        for count in (100, 100_000):
-            with tempfile.TemporaryDirectory() as folder:
-                async with SqliteStore(Path(folder, "state.db")) as disk:
-                    costs.append(await _cost_among(count, disk if name == "SQLite" else None))
-        yield name, *(f"{each:.0f}" for each in costs), f"{costs[1] / costs[0]:.2f}"
+    for name, opened in (("memory", nullcontext), ("SQLite", _on_disk)):
+        rounds = defaultdict(list)
+        for count, events in ((100, 20_000), (100_000, 100_000)) * 3:
+            gc.collect()
+            async with opened() as store:
+                rounds[count].append(await _cost_among(count, store, events))
+        few, many = map(median, rounds.values())
+        yield name, f"{few:.0f}", f"{many:.0f}", f"{many / few:.2f}"
 
 
 CHECKPOINTS = (100_000, 250_000, 500_000, 1_000_000)
 
 
 def _peaks(on_disk):
-    async def run(folder):
-        async with SqliteStore(Path(folder, "state.db")) as disk:
+    async def run():
+        async with _on_disk() if on_disk else nullcontext() as store:
             shares, template = MIXES["mixed"]
-            handle = await channel_kit("slack", Wire("slack"), template, disk if on_disk else None)
+            handle = await channel_kit("slack", Wire("slack"), template, store)
             said, peaks = talk(CHECKPOINTS[-1], shares), []
             while batch := list(islice(said, 50)):
                 await asyncio.gather(*map(handle, payloads("slack", batch)))
@@ -141,8 +150,7 @@ def _peaks(on_disk):
                     peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
             return peaks
 
-    with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(run(folder))
+    return asyncio.run(run())
 
 
 async def memory():
