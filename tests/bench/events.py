@@ -13,8 +13,10 @@ from pathlib import Path
 from statistics import fmean, median, quantiles
 from time import perf_counter, process_time
 
-from kernel import SqliteStore
-from tests.bench.contenders import PEERS, adapter_alone, channel_kit
+from channels_demo.agents import echo
+from channels_demo.matrix import sync_events
+from kernel import Delivered, Inbound, Policy, SqliteStore
+from tests.bench.contenders import PEERS, adapter_alone, build, channel_kit
 from tests.bench.workload import MIXES, SYNC_SIZE, Wire, payloads, talk
 
 EVENTS, ROUNDS = 4000, 7
@@ -55,6 +57,37 @@ async def peers():
             yield mix, name, f"{theirs:.0f}", f"{ours:.0f}", f"{theirs / ours:.2f}×"
 
 
+async def _kernel_alone(platform):
+    """The same events with their facts made beforehand, and replies that go nowhere."""
+    adapter, said = build(platform, Wire(platform)), list(talk(EVENTS, MIXES["mixed"][0]))
+    events = [
+        adapter.ingest(raw)
+        for payload in payloads(platform, said)
+        for raw in (sync_events(payload) if platform == "matrix" else [payload])
+    ]
+    facts, sent, done = {event.id: adapter.resolve(event) for event in events}, [], Delivered()
+
+    class ReadyMade:
+        def ingest(self, event):
+            return event
+
+        def resolve(self, event):
+            return facts[event.id]
+
+        def deliver(self, payload, info):
+            sent.append(payload.text)
+            return done
+
+    inbound, ready = Inbound(echo, policy=Policy(dm="open", groups="open")), ReadyMade()
+    gc.collect()
+    started = process_time()
+    for event in events:
+        await inbound.run(ready, event)
+    spent = process_time() - started
+    assert len(sent) == sum(each.kind != "chatter" for each in said)
+    return spent / EVENTS * 1e6
+
+
 async def stages():
     """Where the mixed workload's time goes: mean µs an event, from the kernel's own trace."""
     spent = defaultdict(lambda: defaultdict(float))
@@ -68,8 +101,11 @@ async def stages():
     yield "Stage", *PEERS
     for stage in sorted(spent, key=lambda stage: -fmean(spent[stage].values())):
         yield stage, *(f"{value:.1f}" for value in spent[stage].values())
-    alone = [(await cost(adapter_alone, platform, events=5 * EVENTS))[0] for platform in PEERS]
-    yield "For comparison: parse, facts and the API call, no kernel", *(f"{a:.1f}" for a in alone)
+
+    adapters = [[(await cost(adapter_alone, each))[0] for _ in range(ROUNDS)] for each in PEERS]
+    yield "No kernel: parse, facts and the API call", *(f"{median(r):.1f}" for r in adapters)
+    kernels = [[await _kernel_alone(each) for _ in range(ROUNDS)] for each in PEERS]
+    yield "No adapter: facts ready-made, nothing sent", *(f"{median(r):.1f}" for r in kernels)
 
 
 @asynccontextmanager
