@@ -14,15 +14,17 @@ from unicodedata import east_asian_width
 _LETTER, _FLAG = "\ufdd0", "\ufdd1"
 _PUNCTUATION = f"%{_FLAG}%"  # Like _LETTER, it stands for nothing and only sways its neighbours.
 _BORDER = f"|%{_FLAG}-%"  # So does this, the start of a table's row.
+_SPACE = f" %{_FLAG}+%"  # And this.
 # A stand-in has punctuation at both ends, so emphasis opens and closes beside it as it would have.
 _STAND_INS = {ord(mark): f"%{_FLAG}{ord(mark)}%" for mark in "\\`*_~[]<&:|" + _LETTER + _FLAG}
 _MEANINGS = {stand_in: chr(code) for code, stand_in in _STAND_INS.items()}
-_STAND_IN = re.compile(rf"%{_FLAG}\d*%|{_LETTER}|\|?%{_FLAG}-%")
+_STAND_IN = re.compile(rf"%{_FLAG}\d*%|{_LETTER}|\|?%{_FLAG}-%| %{_FLAG}\+%")
 
 # The rest of a word, short of a link's address and of what may close around the word.
 _REST = r"""(?:(?:\[[^][\s`<]*+\]|(?!\*\*|\]\()[!-;=-_a-~])+(?<![*_~.,:;!?)"']))?"""
 _MARGIN = r"[ \t>]*+(?:(?:[-*+]|\d{1,9}[.)]|\#{1,6})[ \t][ \t>]*+){0,8}+"  # Before a line's text.
-_SAME_PARAGRAPH = r"\n(?![ \t>]*+(?:\n|[-*+][ ]|1[.)][ ]|\#+[ ]|\|.*\|[ ]*\n|~~~|[-=*_]+\n))"
+_SAME_PARAGRAPH = r"\n(?![ \t>]*+(?:\n|(?:[-*+]|\d+[.)]|\#+)[ ]|\|.*\|[ ]*(?!.)|~~~|[-=*_]+\n))"
+_NO_LINK = r"(?!\]\(http)"  # What looks like maths is none if a link ends in it.
 _FORMULA_LINE = r"\n(?![ \t>]*+(?:\n|\\\[[ \t]*\n|```|~~~))"
 
 # A match is taken as it stands, unless it has a named group. Each rule starts with its mark, which
@@ -35,17 +37,21 @@ _RULES = re.compile(
     | <(?P<autolink>[a-zA-Z][a-zA-Z0-9+.-]{{1,31}}:(?:(?!\]:)[^\s<>`])*+>|[\w.+-]++@[\w.-]++>)
     | <(?<!\]\(<)(?=[a-zA-Z/!?])  # HTML.
     | ~(?<!~~)(?!~)  # From ~5 to ~10.
-    | \n[ ]*+(?P<table>)(?=(?!\d+[.)])(?:\w|\*\*)[^|\n]*+\|.*+\n[ |:]*+-[ :-]*+\|[ |:-]*+\n)
+    | ~(?<=[^\W_]~)(?P<tildes>~)(?=[!?.,;:^)！？。，])  # Thanks~~! Bye~~
+    | \n[ >]*+(?P<table>)(?=
+        (?!\d+[.)]|```)(?:[\w`]|\*\*|\#(?=[ ]\|))[^|\n]*+\|.*+\n[ >|:]*+-[ :-]*+\|[ |:-]*+\n
+    )
 
     # Maths on lines of its own, where "=" underlines no heading and "-" starts no list.
     | \n(?P<margin>{_MARGIN})(?P<formula>
         \$\$[ \t]*(?:{_FORMULA_LINE}.*+){{0,98}}?{_FORMULA_LINE}.*\$\$
         | \\\[[ \t]*(?:{_FORMULA_LINE}.*+){{0,98}}?{_FORMULA_LINE}.*\\\]
     )(?![ \t]*+\S)
-    | \$\$(?:[^$`\n]|{_SAME_PARAGRAPH})++\$\$
-    | \$(?<!\w\$)(?![\s*])[^$`\n]++(?<!\s)\$(?!\w)  # But not from $5 to $10.
-    | \\\((?:(?!\\\()[^`\n]|{_SAME_PARAGRAPH})+?\\\)
-    | \\\[(?![\w,.-]+\\\])(?:(?!\\\[)[^`\n]|{_SAME_PARAGRAPH})+?\\\]  # But \[1\] is a citation.
+    | \$\$(?!\)|[ ]\|[ ])(?:{_NO_LINK}[^$`\n]|{_SAME_PARAGRAPH})++\$\$  # But ($$) is a price.
+    | \$(?<!\w\$)(?![\s*)])(?:{_NO_LINK}[^$`\n])++(?<!\s)\$(?!\w)  # But not from $5 to $10.
+    | \\\((?:(?!\\\(){_NO_LINK}[^`\n]|{_SAME_PARAGRAPH})+?\\\)
+    | \\\[(?![\w,.-]+\\\])  # But \[1\] is a citation.
+        (?:(?!\\\[){_NO_LINK}[^`\n]|{_SAME_PARAGRAPH})+?\\\]
 
     # One backslash that escapes nothing makes its whole word a path or a regex.
     | \\(?:(?<=\b[A-Za-z]:\\)|(?=(?:\S{{0,79}}?\\)??(?:[^\W_]|\\))){_REST}
@@ -72,7 +78,8 @@ _RULES = re.compile(
 _POWER = re.compile(r"(?<=[A-Za-z0-9)\]])\*\*(?![a-z]{2,}\*\*)[A-Za-z(]")
 _MARK = re.compile(r"[][\\`*_~<&]|(?<=\\)\||^:$")  # A colon only if it is the whole match.
 _EMPHASIS = re.compile(r"(?<!\\)[*_~]")
-_OURS = re.compile(f"[{_LETTER}{_FLAG}]")
+# The parser would make our two characters out of their entities, too.
+_OURS = re.compile(f"{_LETTER}|{_FLAG}|&(?=#0*6497[67];|#(?i:x0*fdd[01]);)")
 
 
 def hide(source: str) -> str:
@@ -97,6 +104,8 @@ def _hide_match(found: re.Match[str]) -> str:
             return _EMPHASIS.sub(_stand_in, found[0])
         case "table":  # Right below a line of text, the parser wants a border to begin one.
             return found[0] + _BORDER
+        case "tildes":  # They may close, but the parser opens before anything but a space.
+            return found[0] + _SPACE
         case "stars":
             return _sway(found)
         case "formula":

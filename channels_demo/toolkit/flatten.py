@@ -29,6 +29,8 @@ _STYLES = {
     "BlockQuote": "quote",
 }
 _SAFE_LINK = re.compile(r"(?:https?://|mailto:)[^/]", re.IGNORECASE)
+_PLACE = re.compile(r"[\w%~ -]++(?:[./#]+\w|:\S)|\.*/|#")  # A path, an anchor or another scheme.
+_SUBSCRIPT = re.compile(rb"(?<=[A-Za-z0-9)\]])\[")
 _NOT_IN_URL = re.compile(r"[^][\w;/?:@&=+$,.!~*'()#%-]+|%(?![0-9a-fA-F]{2})", re.ASCII)
 _HOST = re.compile(r"(?<=://)[^/?#@:]{1,253}(?![^/?#:])")
 _LANGUAGE = re.compile(r"[\w+#.-]{1,30}(?!\S)", re.ASCII)
@@ -92,7 +94,7 @@ class _Writer:
             elif kind == "List":
                 self.write_list(value is not None, depth + 1)
             elif kind in ("Link", "Image"):
-                self.write_link(value, depth + 1)
+                self.write_link(value, place, depth + 1)
             elif kind == "CodeBlock":
                 self.write_code_block(value != "Indented", place)
             elif kind == "Table":
@@ -147,15 +149,19 @@ class _Writer:
             gap = "\n"
         self.lists -= 1
 
-    def write_link(self, link: dict[str, str], depth: int) -> None:
+    def write_link(self, link: dict[str, str], place: dict[str, int], depth: int) -> None:
         kind, url = link["link_type"], reveal(link["dest_url"])
         if kind == "Email":
             url = "mailto:" + url
-        if not _SAFE_LINK.match(url) and kind == "Autolink":
-            self.out.write("<")  # Such as <media:image>, which is no link at all.
-            self.write_children(depth)
-            self.out.write(">")
-        elif not self.in_cell and "link" not in self.open and (address := _address(url)):
+        if not _SAFE_LINK.match(url) and (
+            kind == "Autolink"
+            or _SUBSCRIPT.match(self.source, place["start"])
+            or not _PLACE.match(url)
+        ):  # No link at all: <media:image>, handlers[i](event.id) or [a-z](x|y).
+            self.cell(depth)  # Reads past its label.
+            self.out.write(reveal(self.source[place["start"] : place["end"]].decode()))
+            return
+        if not self.in_cell and "link" not in self.open and (address := _address(url)):
             self.write_styled("link", depth, address)
         elif self.write_children(depth) != url and url:
             self.out.write(f" ({url})")
@@ -165,7 +171,8 @@ class _Writer:
     def table(self, place: dict[str, int], depth: int) -> str:
         rows = [[self.cell(depth) for _ in self.children()] for _ in self.children()]
         written = self.source[place["start"] : place["end"]].decode().rstrip("\n")
-        cells = (len(_CELL_BORDER.split(row.strip(" \t>|"))) for row in written.split("\n"))
+        inner = (row.lstrip(" \t>").removeprefix("|").rstrip(" \t|") for row in written.split("\n"))
+        cells = map(len, map(_CELL_BORDER.split, inner))
         columns, height = len(rows[0]), sum(max(map(len, row)) for row in rows)
         # The parser drops cells that have no heading.
         if max(cells) > columns or columns * height > len(written) + SPARE_CELLS:

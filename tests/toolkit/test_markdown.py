@@ -62,6 +62,20 @@ def tagged(source):
         ("[a](https://例え.jp/雨)", "<link https://xn--r8jz45g.jp/%E9%9B%A8>a</>"),
         ("> \\- a", "<quote>- a</>"),
         ("*a* \ud83d\0", "<italic>a</> \ufffd\ufffd"),
+        (
+            "[a](docs/a.md) [b](#c) d[e](https://x.y)",
+            "a (docs/a.md) b (#c) d<link https://x.y>e</>",
+        ),
+        ("[$5](https://a.b) [9$](https://c.d)", "<link https://a.b>$5</> <link https://c.d>9$</>"),
+        (r"\[[1](https://x.y)\]", "[<link https://x.y>1</>]"),
+        ("1. $$ *a*\n2. *b* $$", "1. $$ <italic>a</>\n2. <italic>b</> $$"),
+        ("($$) *a* ($$)", "($$) <italic>a</> ($$)"),
+        ("|a|b|\n|-|-|\n|c|$$|\n|*d*|$$|", "<pre>a | b\n- | --\nc | $$\nd | $$</>"),
+        ("| $$ | *a* | $$ |\n|-|-|-|", "<pre>$$ | a | $$\n-- | - | --</>"),
+        ("|a|b|\n|-|-|\n| |c|extra|", "<pre>|a|b|\n|-|-|\n| |c|extra|</>"),
+        ("So:\n# | b\n--|--\n1 | 2", "So:\n\n<pre># | b\n- | -\n1 | 2</>"),
+        ("> So:\n> `a` | b\n> --|--\n> 1 | 2", "<quote>So:\n\n<pre>a | b\n- | -\n1 | 2</></>"),
+        ("Hi~~! Bye~~, ~~a~~.", "Hi~~! Bye~~, <strike>a</>."),
         (">" * 200 + " deep", ">" * 200 + " deep"),
     ],
 )
@@ -75,6 +89,8 @@ UNFENCED = [
     *["edit __init__.py", 'if __name__ == "__main__" then', "count(*), sum(*) of", "'*' or '*' x"],
     *["src/**/*.py and lib/**/*.js", "use *.py, a/*.c", r"C:\Users\me\.ssh", r"C:\_a\*.txt"],
     *[r"\\server\share", r"^\d+\.\d+$", r"a\.b\(c\)d", "(.*)-(.*)x", r"\[\d+\]x", "a.*b.*c"],
+    *["handlers[i](event.id)", "f[0]() or g[k]('a')", r"[A-Z](\w+) [0-9](\.5) [a-z](.*)x"],
+    *["%&#xFDD1;60%@U1>", "a&#64976;b &#x0fdd1;"],  # Entities for the dialect's own characters.
     *["(a+b)**n", "\ufdd0 %\ufdd142% |%\ufdd1-%"],  # The last looks like the dialect's stand-ins.
     *[r"\(x_1 * \{a\}\)", r"\[ a \\ b \]", r"$$*a* \_ b$$", r"$a^*_i, \{b\}^*_j$"],
 ]
@@ -140,7 +156,9 @@ def test_no_word_is_lost(marks):
 
 @pytest.mark.parametrize("mark", ["```", "~~~"])
 @given(
-    st.lists(st.sampled_from([*UNFENCED, "$$", "\\[", "\\]", "a|b", "-|-", "**雨**", "[1]: <b>"]))
+    st.lists(
+        st.sampled_from([*UNFENCED, "$$", "\\[", "\\]", "a|b", "-|-", "**雨**", "[1]: <b>", "a~~!"])
+    )
 )
 def test_code_comes_back_as_it_went_in(mark, lines):
     code = "\n".join(["x", *lines])
