@@ -11,7 +11,7 @@ from urllib.parse import quote
 from msgspec import Meta, field
 
 from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.wire import Maybe, Spare, Wire
+from channels_demo.toolkit.wire import Maybe, Spare, Wire, parsed
 from kernel import NotDispatchedError, RateLimitedError
 
 MAX_SYNC_BYTES = 32 * 1024 * 1024
@@ -106,16 +106,11 @@ class RoomEvent(Wire):
         return id if isinstance(id, str) else None
 
 
-class _Batch(Wire):
-    rooms: Any = None
-    next_batch: Any = None
-
-
 def read_event(raw: bytes | str | Json) -> RoomEvent:
     try:
         return RoomEvent.read(raw)
     except ValueError:
-        if _Batch.read(raw) != _Batch():
+        if isinstance(fields := parsed(raw), dict) and fields.keys() & {"rooms", "next_batch"}:
             raise ValueError("a whole sync response; run each of sync_events(response)") from None
         raise
 

@@ -9,15 +9,7 @@ from msgspec import Struct
 from pydantic_core import to_json
 
 from channels_demo.slack.markup import escape
-from channels_demo.slack.wire import (
-    TYPED,
-    Attachment,
-    Envelope,
-    Other,
-    Posted,
-    SlashCommand,
-    Stored,
-)
+from channels_demo.slack.wire import TYPED, Attachment, Envelope, Posted, SlashCommand, Stored
 from channels_demo.toolkit.caches import Recent, shared_sender
 from channels_demo.toolkit.mentions import without_address
 from channels_demo.toolkit.packaged import Json
@@ -94,19 +86,19 @@ class Reader:
 
     def sender(self, message: Stored) -> Sender:
         id = message.user or message.bot_id or ""  # A webhook's post has no user.
-        bot, username = message.bot_profile, None
-        if profile := message.user_profile or bot:
+        username = None
+        if profile := message.user_profile or message.bot_profile:
             username = profile.name
             if name := profile.shown:
                 self.names.put(id, name)
         is_bot = bool(message.bot_id) or message.subtype == "bot_message" or id == "USLACKBOT"
-        is_self = self.bot_id in (id, message.bot_id, bot and bot.user_id)
-        return shared_sender(id, message.username or self.names.get(id), username, is_bot, is_self)
+        name = message.username or self.names.get(id)
+        return shared_sender(id, name, username, is_bot, self.is_self(message))
 
     def text(self, source: str) -> str:
         """Readable, and without a mention that only calls the bot."""
         if "<" not in source:
-            return (unescape(source) if "&" in source else source).strip()
+            return unescape(source).strip()
         if len(parts := self._own_mention.split(source)) > 1:
             name = self.bot_name or self.names.get(self.bot_id, "bot")
             parts[1::2] = [f"@{escape(name)}"] * (len(parts) // 2)
@@ -190,9 +182,12 @@ def _recognise_other(envelope: Envelope, raw: bytes | str | Json) -> Event | Non
     body = _inside(raw, "payload")
     event = body if envelope.type in _MESSAGES else body.get("event")
     if event is not None:
-        kind = Other.read(event).type
+        kind = event.get("type") if isinstance(event, dict) else None
+        if not (kind and isinstance(kind, str)):
+            raise ValueError("an event is an object with a type")
         if kind in _MESSAGES:
-            raise ValueError("a message needs a channel, a ts, and text fields that are text")
+            Posted.read(event)  # Names a field of the wrong shape, if that is the fault.
+            raise ValueError("a message needs a channel and a ts")
         sort = LIFECYCLE if _NEWS.match(kind) else UNKNOWN
         sort = REACTION if kind.startswith("reaction_") else sort
         return Event(id=envelope.event_id or _digest(kind, raw), raw=Parsed(sort))
@@ -225,6 +220,8 @@ def _digest(kind: str, raw: bytes | str | Json) -> str:
 
 def unescape(text: str) -> str:
     # Only these three: to Slack, "&copy;" in an address is not a character.
+    if "&" not in text:
+        return text
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
 
 
@@ -244,9 +241,7 @@ def readable(mrkdwn: str, names: Mapping[str, str]) -> str:
         typed = target in (f"http://{label}", f"mailto:{label}", f"tel:{label}")
         return label if typed else f"{label} ({target})"
 
-    if "<" in mrkdwn:
-        mrkdwn = _TOKEN.sub(spell, mrkdwn)
-    return unescape(mrkdwn) if "&" in mrkdwn else mrkdwn
+    return unescape(_TOKEN.sub(spell, mrkdwn) if "<" in mrkdwn else mrkdwn)
 
 
 def from_attachment(card: Attachment) -> str:

@@ -133,12 +133,6 @@ class Posted(Stored):
         return self.message.get("ts") if is_tombstone else self.deleted_ts
 
 
-class Other(Wire):
-    """Any other event. Its `user` and `channel` may be ids or whole objects."""
-
-    type: Id
-
-
 class Envelope(Wire):
     """Whatever arrives: an event's wrapper, a Socket Mode frame, a click or a slash command."""
 

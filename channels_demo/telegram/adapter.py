@@ -97,8 +97,9 @@ class TelegramAdapter(TelegramOutbound):
         try:
             update = wire.Update.read(raw)
         except ValueError:
-            if isinstance(raw, list) or isinstance(wire.Batch.read(raw).result, list):
-                raise ValueError("a whole getUpdates response; run each update in it") from None
+            match parsed(raw):
+                case list() | {"result": list()}:
+                    raise ValueError("a whole getUpdates response; run each update in it") from None
             raise
         message, name, sort = update.message, "message", MESSAGE
         if message is None:

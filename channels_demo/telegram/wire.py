@@ -148,12 +148,6 @@ class Update(Wire):
     message: Message | None = None
 
 
-class Batch(Wire):
-    """An answer from getUpdates, which is no update itself."""
-
-    result: Any = None
-
-
 class Parameters(Wire):
     retry_after: float | None = None
     migrate_to_chat_id: int | None = None

@@ -29,7 +29,7 @@ _STYLES = {
     "BlockQuote": "quote",
 }
 _SAFE_LINK = re.compile(r"(?:https?://|mailto:)[^/]", re.IGNORECASE)
-_PLACE = re.compile(r"[\w%~ -]++(?:[./#]+\w|:\S)|\.*/|#")  # A path, an anchor or another scheme.
+_PLACE = re.compile(r"[\w%~ -]++(?:[./#]+\w|:\S)|\.*/|[#@!]")  # A path, a scheme or a name.
 _SUBSCRIPT = re.compile(rb"(?<=[A-Za-z0-9)\]])\[")
 _NOT_IN_URL = re.compile(r"[^][\w;/?:@&=+$,.!~*'()#%-]+|%(?![0-9a-fA-F]{2})", re.ASCII)
 _HOST = re.compile(r"(?<=://)[^/?#@:]{1,253}(?![^/?#:])")

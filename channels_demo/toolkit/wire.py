@@ -52,7 +52,8 @@ class Wire(Struct, frozen=True, gc=False):
         try:
             return convert(_repaired(parsed(raw), cls), cls, strict=False)
         except ValidationError as error:
-            raise ValueError(f"{cls.__name__.lstrip('_')}: {error}") from None
+            problem, _, path = str(error).replace("`", "").partition(" - at $")
+            raise ValueError(f"{cls.__name__.lstrip('_')}{path}: {problem}") from None
         except RecursionError:
             raise ValueError("JSON is nested too deep") from None
 
@@ -61,12 +62,14 @@ def parsed(raw: object) -> Any:
     """A payload as plain values, for the parts that few events need."""
     if not isinstance(raw, _TEXT):
         return raw
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         return decode(raw)
     try:
         return mend_json(json.loads(raw))  # Half a surrogate pair is JSON that msgspec refuses.
     except ValueError as error:
         raise ValueError(f"invalid JSON: {error}") from None
+    except RecursionError:
+        raise ValueError("JSON is nested too deep") from None
 
 
 def _repaired(value: Any, kind: Any) -> Any:

@@ -351,3 +351,10 @@ async def test_a_markdown_link_to_the_bot_is_its_name_however_the_id_is_spelt(id
     link = f"[Drizzle](https://matrix.to/#/{id})"
     result = await Rig("matrix").feed(message(f"{link} /reset {link} now", TO_BOT))
     assert result.facts.message.command_body == "/reset Drizzle now"
+
+
+@pytest.mark.parametrize(
+    ("raw", "problem"), [({"next_batch": "s1"}, "sync_events"), (b"7", "RoomEvent: Expected")]
+)
+async def test_what_is_no_event_is_told_what_it_is(rig, raw, problem):
+    assert problem in (await rig.feed(raw)).admission.detail

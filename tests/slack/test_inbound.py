@@ -374,3 +374,15 @@ def test_remembered_names_are_bounded():
     for number in range(reading.MAX_NAMES + 5):
         reader.names.put(f"U{number}", "x")
     assert len(reader.names) == reading.MAX_NAMES
+
+
+@pytest.mark.parametrize(
+    ("raw", "problem"),
+    [
+        (message(user=7), "user: Expected str"),
+        (message(channel=""), "needs a channel"),
+        ({"type": "event_callback", "event": "hello"}, "an event is an object"),
+    ],
+)
+async def test_a_malformed_event_is_told_what_is_wrong_with_it(raw, problem):
+    assert problem in (await open_rig().feed(raw)).admission.detail

@@ -342,3 +342,11 @@ def test_remembered_migrations_are_bounded():
 @pytest.mark.parametrize("raw", [b"", b"\xff", b"[]", "{", None, 7, {}, {"message": 1}])
 async def test_what_is_no_update_is_malformed(rig, raw):
     assert (await rig.feed(raw)).admission.reason == "malformed"
+
+
+@pytest.mark.parametrize(
+    ("raw", "problem"),
+    [(b"[]", "getUpdates"), ({"ok": True, "result": []}, "getUpdates"), (b"7", "Update: Expected")],
+)
+async def test_what_is_no_update_is_told_what_it_is(rig, raw, problem):
+    assert problem in (await rig.feed(raw)).admission.detail

@@ -51,7 +51,7 @@ def test_numbers_and_truths_may_be_spelt_as_text(read):
 
 def test_any_other_fault_names_its_field_and_not_its_value(read):
     secret = "hunter2"
-    with pytest.raises(ValueError, match=r"Note: .*\$\.number") as caught:
+    with pytest.raises(ValueError, match=r"^Note\.number: Expected int, got str$") as caught:
         read(text=secret, number=secret, cover=5)
     assert secret not in "".join(traceback.format_exception(caught.value))
 
@@ -74,7 +74,8 @@ def test_half_a_surrogate_pair_is_mended(raw):
     [b'{"text": "hunter2', b'{"text": "hunter2\xff"}', b'{"hunter2": ' + b"[" * 100_000, b""],
     ids=["cut short", "not UTF-8", "too deep", "empty"],
 )
-def test_what_is_no_json_is_refused_without_being_repeated(raw):
+@pytest.mark.parametrize("reader", [Note.read, parsed])
+def test_what_is_no_json_is_refused_without_being_repeated(raw, reader):
     with pytest.raises(ValueError, match="JSON") as caught:
-        Note.read(raw)
+        reader(raw)
     assert "hunter2" not in repr(caught.value)
