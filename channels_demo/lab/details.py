@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any
 
+from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from channels_demo.lab import look
@@ -73,6 +74,8 @@ def masked(value: Any, key: str = "") -> Any:
         return value
     if isinstance(value, BaseModel):
         return masked(value.model_dump(exclude_defaults=True))
+    if isinstance(value, Struct):
+        return masked({k: v for k, v in structs.asdict(value).items() if v not in (None, (), "")})
     text = value if isinstance(value, str) else f"<{type(value).__name__}>"
     return text if key.endswith("_id") else scrub(text)  # A long id only looks like a secret.
 

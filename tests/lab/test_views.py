@@ -271,3 +271,9 @@ async def test_every_public_payload_can_be_inspected_and_leaks_no_token(shared, 
 async def test_a_session_is_shown_field_by_field():
     shown = details.fields((await Lab().say("ada", "@bot hi")).session)
     assert (shown["turns"], shown["last_route.reply.to"]) == ("1", "C0GENERAL")
+
+
+@pytest.mark.parametrize("platform", ["slack", "telegram", "matrix"])
+async def test_what_an_adapter_read_from_the_wire_is_shown_by_its_fields(platform):
+    result = await Lab(platform).say("ada", "@bot is it drizzling?")
+    assert "is it drizzling?" in repr(show(result.event.raw))
