@@ -32,14 +32,14 @@ async def remember(run: Run) -> None:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else list(ids_of(run.borrowed))
         await history.settle(run.history_key(), run.borrowed, () if result.error else read, wait)
-    elif admission.record_history and not (result.error or run.turn):
-        if access := result.access or await _access_of_early_drop(run):
-            result.kept_in_history = await _keep(run, access, wait)
-    elif (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
+    if (sort := result.event_class) and sort.retracts and (room := run.event.conversation_id):
         if run.arrival:
             await run.arrival.wait()  # The message itself may still be on its way in.
         room = room_key(result.channel, result.account, room)
         await run.inbound.store.retract_history(room, sort.retracts)
+    if admission.record_history and not (result.error or run.turn):
+        access = result.access or await _access_of_early_drop(run)
+        result.kept_in_history = access is not None and await _keep(run, access, wait)
 
     if run.thread and _was_visible(run):
         thread = run.thread_key(run.facts.reply.message_thread_id)
@@ -106,8 +106,9 @@ async def settle_claims(run: Run) -> None:
             return
     try:
         await run.inbound.dedupe.keep(run.claims, run.now)
-    except Exception:
-        if result.kept_in_history:  # The entry went down with the claim.
+    except BaseException:
+        # Its entry, or its echo's thread, may have gone down with the claim.
+        if result.kept_in_history or result.admission.reason == "self":
             result.kept_in_history = False
             _release(run)
         raise

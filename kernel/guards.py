@@ -37,8 +37,8 @@ class Dedupe:
     async def keep(self, keys: Sequence[str], now: float) -> None:
         """These events are done with, and stay so even if the store fails."""
         try:
-            for key in keys:
-                await self.store.put(SEEN, key, now)
+            for key in keys:  # In one commit, or a burst could be left half done with.
+                await self.store.put(SEEN, key, now, key is keys[-1])
         except BaseException:
             newest = list(self._unsaved.items())[-MAX_UNSAVED:]
             self._unsaved = dict(newest) | dict.fromkeys(keys, now)
