@@ -55,7 +55,7 @@ SQL = {
         (SELECT max(place) + 1 FROM history WHERE key = ?1), 1), ?2, ?3, ?4, ?5)""",
     "clear": "DELETE FROM history WHERE key = ? AND id IN (SELECT value FROM json_each(?))",
     "retract": """DELETE FROM history
-        WHERE (key = ?1 OR (key > ?1 || ':' AND key < ?1 || ';')) AND id = ?2""",
+        WHERE (key = ?1 OR (key >= ?1 || ':' AND key < ?1 || ';')) AND id = ?2""",
 }
 DAMAGED = "is damaged; restore a copy, or move it away to start afresh"
 _CAUSES = {

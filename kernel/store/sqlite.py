@@ -98,12 +98,13 @@ class SqliteStore:
             await self._answer()
 
     async def read_history(self, key: str) -> list[Excerpt]:
+        place = "", (key := str(key))
         if time.time() < self._sure_until:
             if isinstance(window := self._windows.get(key), dict):
                 return list(window.values())
-            if self._lacks(("", key)):
+            if self._lacks(place):
                 return []
-        self._keep(key, answer := self._ask("window", (key,), fold=("", key) in self._recent))
+        self._keep(key, answer := self._ask("window", (key,), fold=place in self._recent))
         entries = [self._decode(Excerpt, value) for (value,) in await answer]
         if self._windows.get(key) is answer:  # A write meanwhile would have taken it out.
             self._windows[key] = {entry.id: entry for entry in entries}
@@ -201,9 +202,11 @@ class SqliteStore:
         else:
             self._learn(batch)
         for answer, query in batch.waiting:
-            if error and not answer.cancelled():
+            if answer.cancelled():
+                continue
+            if error:
                 answer.set_exception(self._file.explain(error))
-            elif not answer.cancelled():
+            else:
                 answer.set_result(batch.results.get(query))
         loop.call_soon(self._send, loop)  # After those just answered have asked again.
 

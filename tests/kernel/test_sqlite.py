@@ -251,3 +251,17 @@ async def test_a_closed_store_says_so(path):
     await asyncio.gather(store.close(), store.close())
     with pytest.raises(StoreError, match="is closed"):
         await store.get(NOTES, "k")
+
+
+async def test_a_window_named_by_a_number_is_read_back(path):
+    async with SqliteStore(path) as store:
+        await settle(store)
+        await store.append_history(42, Excerpt(id="1"), 5)
+        assert await store.read_history(42) == [Excerpt(id="1")]
+
+
+async def test_a_retraction_reaches_every_window_that_starts_with_the_room(path):
+    async with SqliteStore(path) as store:
+        await store.append_history("room:", Excerpt(id="1"), 5)
+        await store.retract_history("room", "1")
+        assert await store.read_history("room:") == []
