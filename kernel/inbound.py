@@ -35,7 +35,7 @@ from kernel.rules import Rulebook
 from kernel.run import Run
 from kernel.sessions import RecordOptions, record_session
 from kernel.store import MemoryStore, Store
-from kernel.trace import StageEvent
+from kernel.trace import StageEvent, failure_status
 
 Step = Callable[[Run], Awaitable[Admission | None]]
 
@@ -286,11 +286,8 @@ class Inbound:
 
     async def _walk_assembled(self, run: Run) -> Result:
         admission = run.result.admission
-        if (
-            verdict := run.queue_for_session(run.context.route)
-            if admission.runs_agent
-            else admission
-        ):
+        verdict = run.queue_for_session(run.context.route) if admission.runs_agent else admission
+        if verdict:
             run.result.admission, run.result.stage = verdict, "record"
         return await self._walk(run, () if verdict else _FROM_RECORD)
 
@@ -302,7 +299,7 @@ class Inbound:
                 if verdict := await step(run):
                     result.admission, result.stage, result.exits[name] = verdict, name, "stopped"
             except BaseException as error:
-                result.stage = name
+                result.stage, result.exits[name] = name, failure_status(error)
                 run.fail(name, error)
             seconds[name] = -started + (started := perf_counter())
             if log:

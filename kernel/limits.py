@@ -26,10 +26,9 @@ _ALL_BUT_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[^][{}"]+', re.DOTALL)
 def mend(text: str) -> str:
     """A model's stream or a platform's excerpt can hold half an emoji, which no store takes."""
     try:
-        text.encode()
+        return text.encode().decode()  # A plain `str`, even from an enum or other subclass.
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return text
 
 
 def mend_json(value: Any) -> Any:

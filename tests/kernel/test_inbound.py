@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from enum import Enum
 
 import pytest
 
@@ -345,3 +346,18 @@ def test_importing_the_kernel_loads_nothing_third_party_but_pydantic():
 async def test_a_pasted_credential_stays_out_of_the_preview(text):
     result = await make().run(Chat(), event("1", text, room="ada"))
     assert "***" in result.trace[-1].preview and "s3cr3t" not in result.trace[-1].preview
+
+
+async def test_a_stage_that_failed_says_so_even_if_its_listener_is_cancelled():
+    store = SlowStore(lambda name: name == "put" and raising(OSError())())
+    options = RecordOptions(on_error=raising(asyncio.CancelledError()))
+    with pytest.raises(asyncio.CancelledError):
+        await make(store=store, record=options).run(chat := Chat(), event("1"))
+    [(result, _)] = chat.finalized
+    assert result.stage_event("record").event == "failed"
+
+
+async def test_a_reply_of_a_str_subclass_is_delivered_as_plain_text():
+    answer = Enum("Answer", {"YES": "yes"}, type=str).YES
+    await make(lambda _: answer).run(chat := Chat(), event("1"))
+    assert [f"{text}" for text in chat.sent] == ["yes"]
