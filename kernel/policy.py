@@ -1,6 +1,6 @@
 """Who may talk to the bot, as people write it down. `rules.py` puts it to work."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field
 
@@ -38,6 +38,18 @@ class Override(Settings):
     require_mention: bool | None = Field(None, description="Whether a mention is needed here.")
 
 
+class Overrides(dict[str, Override]):
+    """Read-only, because rules are worked out once for a policy, and would miss a change."""
+
+    def _refuse(self, *args: Any, **options: Any) -> Any:
+        raise TypeError("a policy is frozen; write policy.replace(conversations=...)")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Overrides, (dict(self),)
+
+
 class Policy(Settings):
     """Closed until opened. A sender is listed by id, or as `channel:id` for one platform only."""
 
@@ -52,7 +64,9 @@ class Policy(Settings):
     implicit_mentions: tuple[Annotated[ImplicitMention, AnyCase], ...] = Field(
         get_args(ImplicitMention), description="What counts as a mention besides the name."
     )
-    conversations: dict[str, Override] = Field({}, description="Overrides by conversation id.")
+    conversations: Annotated[dict[str, Override], AfterValidator(Overrides)] = Field(
+        Overrides(), description="Overrides by conversation id."
+    )
     commands: Commands = Field(
         SortedSet({"/new", "/reset", "/status", "/stop"}), description="The control commands."
     )

@@ -1,5 +1,7 @@
 """The gates, pairing, the loop guard, and settings files."""
 
+import copy
+
 import pytest
 
 from kernel import (
@@ -196,3 +198,10 @@ async def test_a_bots_unaddressed_posts_are_no_loop():
     inbound = make(policy=OPEN.replace(allow_bots=True))
     results = await run_all(inbound, Chat(), *posts, event("last", who="hal", bot=True))
     assert reasons(results)[-2:] == ["missing_mention", "mentioned"]
+
+
+@pytest.mark.parametrize("policy", [Policy(), Policy(conversations={"a": {"groups": "open"}})])
+def test_a_change_in_place_that_would_be_missed_is_refused(policy):
+    for each in (policy, copy.deepcopy(policy)):
+        with pytest.raises(TypeError, match=r"policy\.replace"):
+            each.conversations["general"] = {"groups": "disabled"}
