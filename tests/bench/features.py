@@ -210,6 +210,7 @@ async def _run_notebook(file):
         resources={"metadata": {"path": COURSE}},
         on_cell_executed=lambda **_: ended.append(perf_counter()),
         shutdown_kernel="immediate",
+        extra_arguments=["--IPKernelApp.log_level=ERROR"],
     )
     started = perf_counter()
     await client.async_execute(env=environment())  # A cell that fails raises.
