@@ -59,8 +59,6 @@ async def debounce(run: Run) -> Admission | None:
     wait = policy.debounce
     if run.early.debounce is not None:
         wait = run.early.debounce and max(run.early.debounce, wait)
-    if not wait and not bursts:
-        return None
     if facts.message.first_word in policy.commands:
         for burst in bursts.values():
             if burst.leader.lane == run.lane:  # The command is behind them, and must not wait.

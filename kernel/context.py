@@ -86,7 +86,7 @@ def finish_context(
     def show(kind: ContextKind, excerpts: Iterable[Excerpt | None]) -> tuple[Excerpt, ...]:
         shown = []
         for each in filter(None, excerpts):
-            if each.sender_allowed or is_visible(visibility, kind, each.sender_allowed):
+            if is_visible(visibility, kind, each.sender_allowed):
                 shown.append(each._with(media=_safe(each.media)) if each.media else each)
             elif kind not in fields["hidden"]:
                 fields["hidden"] += (kind,)

@@ -18,7 +18,7 @@ from kernel.model import unchecked
 from kernel.result import Result
 from kernel.run import Run
 from kernel.sessions import JOINED_THREADS
-from kernel.supplements import load_media, marked_as_forward
+from kernel.supplements import history_text, load_media
 
 
 async def remember(run: Run) -> None:
@@ -57,7 +57,7 @@ def _keep(run: Run, access: Access, wait: bool) -> Awaitable[bool]:
     entry = {
         "id": event.id,
         "sender": facts.sender,
-        "body": marked_as_forward(run) if facts.supplemental else facts.message.text,
+        "body": history_text(run),
         "media": facts.media,
         "timestamp": event.timestamp or facts.timestamp,
         "sender_allowed": group is None or group.sender_allowed,

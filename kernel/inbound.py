@@ -24,7 +24,7 @@ from kernel.delivery.outbox import Outbox
 from kernel.errors import FIELDS, ContractError, InboundError, describe
 from kernel.facts import Event, EventClass, Facts
 from kernel.guards import Dedupe, LoopGuard
-from kernel.history import HistoryWindow
+from kernel.history import HistoryWindow, ids_of
 from kernel.keys import claim_key
 from kernel.pairing import Pairing
 from kernel.policy import Policy
@@ -156,7 +156,7 @@ async def dispatch(run: Run) -> None:
     inbound, result, context = run.inbound, run.result, run.context
     if run.prepared is None:
         if inbound.store.persistent and run.claims and getattr(run.adapter, "durable", False):
-            read = [entry.id for entry in run.borrowed]
+            read = list(ids_of(run.borrowed))
             run.outbox = await Outbox.open(inbound.store, run.claims[0], read)
         dispatcher = Dispatcher(result, context, run.adapter, inbound.hooks, inbound.clock)
         await dispatcher.run(inbound.agent_for(context.route.agent_id), run.outbox)
@@ -301,7 +301,8 @@ class Inbound:
             except BaseException as error:
                 result.stage, result.exits[name] = name, failure_status(error)
                 run.fail(name, error)
-            seconds[name] = -started + (started := perf_counter())
+            ended = perf_counter()
+            seconds[name], started = ended - started, ended
             if log:
                 await run.notify("log", log, result.stage_event(name))
                 started = perf_counter()

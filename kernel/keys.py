@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from kernel.facts import Conversation, Facts
+from kernel.facts import Conversation
 
 
 def escape(part: str) -> str:
@@ -26,21 +26,24 @@ def room_key(channel: str, account: str, id: str, is_direct: bool = False) -> st
     return f"{join_key(channel, account, kind)}:{escape(id)}"
 
 
+def place_key(channel: str, account: str, where: Conversation, thread_id: str | None) -> str:
+    """Names a room, or one thread in it."""
+    room = room_key(channel, account, where.id, where.kind == "direct")
+    return f"{room}:{escape(thread_id)}" if thread_id else room
+
+
 def history_key(channel: str, account: str, where: Conversation, own: str | None = None) -> str:
     """Names a message's history window: the adapter's `own`, or else its room's or thread's."""
     if own:
         return join_key(channel, account, own)
-    room = room_key(channel, account, where.id, where.kind == "direct")
-    return f"{room}:{escape(where.thread_id)}" if where.thread_id else room
+    return place_key(channel, account, where, where.thread_id)
 
 
 def thread_key(channel: str, account: str, where: Conversation, id: str | None) -> str | None:
     """Names a thread that the bot can take part in. A topic is a room, not an exchange."""
-    if not id or where.is_topic:
-        return None
-    return f"{room_key(channel, account, where.id, where.kind == 'direct')}:{escape(id)}"
+    return place_key(channel, account, where, id) if id and not where.is_topic else None
 
 
-def sender_key(facts: Facts) -> str:
+def sender_key(channel: str, account: str, id: str) -> str:
     """Names a sender, as one bot account knows them."""
-    return join_key(facts.channel, facts.account, facts.sender.id)
+    return join_key(channel, account, id)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kernel.clock import Clock
 from kernel.facts import Facts
-from kernel.keys import join_key
+from kernel.keys import sender_key
 from kernel.model import Model
 from kernel.store import Store, Table
 
@@ -29,7 +29,7 @@ class PairingRequest(Model):
 
     @property
     def key(self) -> str:
-        return join_key(self.channel, self.account, self.sender_id)
+        return sender_key(self.channel, self.account, self.sender_id)
 
     @property
     def notice(self) -> str:
@@ -92,5 +92,5 @@ class Pairing:
     async def withdraw(self, request: PairingRequest) -> None:
         await self.store.delete(REQUESTS, request.key)
 
-    async def is_approved(self, sender_key: str) -> bool:
-        return await self.store.get(APPROVED, sender_key) is not None
+    async def is_approved(self, key: str) -> bool:
+        return await self.store.get(APPROVED, key) is not None

@@ -22,7 +22,7 @@ from kernel.context import Context
 from kernel.delivery.outbox import Outbox
 from kernel.errors import ContractError
 from kernel.facts import Event, Excerpt, Facts, Route
-from kernel.keys import history_key, join_key, thread_key
+from kernel.keys import history_key, sender_key, thread_key
 from kernel.queues import Ticket
 from kernel.result import Result
 from kernel.rules import Prior, Rulebook, Rules, Standing
@@ -59,7 +59,6 @@ class Run:
     number: int = field(default_factory=count().__next__)
     early: Preflight = NO_PREFLIGHT
     intent: Admission | None = None  # An adapter's `dispatch` or `observe_only`.
-    is_silent: bool = False
     claims: tuple[str, ...] = ()
     burst: Burst | None = None
     outbox: Outbox | None = None
@@ -90,6 +89,10 @@ class Run:
             run.rules = run.rulebook.rules(context.channel, context.conversation)
         return run
 
+    @property
+    def is_silent(self) -> bool:
+        return self.intent is not None and self.intent.kind == "observe_only"
+
     def history_key(self) -> str:
         result, where = self.result, self.facts.conversation
         return history_key(result.channel, result.account, where, self.early.history.key)
@@ -104,7 +107,7 @@ class Run:
         if admission is None or not admission.runs_agent:
             return admission
         if not self.is_silent:  # Once silent, always silent.
-            self.intent, self.is_silent = admission, admission.kind == "observe_only"
+            self.intent = admission
         return None
 
     async def expect_facts(self, answer: object) -> Facts | Admission:
@@ -160,7 +163,7 @@ class Run:
         return self.inbound.loop_guard.is_resting(self._sender_key(), self.now, policy)
 
     def _sender_key(self) -> str:
-        return join_key(self.result.channel, self.result.account, self.facts.sender.id)
+        return sender_key(self.result.channel, self.result.account, self.facts.sender.id)
 
     # Order
 

@@ -44,7 +44,7 @@ async def gather(run: Run, fields: dict[str, Any]) -> list[Excerpt]:
     return history
 
 
-def marked_as_forward(run: Run) -> str:
+def history_text(run: Run) -> str:
     """A message as one entry. A forward is marked, or its words would read as the sender's."""
     text, extra = run.facts.message.text, run.facts.supplemental
     if not extra or not extra.forwarded:

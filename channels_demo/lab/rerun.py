@@ -42,7 +42,8 @@ async def rerun(result: Result, case: Case) -> Result:
     """What would have become of a result's event in this case. No agent of the user's runs."""
     facts, policy, clock = case.facts, case.policy.replace(debounce=0), SimClock()
     inbound = Inbound(lambda _: None, policy=policy, routing=result.routing, clock=clock)
-    sender, where, now = sender_key(facts), facts.conversation, clock.now()
+    sender = sender_key(facts.channel, facts.account, facts.sender.id)
+    where, now = facts.conversation, clock.now()
     if case.prior.approved:
         await inbound.store.put(APPROVED, sender, now)
     thread = thread_key(facts.channel, facts.account, where, where.thread_id)

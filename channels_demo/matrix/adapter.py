@@ -20,7 +20,7 @@ from channels_demo.matrix.reading import (
     localpart,
 )
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
-from channels_demo.toolkit.caches import shared
+from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
 from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
@@ -207,12 +207,13 @@ class MatrixAdapter(MatrixOutbound):
     def _sender(self, event: RoomEvent) -> Sender:
         id = event.sender
         name = self.memory.display_names.get((event.room_id, id))
-        return _person(id, name, id in self.bots, id == self.bot_id)
+        return shared_sender(id, name, localpart(id), id in self.bots, id == self.bot_id)
 
     def _conversation(self, posted: Posted) -> Conversation:
         room = posted.event.room_id
-        is_direct = self.state.partner(room) is not None
-        return _room(room, is_direct, self.memory.room_names.get(room), posted.thread_id)
+        kind = "group" if self.state.partner(room) is None else "direct"
+        label = self.memory.room_names.get(room)
+        return shared_conversation(kind=kind, id=room, label=label, thread_id=posted.thread_id)
 
     def _is_ours(self, room: str, id: str) -> bool:
         known = self.memory.messages.get((room, id))
@@ -289,18 +290,6 @@ class MatrixAdapter(MatrixOutbound):
             media=posted.media,
             timestamp=event.origin_server_ts,
         )
-
-
-@shared
-def _person(id: str, name: str | None, is_bot: bool, is_self: bool) -> Sender:
-    return Sender(id=id, name=name, username=localpart(id), is_bot=is_bot, is_self=is_self)
-
-
-@shared
-def _room(id: str, is_direct: bool, name: str | None, thread: str | None) -> Conversation:
-    return Conversation(
-        kind="direct" if is_direct else "group", id=id, label=name, thread_id=thread
-    )
 
 
 def _read(raw: Json, room: str) -> Posted | None:

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache, partial
+from html import escape as escape_html
 
 from channels_demo.toolkit.markdown import PIECES_KEPT, weave
 from kernel import Span, Styled
@@ -24,7 +25,7 @@ _LINE = re.compile(r"\S(?:[^\n]*\S)?")
 
 def escape(text: str) -> str:
     """Slack's three entities. Without a `<`, text can mention nobody and link nowhere."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escape_html(text, quote=False)
 
 
 def to_mrkdwn(piece: Styled) -> str:

@@ -97,9 +97,7 @@ class Reader:
 
     def text(self, source: str) -> str:
         """Readable, and without a mention that only calls the bot."""
-        if "<" not in source:
-            return unescape(source).strip()
-        if len(parts := self._own_mention.split(source)) > 1:
+        if "<@" in source and len(parts := self._own_mention.split(source)) > 1:
             name = self.bot_name or self.names.get(self.bot_id, "bot")
             parts[1::2] = [f"@{escape(name)}"] * (len(parts) // 2)
             source = without_address(parts)

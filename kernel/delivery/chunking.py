@@ -28,16 +28,20 @@ class Styled(NamedTuple):
 
 
 def characters(piece: Styled | str) -> int:
-    return len(piece if isinstance(piece, str) else piece.text)
+    return len(_plain(piece))
 
 
 def utf16_units(piece: Styled | str) -> int:
-    text = piece if isinstance(piece, str) else piece.text
+    text = _plain(piece)
     return len(text) if text.isascii() else len(text.encode("utf-16", "replace")) // 2 - 1  # BOM
 
 
 def utf8_bytes(piece: Styled | str) -> int:
-    return len((piece if isinstance(piece, str) else piece.text).encode("utf-8", "replace"))
+    return len(_plain(piece).encode("utf-8", "replace"))
+
+
+def _plain(piece: Styled | str) -> str:
+    return piece if isinstance(piece, str) else piece.text
 
 
 def chunk(

@@ -21,6 +21,7 @@ from pydantic_core import to_json
 from kernel.errors import StoreError
 from kernel.facts import Excerpt
 from kernel.store.database import DAMAGED, Batch, Database, Row
+from kernel.store.memory import Window, add_entry, windows_in, write_row
 from kernel.store.protocol import T, Table
 
 DAY = 24 * 60 * 60
@@ -31,7 +32,6 @@ KEYS_PER_TRIP = 1000
 
 Answer = asyncio.Future[list[Row]]
 Loop = asyncio.AbstractEventLoop
-Window = dict[str | None, Excerpt]
 
 
 class SqliteStore:
@@ -91,9 +91,7 @@ class SqliteStore:
         value, expires = _encode(Excerpt, entry), time.time() + HISTORY_DAYS * DAY
         keep = int(min(limit, 2**31))  # The journal must hold nothing that SQLite would refuse.
         window = self._change_window("append", (str(key), entry.id, value, keep, expires))
-        window[entry.id] = entry
-        while len(window) > keep:
-            del window[next(iter(window))]
+        add_entry(window, entry, keep)
         if wait:
             await self._answer()
 
@@ -104,7 +102,8 @@ class SqliteStore:
                 return list(window.values())
             if self._lacks(place):
                 return []
-        self._keep(key, answer := self._ask("window", (key,), fold=place in self._recent))
+        answer = self._ask("window", (key,), fold=place in self._recent)
+        write_row(self._windows, key, answer, WINDOWS)
         entries = [self._decode(Excerpt, value) for (value,) in await answer]
         if self._windows.get(key) is answer:  # A write meanwhile would have taken it out.
             self._windows[key] = {entry.id: entry for entry in entries}
@@ -118,7 +117,7 @@ class SqliteStore:
             await self._answer()
 
     async def retract_history(self, room: str, id: str) -> None:
-        for key in [key for key in self._windows if f"{key}:".startswith(f"{room}:")]:
+        for key in windows_in(room, self._windows):
             del self._windows[key]
         await self._ask("retract", (room, id), fold=True)
 
@@ -149,13 +148,8 @@ class SqliteStore:
         self._recent[place], self._used[hash(place) % SLOTS] = place, 1
         if not isinstance(window, dict):
             return {}
-        self._keep(key, window)
+        write_row(self._windows, key, window, WINDOWS)
         return window
-
-    def _keep(self, key: str, window: Window | Answer) -> None:
-        self._windows[key] = window
-        if len(self._windows) > WINDOWS:
-            self._windows.popitem(last=False)
 
     def _next_batch(self, fold: bool = False) -> Batch:
         """Whatever is asked while one commit is under way goes into the next."""
