@@ -11,7 +11,7 @@ from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
 from kernel import Media, NotDispatchedError, RateLimitedError
 
 # A message's id in its channel. It looks like a number, but a float would drop its last zeros.
-Ts = Annotated[str, Meta(min_length=1, max_length=22)]
+Ts = Annotated[str, Meta(pattern=r"^[0-9]{1,12}\.[0-9]{1,9}\Z")]
 
 # Slack broke while it worked on the call, and may have carried it out.
 _IN_DOUBT = ("internal_error", "fatal_error", "request_timeout", "service_unavailable")
@@ -97,13 +97,7 @@ class Stored(Wire):
 
     @property
     def millis(self) -> int:
-        """Also the check that `ts` is a time: a pattern would cost a third of the whole parse."""
-        try:
-            if 0 <= (seconds := float(self.ts)) < 1e12:
-                return int(seconds * 1000)
-        except ValueError:
-            pass
-        raise ValueError("a message's ts is a time, such as 1767258000.000100")
+        return int(float(self.ts) * 1000)
 
     @property
     def thread(self) -> str | None:

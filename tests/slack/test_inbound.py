@@ -219,6 +219,8 @@ async def test_edits_reactions_and_joins_start_no_turn_and_have_their_own_ids(ri
         (message(edited={"ts": "2.0"}), ("dispatch", "mentioned")),
         (message(ts="inf"), ("drop", "malformed")),
         (message(ts="nan"), ("drop", "malformed")),
+        (message(ts="12"), ("drop", "malformed")),
+        (message(ts="1e3"), ("drop", "malformed")),
         (message(ts="noon"), ("drop", "malformed")),
         (message(user=None), ("drop", "malformed")),
         (message(channel=None), ("drop", "malformed")),
