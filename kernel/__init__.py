@@ -3,8 +3,6 @@
 Start reading at `kernel.inbound`.
 """
 
-from typing import TYPE_CHECKING
-
 from kernel.access import (
     Access,
     Authorizer,
@@ -19,7 +17,6 @@ from kernel.adapter import Adapter, HistoryOptions, Preflight
 from kernel.admission import REASONS, Admission
 from kernel.clock import Clock
 from kernel.context import Context, build_context
-from kernel.delivery.chunking import Span, Styled, characters, chunk, utf8_bytes, utf16_units
 from kernel.delivery.contract import (
     CANCEL,
     NO_REPLY,
@@ -28,20 +25,21 @@ from kernel.delivery.contract import (
     DeliveryInfo,
     Hooks,
     NoDelivery,
+    PartialDeliveryError,
     Payload,
     Settlement,
 )
 from kernel.delivery.dispatcher import Agent
-from kernel.delivery.sending import Pacer, Part
 from kernel.errors import (
     ConfigError,
     ContractError,
-    InboundError,
     NotDispatchedError,
-    PartialDeliveryError,
     RateLimitedError,
     StoreError,
 )
+from kernel.extras.chunking import Span, Styled, characters, chunk, utf8_bytes, utf16_units
+from kernel.extras.pacer import Pacer, Part
+from kernel.extras.sqlite import SqliteStore
 from kernel.facts import (
     Conversation,
     Event,
@@ -55,28 +53,18 @@ from kernel.facts import (
     Sender,
     Supplemental,
 )
-from kernel.gates import GATES
+from kernel.gates import GATES, Prior, decide_access, judge
 from kernel.history import HistoryWindow
-from kernel.inbound import STAGES, Inbound
+from kernel.inbound import Inbound
 from kernel.media import Media, describe_media, to_media
+from kernel.order import Place, Queues
 from kernel.policy import Override, Policy
-from kernel.result import Result
+from kernel.result import InboundError, Result, StageEvent, Trace
 from kernel.routing import Binding, Routing
+from kernel.scheduler import Scheduler
 from kernel.sessions import RecordOptions, Session
-from kernel.store import MemoryStore, Store
-from kernel.trace import StageEvent, Trace
-
-if TYPE_CHECKING:
-    from kernel.store.sqlite import SqliteStore
-else:
-
-    def __getattr__(name):
-        if name != "SqliteStore":
-            raise AttributeError(f"module 'kernel' has no attribute {name!r}")
-        from kernel.store.sqlite import SqliteStore  # Most notebooks need no database.
-
-        return SqliteStore
-
+from kernel.store import MemoryStore, Store, Table
+from kernel.trace import STAGES
 
 __all__ = [
     "CANCEL",
@@ -122,14 +110,18 @@ __all__ = [
     "PartialDeliveryError",
     "Payload",
     "Peer",
+    "Place",
     "Policy",
     "Preflight",
+    "Prior",
+    "Queues",
     "RateLimitedError",
     "RecordOptions",
     "ReplyPlan",
     "Result",
     "Route",
     "Routing",
+    "Scheduler",
     "Sender",
     "Session",
     "Settlement",
@@ -140,13 +132,16 @@ __all__ = [
     "StoreError",
     "Styled",
     "Supplemental",
+    "Table",
     "Trace",
     "build_context",
     "characters",
     "chunk",
+    "decide_access",
     "decide_command",
     "decide_mention",
     "describe_media",
+    "judge",
     "to_media",
     "utf8_bytes",
     "utf16_units",

@@ -65,9 +65,6 @@ class Access(Model):
     bot_resting: bool = Field(False, description="The loop guard has paused this sender.")
 
 
-NO_ACCESS = Access.model_construct()  # Validating would build its schema at import.
-
-
 def decide_command(
     authorizers: Iterable[Authorizer],
     *,

@@ -1,20 +1,29 @@
 """The contract between a platform and the kernel. An adapter inherits nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
-from weakref import WeakSet
 
 from pydantic import Field
 
 from kernel.access import Access
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync
+from kernel.calls import MaybeAsync, wrong_return
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
-from kernel.errors import ContractError
-from kernel.facts import Conversation, Event, Excerpt, Facts, Sender, Supplemental
-from kernel.history import LazyMedia
+from kernel.facts import (
+    Conversation,
+    Event,
+    EventClass,
+    Excerpt,
+    Facts,
+    Message,
+    ReplyPlan,
+    Sender,
+    Supplemental,
+)
 from kernel.media import Media
 from kernel.model import Model
+
+LazyMedia = Callable[[], MaybeAsync[Sequence[Media]]]
 
 
 class Adapter(Protocol):
@@ -46,7 +55,6 @@ HOOKS = {
     "on_error": ("error", "info"),
     "finalize": ("result",),
 }
-REQUIRED = ("ingest", "resolve", "deliver")
 
 
 class HistoryOptions(Model):
@@ -71,76 +79,82 @@ class Preflight(Model):
     media: tuple[Media, ...] | LazyMedia = Field(
         (), description="Attachments, or a function that loads them if they turn out to be needed."
     )
+    images: Callable[[int], MaybeAsync[Sequence[Media]]] | None = Field(
+        None, description="Loads at most so many of its images, in place of `media`, for history."
+    )
     quote_media: LazyMedia | None = Field(
         None, description="Loads the quoted message's files, if the agent may see the quote."
     )
     thread: Callable[[], MaybeAsync[Sequence[Excerpt]]] | None = Field(
         None, description="Loads the thread's past, for the bot's first turn in it."
     )
-    history: HistoryOptions = Field(
-        HistoryOptions.model_construct(), description="History overrides."
-    )
+    history: HistoryOptions = Field(HistoryOptions(), description="History overrides.")
     debounce_key: str | None = Field(None, description="Events that share it belong together.")
     debounce: float | None = Field(None, ge=0, description="Seconds to wait for the next of them.")
 
-
-_checked: WeakSet[type] = WeakSet()
-
-
-class Accounts:
-    """The bot accounts that one kernel has seen."""
-
-    def __init__(self) -> None:
-        self._known: dict[tuple[object, ...], tuple[str, str]] = {}
-        self._bot_ids: dict[tuple[str, str], object] = {}
-
-    def of(self, adapter: Any) -> tuple[str, str]:
-        """An adapter's channel and account."""
-        bot_id, channel = getattr(adapter, "bot_id", None), getattr(adapter, "channel", None)
-        key = type(adapter), channel, getattr(adapter, "account", "default"), bot_id
-        if not (account := self._known.get(key)):
-            account = identify(adapter)
-            if bot_id and self._bot_ids.setdefault(account, bot_id) != bot_id:
-                raise ContractError(
-                    "two bots would share their sessions; give each its own `account`"
-                )
-            if type(adapter) in _checked:
-                self._known[key] = account
-        return account
+    def as_facts(self, event: Event) -> Facts | None:
+        """Enough facts for an event that is dropped here, if the adapter gave who and where."""
+        if self.sender is None or self.conversation is None:
+            return None
+        return Facts(
+            sender=self.sender,
+            conversation=self.conversation,
+            reply=ReplyPlan(to=self.conversation.id),
+            message=Message(raw_body=event.raw_text),
+        )
 
 
-def identify(adapter: Any) -> tuple[str, str]:
-    """An adapter's channel and account. The first of each class has its shape checked."""
-    cls = type(adapter)
-    if cls not in _checked:
-        check_shape(adapter)
-        if hasattr(cls, "ingest"):  # Otherwise each instance has hooks of its own.
-            _checked.add(cls)
-    channel = getattr(adapter, "channel", None) or cls.__name__.removesuffix("Adapter").lower()
-    return channel or "channel", getattr(adapter, "account", "default")
+NO_PREFLIGHT = Preflight()
+
+# What each hook may return, and how an error says so.
+_FACTS = "Facts(sender=..., conversation=..., reply=..., message=...{})"
+_RETURNS: dict[str, tuple[Any, str]] = {
+    "ingest": (Event | None, "Event(id=..., raw_text=...) or None"),
+    "classify": (EventClass, "EventClass(kind=..., can_start_agent_turn=...)"),
+    "preflight": (Preflight | Admission | None, "Preflight(...), an Admission or None"),
+    "resolve": (Facts | Admission, _FACTS.format("")),
+}
 
 
-def check_shape(adapter: object) -> None:
-    """Raise a `ContractError` for a hook that is missing, misspelt or has other arguments."""
-    from difflib import get_close_matches
-    from inspect import isfunction, signature
+async def ask(adapter: object, name: str, argument: object) -> Any:
+    """Call one of the first four hooks and check its answer. None if there is no such hook."""
+    hook = getattr(adapter, name, None)
+    if hook is None:
+        return None
+    allowed, instead = _RETURNS[name]
+    answer = hook(argument)
+    if isinstance(answer, Awaitable):
+        answer = await answer
+    if not isinstance(answer, allowed):
+        raise wrong_return(name, answer, instead)
+    if type(answer) is Admission:
+        if name == "preflight":
+            return Preflight(admission=answer)
+        if answer.runs_agent or answer.record_history:  # These verdicts need the facts too.
+            raise wrong_return(name, answer, _FACTS.format(", admission=..."))
+    return answer
 
-    if isinstance(adapter, type):
-        raise ContractError(f"pass an adapter, not its class: {adapter.__name__}(...)")
-    cls, missing = type(adapter), []
-    others = [n for n in dir(cls) if n not in HOOKS and n[0] != "_" and isfunction(getattr(cls, n))]
-    for name, arguments in HOOKS.items():
-        wanted = f"def {name}(self, {', '.join(arguments)})"
-        if (hook := getattr(adapter, name, None)) is not None:
-            try:
-                signature(hook).bind(*arguments)
-            except TypeError:
-                raise ContractError(f"{cls.__name__}.{name} is a hook; write {wanted}") from None
-            except ValueError:
-                continue  # A built-in that does not tell its arguments.
-        elif typo := get_close_matches(name, others, n=1, cutoff=0.82):
-            raise ContractError(f"{cls.__name__}.{typo[0]} would never be called; write {wanted}")
-        elif name in REQUIRED:
-            missing.append(f"no {name} hook; add {wanted}")
-    if missing:
-        raise ContractError(f"{cls.__name__} has {'. It has '.join(missing)}")
+
+def combine(channel: str, account: str, event: Event, early: Preflight, given: Facts) -> Facts:
+    """The answers of `ingest`, `preflight` and `resolve` as one. A later answer wins."""
+    message = given.message
+    if message.body_for_agent is None and event.text_for_agent is not None:
+        message = message.with_(body_for_agent=event.text_for_agent)
+    if message.command_body is None and event.text_for_commands is not None:
+        message = message.with_(command_body=event.text_for_commands)
+
+    admission = given.admission or early.admission
+    was_silenced = early.admission and early.admission.kind == "observe_only"
+    if was_silenced and admission and admission.runs_agent:
+        admission = early.admission  # G9: no later answer can make a silent turn visible.
+    return given.with_(
+        channel=channel,
+        account=account,
+        message_id=event.id,
+        timestamp=event.timestamp or given.timestamp,
+        message=message,
+        admission=admission,
+        access=early.access if early.access and given.access == Access() else given.access,
+        supplemental=given.supplemental or early.supplemental,
+        media=given.media or (() if callable(early.media) else early.media),
+    )

@@ -54,7 +54,7 @@ REASONS = {
 
 
 class Admission(Model):
-    """What becomes of an event, and why."""
+    """What becomes of an event, and why. They are frozen and few, so events share them."""
 
     kind: AdmissionKind = Field(description="Answer, run silently, consume, or skip.")
     reason: Id = Field(description="A key of REASONS, or an adapter's own word.")
@@ -62,26 +62,30 @@ class Admission(Model):
     record_history: bool = Field(False, description="Keep the message as context for later.")
 
     @staticmethod
+    @lru_cache
     def dispatch(reason: str) -> "Admission":
         """Run the agent and show its reply. The gates still apply."""
-        return _shared("dispatch", reason)
+        return Admission(kind="dispatch", reason=reason)
 
     @staticmethod
+    @lru_cache
     def observe_only(reason: str = "observer") -> "Admission":
         """Run the agent and show nothing. The gates still apply."""
-        return _shared("observe_only", reason)
+        return Admission(kind="observe_only", reason=reason)
 
     @staticmethod
+    @lru_cache
     def handled(reason: str) -> "Admission":
         """The event was consumed without a turn."""
-        return _shared("handled", reason)
+        return Admission(kind="handled", reason=reason)
 
     @staticmethod
+    @lru_cache
     def drop(
         reason: str, *, detail: str | None = None, record_history: bool = False
     ) -> "Admission":
         """Skip the event."""
-        return _shared("drop", reason, detail, record_history)
+        return Admission(kind="drop", reason=reason, detail=detail, record_history=record_history)
 
     @property
     def runs_agent(self) -> bool:
@@ -92,10 +96,3 @@ class Admission(Model):
         """The reason in words."""
         words = REASONS.get(self.reason) or self.reason.replace("_", " ")
         return f"{words} ({self.detail})" if self.detail else words
-
-
-@lru_cache  # Admissions are frozen and few, so events share them.
-def _shared(
-    kind: AdmissionKind, reason: str, detail: str | None = None, keep: bool = False
-) -> Admission:
-    return Admission(kind=kind, reason=reason, detail=detail, record_history=keep)

@@ -1,43 +1,40 @@
-"""Calling users' code, which may be plain or async, and checking what it returns."""
+"""Calling users' code, which may be plain or async."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from kernel.errors import ContractError
 
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
-
-
-# Asked several times for every event, and an abstract class is slow to answer.
-is_awaitable: Callable[[type], bool] = lru_cache(lambda cls: issubclass(cls, Awaitable))
+Warn = Callable[[str, BaseException], None]  # Takes what was tried, and how it failed.
 
 
 async def call(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function and, if it is async, wait for it. The caller checks what comes back."""
     value = function(*args)
-    return await value if is_awaitable(type(value)) else value
+    return await value if isinstance(value, Awaitable) else value
 
 
-async def expect(value: Any, kinds: Any, hook: str, instead: str) -> Any:
-    """What a hook returned, once that is awaited and found to be of one of the right `kinds`."""
-    if is_awaitable(type(value)):
-        value = await value
-    if not isinstance(value, kinds):
-        raise wrong_return(hook, value, instead)
-    return value
-
-
-async def finish(work: Awaitable[T]) -> T:
-    """Let clean-up run to its end before a cancellation goes on. A second one interrupts it."""
-    task = asyncio.ensure_future(work)
+async def notify(name: str, warn: Warn, listener: Callable[..., Any] | None, *news: Any) -> None:
+    """Call a listener, if there is one. Its failure is only a warning."""
     try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
+        if listener:
+            await call(listener, *news)
+    except Exception as error:
+        warn(name, error)
+
+
+async def finish(work: MaybeAsync[Any]) -> None:
+    """Let clean-up run to its end before a cancellation goes on. A second one interrupts it."""
+    if isinstance(work, Awaitable):
+        task = asyncio.ensure_future(work)
+        try:
+            await asyncio.shield(task)
+        except asyncio.CancelledError:
+            await asyncio.gather(task, return_exceptions=True)
+            raise
 
 
 def wrong_return(name: str, value: object, instead: str) -> ContractError:

@@ -1,22 +1,22 @@
 """From facts to what the agent is given. Pure: the same facts always make the same context."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Literal
 
 from pydantic import Field
 
 from kernel.errors import redact
 from kernel.facts import Excerpt, Facts, Route, Sender, Supplemental
 from kernel.media import Media, describe_media
-from kernel.model import unchecked
 from kernel.policy import Visibility
 from kernel.routing import Routing
 
 ContextKind = Literal["history", "thread", "quote", "forwarded"]
 PREVIEW_LENGTH = 40
 _STRUCTURE = re.compile(r"[][():\s]+")
+_NO_SUPPLEMENTS = Supplemental()
+_UNCHANGED = Facts.model_fields.keys() - {"message", "media", "supplemental", "route"}
 _TITLES = {
     "thread": "[Earlier in this thread]",
     "history": "[Since your last turn]",
@@ -52,10 +52,6 @@ class Context(Facts):
         return self.message.inbound_history
 
     @property
-    def session_key(self) -> str:
-        return self.route.session_key
-
-    @property
     def command(self) -> str | None:
         """The control command that the sender was allowed to give, such as `/reset`."""
         commands = self.access.commands
@@ -70,48 +66,43 @@ def is_visible(mode: Visibility, kind: ContextKind, sender_allowed: bool | None)
 
 def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
     """Filter other people's words, strip credentials from media, and write the envelope."""
-    fields = vars(facts) | {"route": facts.route or Routing().route(facts)}
-    return finish_context(fields, facts.message.inbound_history, visibility)
-
-
-def finish_context(
-    fields: dict[str, Any], history: Sequence[Excerpt], visibility: Visibility
-) -> Context:
-    """The same from the fields of routed facts, which it takes over, and their history."""
-    message, where, extra = fields["message"], fields["conversation"], fields["supplemental"]
-    text, media = message.text, fields["media"] and _safe(fields["media"])
+    message, where = facts.message, facts.conversation
+    given = facts.supplemental or _NO_SUPPLEMENTS
     lines: list[str] = []
-    fields["media"], fields["hidden"] = media, ()
+    hidden: list[ContextKind] = []
 
     def show(kind: ContextKind, excerpts: Iterable[Excerpt | None]) -> tuple[Excerpt, ...]:
         shown = []
         for each in filter(None, excerpts):
             if is_visible(visibility, kind, each.sender_allowed):
-                shown.append(each._with(media=_safe(each.media)) if each.media else each)
-            elif kind not in fields["hidden"]:
-                fields["hidden"] += (kind,)
+                shown.append(each.replace(media=_safe(each.media)) if each.media else each)
+            elif kind not in hidden:
+                hidden.append(kind)
         if shown:
-            lines.append(_TITLES[kind])
-            lines.extend(map(format_excerpt, shown))
+            lines.extend([_TITLES[kind], *map(format_excerpt, shown)])
         return tuple(shown)
 
-    thread = show("thread", extra.thread) if extra else ()
-    history = show("history", history) if history else ()
-    if extra:
-        quote, forward = show("quote", [extra.quote]), show("forwarded", [extra.forwarded])
-        if "forwarded" in fields["hidden"]:  # Or a stranger's words would pass for the sender's.
-            lines.append("[Forwarded from someone else]")
-        fields["media"] += tuple(item for excerpt in quote + forward for item in excerpt.media)
-        fields["supplemental"] = Supplemental(
-            thread=thread, quote=next(iter(quote), None), forwarded=next(iter(forward), None)
-        )
-    origin = message.envelope_from or f"{fields['channel']} {where.kind} {where.label or where.id}"
+    thread = show("thread", given.thread)
+    history = show("history", message.inbound_history)
+    quote = next(iter(show("quote", [given.quote])), None)
+    forward = next(iter(show("forwarded", [given.forwarded])), None)
+    if "forwarded" in hidden:  # Without this, a stranger's words would pass for the sender's.
+        lines.append("[Forwarded from someone else]")
+    origin = message.envelope_from or f"{facts.channel} {where.kind} {where.label or where.id}"
     lines.append(f"[Current message, {_plain(origin)}]")
-    lines.append(_line(fields["sender"], text, media, message.sender_label))
+    lines.append(_line(facts.sender, message.text, facts.media, message.sender_label))
 
     body = "\n".join(lines) if message.body is None else message.body
-    fields["message"] = message._with(inbound_history=history, body_for_agent=text, body=body)
-    return unchecked(Context, fields)
+    quoted_media = tuple(item for each in (quote, forward) if each for item in each.media)
+    visible = facts.supplemental and Supplemental(thread=thread, quote=quote, forwarded=forward)
+    return Context(
+        **{name: value for name, value in vars(facts).items() if name in _UNCHANGED},
+        message=message.with_(inbound_history=history, body_for_agent=message.text, body=body),
+        media=_safe(facts.media) + quoted_media,
+        supplemental=visible,
+        route=facts.route or Routing().route(facts),
+        hidden=tuple(hidden),
+    )
 
 
 def make_preview(text: str) -> str:
@@ -127,7 +118,7 @@ def format_excerpt(excerpt: Excerpt) -> str:
 
 
 def indent(text: str) -> str:
-    """Only an entry's first line starts at the margin, so no text can pose as another entry."""
+    """G8: only an entry's first line starts at the margin, so no text can pose as an entry."""
     return "\n    ".join(text.splitlines())
 
 
@@ -139,17 +130,11 @@ def _line(
     if sender is None:
         return f"Someone: {indent(body)}"
     name = label or sender.display_label or sender.name or sender.username
-    return f"{_who(name, sender.id)}: {indent(body)}"
+    id = " ".join(sender.id.split())
+    who = f"{_plain(name)} ({id})" if name else id  # Anyone can call themselves Ada.
+    return f"{who}: {indent(body)}"
 
 
-@lru_cache(maxsize=4096)
-def _who(name: str | None, id: str) -> str:
-    """Anyone can call themselves Ada, so the id goes with the name."""
-    id = " ".join(id.split())
-    return f"{_plain(name)} ({id})" if name else id
-
-
-@lru_cache(maxsize=4096)
 def _plain(name: str) -> str:
     """Without the marks that give an envelope its structure."""
     return _STRUCTURE.sub(" ", name).strip()

@@ -1,24 +1,10 @@
 """What can go wrong, and how to say so without repeating a secret."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from difflib import get_close_matches
 
 from pydantic import ValidationError
-
-if TYPE_CHECKING:
-    from kernel.delivery.contract import Delivered
-    from kernel.result import Result
-
-
-class InboundError(Exception):
-    """A run failed. `finalize` has run; `.result` shows how far it got, `__cause__` why."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(result.summary)
-        self.result = result
 
 
 class ContractError(TypeError):
@@ -45,15 +31,6 @@ class RateLimitedError(NotDispatchedError):
         self.retry_after = retry_after
 
 
-class PartialDeliveryError(Exception):
-    """Raise from `deliver` when a part is already visible; `delivered` says which."""
-
-    def __init__(self, cause: BaseException, delivered: Delivered) -> None:
-        super().__init__(f"only part of the reply was sent ({describe(cause)})")
-        self.__cause__ = cause
-        self.delivered = delivered
-
-
 _SECRET = re.compile(
     r"""(?ix)
       \b(?:xox[a-z]|xapp|sk|syt|mct|gh[pousr])[-_][\w.-]{6,}     # well-known token prefixes
@@ -65,9 +42,7 @@ _SECRET = re.compile(
     | \b(?=[a-z]{0,31}\d)[a-z\d]{32,}                            # anything long and random
     """
 )
-
-
-# Far cheaper, and must find something wherever _SECRET would.
+# The pattern above is slow. This one finds something wherever it would, and rules out most text.
 _MAY_BE_SECRET = re.compile(r"[-_=:%]|(?i:bearer)|AKIA|AIza|eyJ|\b\w{32}")
 
 
@@ -76,14 +51,14 @@ def redact(text: str) -> str:
     return _SECRET.sub("***", text) if _MAY_BE_SECRET.search(text) else text
 
 
-FIELDS: dict[str, Iterable[str]] = {}  # Of each model by name, which is all that its errors tell.
+FIELDS: dict[str, Iterable[str]] = {}  # The field names of each of our models, by its title.
 
 
 def describe(error: BaseException) -> str:
     """One safe line about an error. Validation errors name their fields, never their input."""
     if not isinstance(error, ValidationError):
         return redact(f"{type(error).__name__}: {error}").removesuffix(": ")
-    return redact(f"{error.title}: {list_problems(error)}")
+    return redact(f"{error.title.rpartition('.')[2]}: {list_problems(error)}")
 
 
 def list_problems(error: ValidationError) -> str:
@@ -100,7 +75,5 @@ def list_problems(error: ValidationError) -> str:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A hint to append to an error about `name`, or nothing when no known name is close."""
-    from difflib import get_close_matches  # Only mistakes pay for this import.
-
     close = get_close_matches(name.lower(), known, n=1)
     return f" (did you mean {close[0]!r}?)" if close else ""

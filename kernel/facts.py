@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from kernel.access import NO_ACCESS, Access, ImplicitMention
+from kernel.access import Access, ImplicitMention
 from kernel.admission import Admission
 from kernel.media import Media
 from kernel.model import Id, Model
@@ -184,10 +184,26 @@ class Facts(Model):
     media: tuple[Media, ...] = Field((), description="Its attachments, in order.")
     supplemental: Supplemental | None = Field(None, description="Quote, forward and thread.")
     route: Route | None = Field(None, description="Left out, routing decides.")
-    access: Access = Field(NO_ACCESS, description="The policy decides each part left out.")
+    access: Access = Field(Access(), description="The policy decides each part left out.")
     admission: Admission | None = Field(None, description="The adapter's own verdict, if any.")
     channel_context: dict[str, Any] | None = Field(None, description="Extras for agents and hooks.")
     channel: Id = Field("channel", description="The platform's name, from the adapter.")
     account: Id = Field("default", description="The bot account, from the adapter.")
     message_id: str | None = Field(None, description="The event's id.")
     timestamp: int | None = Field(None, description="The event's time, in milliseconds.")
+
+    @property
+    def session_key(self) -> str:
+        """The session that its turn runs in; empty until it has been routed."""
+        return self.route.session_key if self.route else ""
+
+    @property
+    def is_command(self) -> bool:
+        """Is it a control command? This is known once access has been decided."""
+        return self.access.commands is not None and self.access.commands.is_command
+
+    @property
+    def is_silent(self) -> bool:
+        """G9: nothing may be shown for it, not even typing."""
+        is_observed = self.admission is not None and self.admission.kind == "observe_only"
+        return is_observed or self.reply.mode == "none"

@@ -1,25 +1,23 @@
 """Pending history: group talk that started no turn, kept as context for the next one.
 
-A turn borrows entries. Success clears exactly those, failure hands them back, and meanwhile no
+G8: a turn borrows entries. Success clears exactly those, failure gives them back, and meanwhile no
 other turn sees them. So nothing is lost and nothing is shown twice.
 """
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
-from operator import attrgetter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from uuid import uuid4
 
+from kernel.adapter import LazyMedia
 from kernel.calls import MaybeAsync, call
 from kernel.context import format_excerpt, indent
 from kernel.facts import Excerpt
 from kernel.media import Media
-from kernel.queues import Queues
+from kernel.order import Queues
 from kernel.store import MemoryStore, Store
-
-LazyMedia = Callable[[], MaybeAsync[Sequence[Media]]]
-_NONE = frozenset[str | None]()
-ids_of: Callable[[Sequence[Excerpt]], Iterator[str | None]] = partial(map, attrgetter("id"))
 
 
 class HistoryWindow:
@@ -27,7 +25,7 @@ class HistoryWindow:
 
     def __init__(self, store: Store | None = None) -> None:
         self.store = store or MemoryStore()
-        self._borrowed: dict[str, frozenset[str | None]] = {}
+        self._borrowed: dict[str, frozenset[str | None]] = {}  # The ids that turns hold, by window.
         self._queues = Queues()  # One turn borrows from a window at a time.
 
     async def record(
@@ -59,52 +57,66 @@ class HistoryWindow:
 
     async def pending(self, key: str) -> list[Excerpt]:
         """The entries that the next turn would get, oldest first."""
-        # Looked up first, or a slow read could return entries that have just been cleared.
-        borrowed = self._borrowed.get(key)
-        entries = await self.store.read_history(key)
-        return [entry for entry in entries if entry.id not in borrowed] if borrowed else entries
+        # This is looked up first, or a slow read could return entries that are cleared meanwhile.
+        borrowed = self._borrowed.get(key, frozenset())
+        return [entry for entry in await self.store.read_history(key) if entry.id not in borrowed]
 
-    async def borrow(self, key: str) -> list[Excerpt]:
-        """Take the pending entries for one turn, which must then `settle` them."""
-        ticket = self._queues.join(key)
-        try:
-            if ticket.ahead:
-                await ticket.wait()
-            if entries := await self.pending(key):
-                self._borrowed[key] = self._borrowed.get(key, _NONE).union(ids_of(entries))
-            return entries
-        finally:
-            ticket.leave()
+    async def borrow(self, key: str) -> Loan:
+        """Take the pending entries for one turn, which must then `give_back` the loan."""
+        with self._queues.join(key) as place:
+            await place.wait()
+            loan = Loan(key, await self.pending(key))
+        self._borrowed[key] = self._borrowed.get(key, frozenset()).union(loan.ids)
+        return loan
 
-    async def settle(
-        self, key: str, entries: Sequence[Excerpt], used: Collection[str | None], wait: bool = True
+    def give_back(self, loan: Loan) -> None:
+        """Let other turns see whatever is left of the entries."""
+        if others := self._borrowed.pop(loan.key, frozenset()).difference(loan.ids):
+            self._borrowed[loan.key] = others
+
+    async def clear(
+        self, key: str, ids: Collection[str | None] | None = None, wait: bool = True
     ) -> None:
-        """End a loan: clear the entries whose ids are in `used`, and hand back the others."""
-        try:
-            if used:
-                await self.store.clear_history(key, used, wait)
-        finally:
-            if still := self._borrowed.pop(key, _NONE).difference(ids_of(entries)):
-                self._borrowed[key] = still
+        """Remove the entries that have these ids, or else all that are pending."""
+        if ids is None:
+            ids = [entry.id for entry in await self.pending(key)]
+        if ids:
+            await self.store.clear_history(key, ids, wait)
 
     async def build_pending_context(
-        self, key: str, current: str, format_entry: Callable[[Excerpt], str] | None = None
+        self,
+        key: str,
+        current: str,
+        format_entry: Callable[[Excerpt], str] | None = None,
+        limit: int | None = None,
     ) -> str:
-        """The pending entries and then the current message, for a channel that writes its own."""
-        lines = [
-            indent(format_entry(entry)) if format_entry else format_excerpt(entry)
-            for entry in await self.pending(key)
-        ]
-        if not lines:
+        """The newest entries and then the current message, for a channel that writes its own."""
+        entries = await self.pending(key)
+        if limit is not None:
+            entries = entries[max(len(entries) - limit, 0) :]
+        if not entries:
             return current
+        lines = [indent(format_entry(e)) if format_entry else format_excerpt(e) for e in entries]
         return "\n".join(["[Since your last turn]", *lines, "[Current message]", indent(current)])
+
+
+@dataclass(slots=True)
+class Loan:
+    """The entries that one turn has taken from a window."""
+
+    key: str
+    entries: list[Excerpt]
+
+    @property
+    def ids(self) -> list[str | None]:
+        return [entry.id for entry in self.entries]
 
 
 def _bounded(media: Sequence[Media], limit: int) -> tuple[Media, ...]:
     """Only the first few local images keep their file. The others keep their kind, as a trace."""
     kept = []
     for item in media:
-        if limit and item.category == "image" and item.path and _readable(item.path):
+        if limit and item.category == "image" and item.path and _is_readable(item.path):
             kept.append(item.replace(url=None))
             limit -= 1
         else:
@@ -112,5 +124,6 @@ def _bounded(media: Sequence[Media], limit: int) -> tuple[Media, ...]:
     return tuple(kept)
 
 
-def _readable(path: str) -> bool:
-    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (Path raises)
+def _is_readable(path: str) -> bool:
+    # `Path.is_file` would raise for a name that is too long.
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113

@@ -1,213 +1,418 @@
-"""The nine stages, and the runner that walks them.
+"""The nine stages that take a platform's event to an agent's reply. Start at `receive`.
 
-A stage returns None to let the event go on, or an `Admission` to end the run. However a run ends,
-by a verdict, an error or a cancellation, `finalize` runs once.
+A stage returns what it made, or an `Admission` that ends the run. However the run ends, `finalize`
+follows once and gives back all that it held. G1, G2 and so on are the guarantees, which are listed
+in this package's `__init__.py`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from time import perf_counter
-from typing import Any, NamedTuple
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-from pydantic import ValidationError
-
-from kernel import bursts, ending, gates, limits, supplements
-from kernel.adapter import Accounts, Adapter, Preflight
+from kernel import limits
+from kernel.adapter import NO_PREFLIGHT, Adapter, Preflight, ask, combine
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, call, expect
+from kernel.calls import MaybeAsync, finish, notify
 from kernel.clock import Clock
-from kernel.context import Context, build_context, finish_context
+from kernel.context import Context, build_context
 from kernel.delivery.contract import Hooks, NoDelivery
 from kernel.delivery.dispatcher import Agent, Dispatcher
-from kernel.delivery.outbox import Outbox
-from kernel.errors import FIELDS, ContractError, InboundError, describe
-from kernel.facts import Event, EventClass, Facts
-from kernel.guards import Dedupe, LoopGuard
-from kernel.history import HistoryWindow, ids_of
-from kernel.keys import claim_key
-from kernel.pairing import Pairing
+from kernel.errors import ContractError, describe
+from kernel.extras import hints
+from kernel.extras.bursts import Burst, Bursts, Member, merge
+from kernel.extras.durable import Outbox, open_outbox
+from kernel.extras.loop_guard import LoopGuard
+from kernel.extras.pairing import Pairing
+from kernel.extras.prepared import Prepared
+from kernel.facts import Event, Facts
+from kernel.gates import Prior, decide_access, is_refused, judge
+from kernel.history import HistoryWindow, Loan
+from kernel.keys import claim_key, history_key, join_key, thread_key
+from kernel.order import Dedupe, Place, Queues
 from kernel.policy import Policy
-from kernel.queues import Queues
-from kernel.result import Result
+from kernel.result import InboundError, Result
 from kernel.routing import Routing
-from kernel.rules import Rulebook
-from kernel.run import Run
-from kernel.sessions import RecordOptions, record_session
+from kernel.scheduler import Scheduler
+from kernel.sessions import RecordOptions, Sessions
 from kernel.store import MemoryStore, Store
-from kernel.trace import StageEvent, failure_status
+from kernel.supplements import keep_in_history, load_supplements, mark_again
+from kernel.trace import Log, stage
 
-Step = Callable[[Run], Awaitable[Admission | None]]
+
+async def receive(run: Run, raw: object) -> None:
+    """Stages one to five, which decide whether the event gets a turn."""
+    event = await ingest(run, raw)
+    if isinstance(event, Admission):
+        return
+    if await classify(run, event):
+        return
+    early = await preflight(run, event)
+    if isinstance(early, Admission):
+        return
+    facts = await resolve(run, event, early)
+    if isinstance(facts, Admission):
+        return
+    if await authorize(run, facts):
+        return
+    await run.kernel.scheduler.take_turn(run.result, partial(answer, run, facts, early))
 
 
-async def ingest(run: Run) -> Admission | None:
+async def answer(run: Run, facts: Facts, early: Preflight) -> None:
+    """Stages six to eight, which are the turn. The ninth is called by `Inbound._complete`."""
+    try:
+        context = await assemble(run, facts, early)
+        await record(run, context)
+        await dispatch(run, context)
+    finally:
+        run.result.retryable = _can_repeat(run)
+
+
+@dataclass(eq=False)
+class Run:
+    """One event on its way. What it made is in `result`; the rest is what it must give back."""
+
+    kernel: Inbound
+    adapter: Any
+    result: Result
+    record_options: RecordOptions
+    log: Log | None
+    arrival: Place | None = None  # Its place among its conversation's events, up to the gates.
+    claims: list[str] = field(default_factory=list)  # The events that only this run may answer.
+    burst: Burst | None = None  # The quick messages that share its turn.
+    turn: Place | None = None  # Its place in its session's queue.
+    thread: Place | None = None  # Shows other runs that an answer in this thread is on its way.
+    loan: Loan | None = None  # The pending history that its turn reads.
+    outbox: Outbox | None = None  # What it has sent, if the delivery is durable.
+    observers: asyncio.Future[list[Result | BaseException]] | None = None
+
+
+@stage(exits=["drop"])
+async def ingest(run: Run, raw: object) -> Event | Admission:
     """Turn the raw event into an Event with a stable id."""
-    result = run.result
-    if (refusal := limits.check_size(result.raw)) is limits.NOT_TEXT:
-        result.raw = limits.mend_json(result.raw)
-        refusal = limits.check_size(result.raw)
+    queues, result = run.kernel.queues, run.result
+    result.raw, refusal = limits.check_event(raw)
     if refusal:
         return refusal
-    try:
-        event = run.adapter.ingest(result.raw)
-        if not isinstance(event, Event):
-            instead = "Event(id=..., raw_text=...) or None"
-            event = await run.in_arrival_order(expect(event, Event | None, "ingest", instead))
-    except (ValueError, LookupError) as error:
-        if _is_typo(error):
-            raise
-        return Admission.drop("malformed", detail=describe(error))
-    if event is None:
-        return Admission.drop("not_an_event")
-    run.event = result.event = event
-    run.lane = ("arrival", result.channel, result.account, event.conversation_id)
-    run.arrival = run.inbound.queues.join(run.lane)
-    return None
+    # G6: the conversation is not known yet, so a slow `ingest` keeps its place in the account.
+    with queues.join("ingest", result.channel, result.account) as place:
+        try:
+            event: Event | None = await ask(run.adapter, "ingest", result.raw)
+        except (ValueError, LookupError) as error:
+            if hints.is_adapters_slip(error):
+                raise
+            return Admission.drop("malformed", detail=describe(error))  # G1
+        if event is None:
+            return Admission.drop("not_an_event")
+        await place.wait()
+    run.arrival = queues.join("arrival", result.channel, result.account, event.conversation_id)
+    result.event = event
+    return event
 
 
-async def classify(run: Run) -> Admission | None:
+@stage(exits=["handled"])
+async def classify(run: Run, event: Event) -> Admission | None:
     """Ask whether the event can start a turn."""
-    if hook := getattr(run.adapter, "classify", None):
-        sort = hook(run.event)
-        if not isinstance(sort, EventClass):
-            instead = "EventClass(kind=..., can_start_agent_turn=...)"
-            sort = await expect(sort, EventClass, "classify", instead)
-        run.result.event_class = sort
-        if not sort.can_start_agent_turn:
-            return Admission.handled(sort.reason or sort.kind)
+    result = run.result
+    event_class = result.event_class = await ask(run.adapter, "classify", event)
+    if event_class is None:
+        return None
+    if event_class.retracts and event.conversation_id:
+        await _wait_for_earlier_events(run)  # The deleted message may still be on its way in.
+        room = join_key(result.channel, result.account, "group", event.conversation_id)
+        await run.kernel.store.retract_history(room, event_class.retracts)
+    if not event_class.can_start_agent_turn:
+        return Admission.handled(event_class.reason or event_class.kind)
     return None
 
 
-async def preflight(run: Run) -> Admission | None:
+@stage(exits=["drop", "handled"])
+async def preflight(run: Run, event: Event) -> Preflight | Admission:
     """Claim the event, so that it runs once; then let the adapter look at it early."""
-    key = claim_key(run.result.channel, run.result.account, run.event.id)
-    if not await run.inbound.dedupe.claim(key, run.now):
+    result = run.result
+    key = claim_key(result.channel, result.account, event.id)
+    if not await run.kernel.dedupe.claim(key):  # G5
         return Admission.drop("duplicate")
-    run.claims = (key,)
+    run.claims.append(key)
 
-    hook = getattr(run.adapter, "preflight", None)
-    if not hook or (early := hook(run.event)) is None:
-        return None
-    instead = "Preflight(...), an Admission or None"
-    if early := await expect(early, Preflight | Admission | None, "preflight", instead):
-        early = Preflight(admission=early) if isinstance(early, Admission) else early
-        run.result.preflight = run.early = early
-    return run.heed(run.early.admission)
+    result.preflight = await ask(run.adapter, "preflight", event)
+    early = result.preflight or NO_PREFLIGHT
+    verdict = early.admission
+    if verdict is None or verdict.runs_agent:
+        return early
+    given = early.as_facts(event)  # From an echo's facts, finalize learns where the bot spoke.
+    if given is None and verdict.record_history:  # To keep it, the policy must know who wrote it.
+        given = await ask(run.adapter, "resolve", event)
+    if not isinstance(given, Facts):
+        return verdict
+    result.resolved = combine(result.channel, result.account, event, early, given)
+    return await _check_early_drop(run, result.resolved, verdict)
 
 
-async def resolve(run: Run) -> Admission | None:
+@stage(exits=["drop", "handled"])
+async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission:
     """Get the facts from the adapter, and fill in route and access where it left them out."""
-    facts = run.adapter.resolve(run.event)
-    if not isinstance(facts, Facts):
-        facts = await run.expect_facts(facts)
-        if isinstance(facts, Admission):
-            return facts
-    facts = run.adopt(facts)
+    kernel, result = run.kernel, run.result
+    given: Facts | Admission = await ask(run.adapter, "resolve", event)
+    if isinstance(given, Admission):
+        return given
+    facts = result.resolved = combine(result.channel, result.account, event, early, given)
     if len(facts.media) > limits.MAX_ATTACHMENTS:
         return limits.TOO_MANY_FILES
-    if facts.admission and (verdict := run.heed(facts.admission)):
-        return verdict
-    may_merge = run.inbound.bursts or run.early.debounce or run.result.policy.debounce
-    if may_merge and (verdict := await bursts.debounce(run)):
-        return verdict
-    await run.find_standing()
-    return None
+    if facts.admission and not facts.admission.runs_agent:
+        return await _check_early_drop(run, facts, facts.admission)
+
+    # G13: a burst holds up its room, so a sender whom the policy refuses cannot open one.
+    may_merge = early.debounce or result.policy.debounce or kernel.bursts.open
+    if may_merge and run.arrival and await _is_welcome(run, facts):
+        run.burst = kernel.bursts.join(Member(run.arrival, facts, early), result, run.claims)
+    if run.burst:
+        if run.burst.leader is not result:
+            return await run.burst.follow(result)
+        await kernel.bursts.wait_until_closed(run.burst)
+        facts = result.resolved = merge(run.burst.members, result.warn)[0]
+    return await _add_route_and_access(run, facts)
 
 
-async def authorize(run: Run) -> Admission | None:
+@stage(exits=["drop"])
+async def authorize(run: Run, facts: Facts) -> Admission | None:
     """Pass the policy's gates, then queue for the session."""
     result = run.result
-    verdict, result.gate = gates.judge(run.standing)
+    verdict, result.gate = judge(facts, result.policy)  # G2
     if result.gate:
-        if verdict.reason == "pairing_required" and not run.is_silent:
-            await _offer_pairing(run)
+        if verdict.reason == "pairing_required" and not facts.is_silent:
+            _leave(run.arrival)  # G13: a slow notice must hold up nobody.
+            await run.kernel.pairing.offer(facts, result, partial(_say, run, facts))
         return verdict
-    result.admission = run.intent or verdict
-    return run.queue_for_session(run.facts.route or result.routing.route(run.facts, result))
+    result.admission = verdict
+    return _queue_for_session(run, facts)
 
 
-async def assemble(run: Run) -> None:
+@stage()
+async def assemble(run: Run, facts: Facts, early: Preflight) -> Context:
     """When the session is free, build what the agent will see."""
-    if run.turn and run.turn.ahead:
-        await run.wait_for_session(run.turn)
-    result = run.result
-    fields = result.fields()
-    fields["route"], fields["access"] = result.route, result.access
-    fields["admission"] = result.admission
-    history = await supplements.gather(run, fields)
-    run.context = result.context = finish_context(fields, history, result.policy.context_visibility)
+    kernel, result = run.kernel, run.result
+    assert run.turn
+    await kernel.scheduler.wait_for_session(run.turn)  # G6
+    if run.loan:  # This is a further attempt, and the history may have changed since the last.
+        kernel.history.give_back(run.loan)
+        run.loan = None
+    if not facts.is_command:  # A /status must not use up the room's context.
+        run.loan = await kernel.history.borrow(history_key(facts, early.history.key))
+    if run.burst:
+        early = merge(run.burst.members, result.warn)[1]
+    is_follow_up = early.thread and result.prior and result.prior.thread_joined
+    if is_follow_up and await kernel.sessions.exists(facts.session_key):
+        early = early.replace(thread=None)  # The session has read the thread's past already.
+
+    pending = run.loan.entries if run.loan else []
+    if result.resolved and result.resolved.access.group is None:  # The adapter has no own rules.
+        pending = mark_again(facts, result.policy, pending)
+    facts = await load_supplements(facts, early, pending, result.policy, result.warn)
+    facts = facts.with_(admission=result.admission)
+    result.context = build_context(facts, result.policy.context_visibility)  # G8
+    return result.context
 
 
-async def record(run: Run) -> None:
+@stage()
+async def record(run: Run, context: Context) -> None:
     """Store the session and its last route before the agent starts."""
-    if run.turn and run.turn.ahead:
-        await run.wait_for_session(run.turn)
-    store, result, options = run.inbound.store, run.result, run.record or run.inbound.record
+    result, options = run.result, run.record_options
     try:
-        result.session = await record_session(store, run.context, result.routing, options, run.now)
+        result.session = await run.kernel.sessions.record(context, result.routing, options)
     except Exception as error:
-        if options.on_error:
-            await run.notify("on_error", options.on_error, error)
+        result.fail("record", error)  # First, so that nothing the listener raises can hide it.
+        await notify("on_error", result.warn, options.on_error, error)
         raise
 
 
-async def dispatch(run: Run) -> None:
+@stage()
+async def dispatch(run: Run, context: Context) -> None:
     """Run the agent and deliver what it says."""
-    inbound, result, context = run.inbound, run.result, run.context
-    if run.prepared is None:
-        if inbound.store.persistent and run.claims and getattr(run.adapter, "durable", False):
-            read = list(ids_of(run.borrowed))
-            run.outbox = await Outbox.open(inbound.store, run.claims[0], read)
-        dispatcher = Dispatcher(result, context, run.adapter, inbound.hooks, inbound.clock)
-        await dispatcher.run(inbound.agent_for(context.route.agent_id), run.outbox)
-    elif not run.is_silent and context.reply.mode != "none":
-        result.dispatch_result = await call(run.prepared)
+    kernel, result = run.kernel, run.result
+    if isinstance(run.adapter, Prepared):
+        if not context.is_silent:  # G9
+            result.dispatch_result = await run.adapter.deliver()
+        return
+    if kernel.store.persistent and getattr(run.adapter, "durable", False):
+        run.outbox = await open_outbox(kernel.store, result, context, run.loan)
+    dispatcher = Dispatcher(result, context, run.adapter, kernel.hooks, kernel.clock, run.outbox)
+    await dispatcher.run(kernel.agent_for(context.route.agent_id))
 
 
+@stage()
 async def finalize(run: Run) -> None:
     """Settle history and the dedupe claim, free the session, and tell the adapter."""
-    # Each step runs whatever became of the one before.
-    for step in ending.STEPS:
+    failure = None
+    for step in (_settle_history, _settle_claims, _give_back):
         try:
             await step(run)
-        except BaseException as error:
-            run.fail("finalize", error)
+        except BaseException as error:  # G3: each step runs, whatever became of the one before.
+            run.result.fail("finalize", error)
+            failure = error
+    if failure:
+        raise failure
 
 
-class Stage(NamedTuple):
-    """A row of the table that the runner walks and the diagrams are drawn from."""
-
-    step: Step
-    exits: tuple[str, ...] = ()  # The admission kinds that can end a run here.
-
-    @property
-    def name(self) -> str:
-        return self.step.__name__
-
-    @property
-    def purpose(self) -> str:
-        return self.step.__doc__ or ""
+# Before the turn
 
 
-STAGES = (
-    Stage(ingest, ("drop",)),
-    Stage(classify, ("handled",)),
-    Stage(preflight, ("drop", "handled")),
-    Stage(resolve, ("drop", "handled")),
-    Stage(authorize, ("drop",)),
-    Stage(assemble),
-    Stage(record),
-    Stage(dispatch),
-    Stage(finalize),
-)
-_FROM_INGEST = tuple((stage.name, stage.step) for stage in STAGES[:-1])
-_FROM_RECORD = _FROM_INGEST[-2:]
+async def _wait_for_earlier_events(run: Run) -> None:
+    """G6: a conversation's events pass the gates in arrival order, however slow their hooks."""
+    assert run.arrival
+    await run.kernel.scheduler.wait_for_gates(run.arrival)
+
+
+async def _add_route_and_access(run: Run, facts: Facts) -> Facts:
+    kernel, result = run.kernel, run.result
+    await _wait_for_earlier_events(run)  # They may change what the kernel remembers.
+    result.prior = await kernel.recall(facts, result.policy)
+    if kernel.loop_guard.is_resting(facts, result.policy, result.prior):
+        result.prior = result.prior._replace(bot_resting=True)
+    result.facts = facts.with_(
+        route=facts.route or result.routing.route(facts),  # G7
+        access=decide_access(facts, result.policy, result.prior),
+    )
+    return result.facts
+
+
+async def _check_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
+    """G8: an adapter that drops a message cannot slip it past the policy into history."""
+    if not verdict.record_history:
+        return verdict
+    facts = await _add_route_and_access(run, facts)
+    objection, gate = judge(facts, run.result.policy)
+    return verdict.replace(record_history=gate is None or objection.record_history)
+
+
+async def _is_welcome(run: Run, facts: Facts) -> bool:
+    policy = run.result.policy
+    access = decide_access(facts, policy, await run.kernel.recall(facts, policy))
+    return not is_refused(facts.replace(access=access), policy)
+
+
+def _queue_for_session(run: Run, facts: Facts) -> Admission | None:
+    kernel = run.kernel
+    most = kernel.scheduler.max_waiting
+    if kernel.queues.length("session", facts.session_key) > most:  # One of them is running.
+        return Admission.drop("queue_full", detail=f"at most {most} may wait")
+    run.turn = kernel.queues.join("session", facts.session_key)
+    run.turn.task = asyncio.current_task()
+    if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
+        run.thread = kernel.queues.join("thread", thread)
+    _leave(run.arrival)
+    return None
+
+
+async def _say(run: Run, facts: Facts, text: str) -> None:
+    """Answer in the kernel's own words, through the same hooks as an agent's reply."""
+    kernel, context = run.kernel, build_context(facts)
+    dispatcher = Dispatcher(run.result, context, run.adapter, kernel.hooks, kernel.clock)
+    await dispatcher.run(lambda _: text)
+
+
+def _leave(*places: Place | None) -> None:
+    for place in filter(None, places):
+        place.leave()
+
+
+# The steps of finalize
+
+
+async def _settle_history(run: Run) -> None:
+    """G8: a turn clears only what it read, and a failed one clears nothing.
+
+    These writes do not wait. They share one commit with the claim, which is stored next.
+    """
+    kernel, result, facts = run.kernel, run.result, run.result.facts
+    wait = not run.claims
+    if run.loan and not result.error:
+        # A reply that was resumed after a restart was written without the newer entries.
+        read = run.outbox.turn.history if run.outbox else run.loan.ids
+        await kernel.history.clear(run.loan.key, read, wait)
+    if facts and result.admission.record_history and not (result.error or run.turn):
+        messages = [(facts, result.preflight or NO_PREFLIGHT)]
+        if run.burst:  # Each is an entry of its own, so that it can be deleted alone.
+            messages = [(m.facts.replace(access=facts.access), m.early) for m in run.burst.members]
+        for message, early in messages:
+            result.kept_in_history |= await keep_in_history(
+                kernel.history, message, early, result.policy, result.warn, wait
+            )
+
+    if facts and run.thread and _has_spoken(run):
+        await kernel.sessions.join_thread(facts, facts.reply.message_thread_id, wait)
+    elif result.admission.reason == "self" and (echo := result.resolved):
+        await kernel.sessions.join_thread(echo, echo.conversation.thread_id, wait)
+
+
+async def _settle_claims(run: Run) -> None:
+    """G5: a redelivery may run only if this run failed, and nothing would be doubled."""
+    result = run.result
+    if result.merged_into:  # The leader of its burst has settled the claim.
+        return
+    result.retryable = _can_repeat(run)
+    if result.retryable:
+        return
+    try:
+        await run.kernel.dedupe.keep(run.claims)
+    except BaseException:
+        # The history entry or joined thread was in the same commit, so the event must come again.
+        result.retryable = result.kept_in_history or result.admission.reason == "self"
+        result.kept_in_history = False
+        raise
+    if run.outbox:
+        await run.outbox.close(wait=not run.claims)
+
+
+async def _give_back(run: Run) -> None:
+    """Let go of everything, and then call the adapter's `finalize`."""
+    result, context = run.result, run.result.context
+    if result.retryable:
+        run.kernel.dedupe.release(run.claims)
+    elif run.turn and context and context.route.observers and not result.cancellation:
+        # They start before the session's next turn can, so that they keep its order too.
+        observers = (_observe(run, context, agent) for agent in context.route.observers)
+        run.observers = asyncio.gather(*observers, return_exceptions=True)
+    _leave(run.turn, run.thread, run.arrival)
+    if run.loan:
+        run.kernel.history.give_back(run.loan)
+    if run.burst and run.burst.leader is result:
+        run.burst.finished.set()
+    if hook := getattr(run.adapter, "finalize", None):
+        await finish(hook(result))
+
+
+def _can_repeat(run: Run) -> bool:
+    result = run.result
+    if not result.error:
+        return result.admission.reason == "queue_full"
+    can_resume = run.outbox is not None and bool(result.cancellation or run.outbox.is_owed)
+    return can_resume or not (_has_spoken(run) or result.kept_in_history)
+
+
+def _has_spoken(run: Run) -> bool:
+    if isinstance(run.adapter, Prepared):
+        return run.adapter.has_started
+    return any(each.may_be_visible for each in run.result.deliveries)
+
+
+async def _observe(run: Run, context: Context, agent: str) -> Result:
+    route = run.result.routing.route_to(agent, context, "observer")
+    silent = context.replace(route=route, admission=Admission.observe_only())
+    try:
+        return await run.kernel.dispatch_reply(silent, NoDelivery())
+    except InboundError as error:
+        run.result.warn(f"observer {agent}", error.__cause__ or error)
+        return error.result
 
 
 class Inbound:
     """The kernel. `agent` is one function for every route, or a dict of them by agent id.
 
-    `policy`, `routing`, `hooks` and `agent` may be replaced at any time.
+    `policy`, `routing`, `hooks`, `log` and `agent` may be replaced at any time.
     """
 
     def __init__(
@@ -219,49 +424,45 @@ class Inbound:
         store: Store | None = None,
         hooks: Hooks | None = None,
         record: RecordOptions | None = None,
-        log: Callable[[StageEvent], MaybeAsync[None]] | None = None,
+        log: Log | None = None,
         clock: Clock | None = None,
+        scheduler: Scheduler | None = None,
     ) -> None:
-        self.agent, self.log = agent, log
-        self.policy, self.routing = policy or Policy(), routing or Routing()
-        self.store, self.clock = store or MemoryStore(), clock or Clock()
-        self.hooks, self.record = hooks or Hooks(), record or RecordOptions()
-        for kind in (Routing, Hooks, RecordOptions):
-            name = kind.__name__.lower().removesuffix("options")
-            _check_type(name, getattr(self, name), kind)
-        if not hasattr(self.store, "append_history"):
-            raise ContractError('store has the wrong type; write store=SqliteStore("state.db")')
-        self.dedupe, self.loop_guard = Dedupe(self.store), LoopGuard()
-        self.history, self.pairing = HistoryWindow(self.store), Pairing(self.store, self.clock)
+        self.agent = agent
+        self.policy = hints.setting("policy", policy, Policy)
+        self.routing = hints.setting("routing", routing, Routing)
+        self.hooks = hints.setting("hooks", hooks, Hooks)
+        self.record = hints.setting("record", record, RecordOptions)
+        self.scheduler = hints.setting("scheduler", scheduler, Scheduler)
+        self.store = hints.check_store(store or MemoryStore())
+        self.clock = clock or Clock()
+        self.log = log
+
+        self.accounts = hints.Accounts()
         self.queues = Queues()
-        self.accounts = Accounts()
-        self.bursts: dict[object, bursts.Burst] = {}
+        self.dedupe = Dedupe(self.store, self.clock)
+        self.history = HistoryWindow(self.store)
+        self.sessions = Sessions(self.store, self.clock)
+        self.pairing = Pairing(self.store, self.clock)
+        self.bursts = Bursts(self.clock)
+        self.loop_guard = LoopGuard(self.clock)
         for agent_id in sorted(self.routing.agent_ids):
-            self.agent_for(agent_id)
+            self.agent_for(agent_id)  # A missing agent fails now, not at its first message.
 
-    @property
-    def policy(self) -> Policy:
-        return self.rulebook.policy
-
-    @policy.setter
-    def policy(self, policy: Policy) -> None:
-        _check_type("policy", policy, Policy)
-        self.rulebook = Rulebook(policy)
-
-    async def run(self, adapter: Adapter, raw: Any) -> Result:
+    async def run(
+        self, adapter: Adapter, raw: Any, *, record: RecordOptions | None = None
+    ) -> Result:
         """Take one platform event through all nine stages."""
-        channel, account = self.accounts.of(adapter)
-        result = Result(channel, account, raw, self.rulebook.policy, self.routing)
-        run = Run(self, adapter, result, self.rulebook, self.clock.now())
-        return await self._walk(run, _FROM_INGEST)
+        run = self._start(adapter, *self.accounts.of(adapter), record)
+        return await self._complete(run, receive(run, raw))
 
     async def dispatch_reply(
         self, context: Context, delivery: Any, *, record: RecordOptions | None = None
     ) -> Result:
         """Record, dispatch and finalize a context that the caller has built and authorized."""
-        if not callable(getattr(delivery, "deliver", None)):
-            raise ContractError("a delivery needs deliver(payload, info): Delivery(deliver=...)")
-        return await self._walk_assembled(Run.of_context(self, context, delivery, record))
+        hints.check_assembled(context, delivery)
+        run = self._start(delivery, context.channel, context.account, record)
+        return await self._complete(run, _receive_assembled(run, context))
 
     async def run_prepared_reply(
         self,
@@ -272,85 +473,61 @@ class Inbound:
         record: RecordOptions | None = None,
     ) -> Result:
         """The same for a channel that runs the agent and sends by itself, in `dispatch()`."""
-        run = Run.of_context(self, context, NoDelivery(), record)
-        run.prepared, run.on_pre_dispatch_failure = dispatch, on_pre_dispatch_failure
-        return await self._walk_assembled(run)
+        prepared = Prepared(dispatch, on_pre_dispatch_failure)
+        return await self.dispatch_reply(context, prepared, record=record)
+
+    async def recall(self, facts: Facts, policy: Policy) -> Prior:
+        """All that the gates need from the past, so that they can be pure."""
+        approved = joined = False
+        if facts.conversation.kind == "direct" and policy.dm == "pairing":
+            approved = await self.pairing.is_approved(facts)
+        if thread := thread_key(facts, facts.conversation.thread_id):
+            is_answering = self.queues.length("thread", thread) > 0
+            joined = is_answering or await self.sessions.has_joined(thread)
+        return Prior(approved=approved, thread_joined=joined)
 
     def agent_for(self, agent_id: str) -> Agent:
-        if callable(self.agent):
-            return self.agent
-        agent = self.agent.get(agent_id) if isinstance(self.agent, Mapping) else None
+        agent = self.agent.get(agent_id) if isinstance(self.agent, Mapping) else self.agent
         if not callable(agent):
             raise ContractError(f"agent {agent_id!r} is missing; give a function of one Context")
         return agent
 
-    async def _walk_assembled(self, run: Run) -> Result:
-        admission = run.result.admission
-        verdict = run.queue_for_session(run.context.route) if admission.runs_agent else admission
-        if verdict:
-            run.result.admission, run.result.stage = verdict, "record"
-        return await self._walk(run, () if verdict else _FROM_RECORD)
+    def _start(self, adapter: Any, channel: str, account: str, record: RecordOptions | None) -> Run:
+        policy = hints.setting("policy", self.policy, Policy)
+        result = Result(channel, account, policy, self.routing)
+        return Run(self, adapter, result, record or self.record, self.log)
 
-    async def _walk(self, run: Run, steps: Sequence[tuple[str, Step]]) -> Result:
-        result, log = run.result, self.log
-        seconds, started = result.seconds, perf_counter()
-        for name, step in steps:
-            try:
-                if verdict := await step(run):
-                    result.admission, result.stage, result.exits[name] = verdict, name, "stopped"
-            except BaseException as error:
-                result.stage, result.exits[name] = name, failure_status(error)
-                run.fail(name, error)
-            ended = perf_counter()
-            seconds[name], started = ended - started, ended
-            if log:
-                await run.notify("log", log, result.stage_event(name))
-                started = perf_counter()
-            if result.exits:
-                break
-
-        await finalize(run)
-        seconds["finalize"] = perf_counter() - started
-        if log:
-            await run.notify("log", log, result.stage_event("finalize"))
-
+    async def _complete(self, run: Run, stages: Awaitable[None]) -> Result:
+        """G3: finalize runs once on every path, and only then is a failure raised."""
+        result = run.result
+        try:
+            await stages
+        except BaseException as error:
+            result.fail(result.stage, error)
+        try:
+            await finalize(run)
+        except BaseException as error:
+            result.fail("finalize", error)
         if run.observers:
-            if run.interrupt:
+            if result.cancellation:
                 run.observers.cancel()
             result.observers = [each for each in await run.observers if isinstance(each, Result)]
-        if run.interrupt:
-            raise run.interrupt
+        if result.cancellation:
+            raise result.cancellation
         if result.error:
             raise InboundError(result) from result.error
         return result
 
 
-async def _offer_pairing(run: Run) -> None:
-    """Send a stranger their code. A gate never raises, so a failure here is only a warning."""
-    inbound, result = run.inbound, run.result
-    try:
-        if result.facts and (request := await inbound.pairing.request(result.facts)):
-            context = build_context(result.facts)
-            try:
-                dispatcher = Dispatcher(result, context, run.adapter, inbound.hooks, inbound.clock)
-                await dispatcher.run(lambda _: request.notice)
-            finally:
-                if any(each.outcome == "not_sent" for each in result.deliveries):
-                    await inbound.pairing.withdraw(request)  # So their next message gets one.
-    except Exception as error:
-        result.warn("the pairing notice", error)
-
-
-def _check_type(name: str, value: object, kind: type) -> None:
-    if not isinstance(value, kind):
-        raise ContractError(f"{name} has the wrong type; write {name}={kind.__name__}(...)")
-
-
-def _is_typo(error: Exception) -> bool:
-    """A wrong field name, or seconds for milliseconds, is the adapter's fault, not the event's."""
-    if not isinstance(error, ValidationError) or error.title not in FIELDS:
-        return False
-    kinds = {problem["type"] for problem in error.errors()}
-    # A model of the wire format may be called Message too, and then a missing field is the event's.
-    own = {"missing", "int_from_float"} if error.title == "Event" else set()
-    return bool(kinds & {"extra_forbidden", *own})
+async def _receive_assembled(run: Run, context: Context) -> None:
+    """In place of `receive`, for a context that has skipped the first six stages."""
+    result = run.result
+    result.facts = result.context = context
+    result.admission = context.admission or Admission.dispatch("assembled")
+    verdict = _queue_for_session(run, context) if result.admission.runs_agent else result.admission
+    if verdict:
+        result.end("record", verdict)
+    elif run.turn:
+        await run.turn.wait()
+        await record(run, context)
+        await dispatch(run, context)

@@ -1,18 +1,14 @@
-"""Readable keys that cannot collide, whatever characters a platform's ids hold."""
+"""G7: readable keys that cannot collide, whatever characters a platform's ids hold."""
 
 from functools import lru_cache
 
-from kernel.facts import Conversation
+from kernel.facts import Facts
 
 
-def escape(part: str) -> str:
-    """Hide the separator. Case is kept: ids depend on it."""
-    return part.replace("%", "%25").replace(":", "%3A")
-
-
-@lru_cache(maxsize=4096)  # The same accounts and rooms come up again and again.
+@lru_cache(maxsize=4096)
 def join_key(*parts: str) -> str:
-    return ":".join(map(escape, parts))
+    """The separator is escaped within each part. Case is kept, because ids depend on it."""
+    return ":".join(part.replace("%", "%25").replace(":", "%3A") for part in parts)
 
 
 def claim_key(channel: str, account: str, event_id: str) -> str:
@@ -20,30 +16,19 @@ def claim_key(channel: str, account: str, event_id: str) -> str:
     return f"{join_key(channel, account)}:{event_id}"
 
 
-@lru_cache(maxsize=4096)
-def room_key(channel: str, account: str, id: str, is_direct: bool = False) -> str:
-    kind = "direct" if is_direct else "group"  # Their ids may be alike.
-    return f"{join_key(channel, account, kind)}:{escape(id)}"
-
-
-def place_key(channel: str, account: str, where: Conversation, thread_id: str | None) -> str:
-    """Names a room, or one thread in it."""
-    room = room_key(channel, account, where.id, where.kind == "direct")
-    return f"{room}:{escape(thread_id)}" if thread_id else room
-
-
-def history_key(channel: str, account: str, where: Conversation, own: str | None = None) -> str:
+def history_key(facts: Facts, own: str | None = None) -> str:
     """Names a message's history window: the adapter's `own`, or else its room's or thread's."""
     if own:
-        return join_key(channel, account, own)
-    return place_key(channel, account, where, where.thread_id)
+        return join_key(facts.channel, facts.account, own)
+    return _place_key(facts, facts.conversation.thread_id)
 
 
-def thread_key(channel: str, account: str, where: Conversation, id: str | None) -> str | None:
-    """Names a thread that the bot can take part in. A topic is a room, not an exchange."""
-    return place_key(channel, account, where, id) if id and not where.is_topic else None
+def thread_key(facts: Facts, thread_id: str | None) -> str | None:
+    """Names a thread that the bot can take part in. A topic is a room, not such a thread."""
+    return _place_key(facts, thread_id) if thread_id and not facts.conversation.is_topic else None
 
 
-def sender_key(channel: str, account: str, id: str) -> str:
-    """Names a sender, as one bot account knows them."""
-    return join_key(channel, account, id)
+def _place_key(facts: Facts, thread_id: str | None) -> str:
+    kind = "direct" if facts.conversation.kind == "direct" else "group"  # Their ids may be alike.
+    room = join_key(facts.channel, facts.account, kind, facts.conversation.id)
+    return f"{room}:{join_key(thread_id)}" if thread_id else room

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import tomllib
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import core_schema
 
 from kernel.errors import FIELDS, ConfigError, did_you_mean, list_problems
 
 Id = Annotated[str, Field(min_length=1)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-M = TypeVar("M", bound="Model")
 
 
 class Model(BaseModel):
@@ -27,40 +28,26 @@ class Model(BaseModel):
         defer_build=True,
     )
 
-    _names: ClassVar[set[str]]
-
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        cls._names = set(cls.model_fields)
-        FIELDS.setdefault(cls.__name__, tuple(cls.model_fields))
+        # An error knows its model only by this title, and an adapter may have an `Event` too.
+        title = cls.model_config["title"] = f"{cls.__module__}.{cls.__name__}"
+        FIELDS[title] = tuple(cls.model_fields)
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
-        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
+        given = self.model_fields_set
+        return type(self)(**{k: v for k, v in vars(self).items() if k in given} | changes)
 
-    def _with(self, **changes: Any) -> Self:
-        """An unchecked copy, for the kernel's own values."""
-        return unchecked(type(self), self.__dict__ | changes)
+    def with_(self, **changes: Any) -> Self:
+        """The same without the check, for values that are known to be valid."""
+        return self.model_copy(update=changes)
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:
         for name, field in type(self).model_fields.items():
             value = getattr(self, name)
             if field.repr and value != field.get_default(call_default_factory=True):
                 yield name, value
-
-
-_SLOTS = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-_set_fields, _set_names, _set_extra, _set_private = (vars(BaseModel)[s].__set__ for s in _SLOTS)
-
-
-def unchecked(cls: type[M], fields: dict[str, Any]) -> M:
-    """A model from all of its fields, known to be valid. Far cheaper than `model_construct`."""
-    model = object.__new__(cls)
-    _set_fields(model, fields)
-    _set_names(model, cls._names)
-    _set_extra(model, None)
-    _set_private(model, None)
-    return model
 
 
 class Settings(Model):
@@ -77,8 +64,6 @@ class Settings(Model):
     @classmethod
     def from_toml(cls, path: str | PathLike[str]) -> Self:
         """Read a file whose keys are this model's fields."""
-        import tomllib  # Most programs read no file.
-
         try:
             data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
             title = cls.__name__.lower()  # As a table copied from a larger file has.
@@ -105,8 +90,6 @@ class SortedSet(frozenset[str]):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        from pydantic_core import core_schema
-
         def build(value: Iterable[str], check: Any) -> SortedSet:
             value = [value] if isinstance(value, str) else value
             return value if isinstance(value, cls) else cls(name.strip() for name in check(value))

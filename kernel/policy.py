@@ -1,10 +1,12 @@
-"""Who may talk to the bot, as people write it down. `rules.py` puts it to work."""
+"""Who may talk to the bot, as people write it down. `gates.py` puts it to work."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field
 
 from kernel.access import GroupPolicy, ImplicitMention
+from kernel.facts import Conversation, Sender
 from kernel.model import AnyCase, Settings, SortedSet
 
 Visibility = Literal["all", "allowlist", "allowlist_quote"]
@@ -39,7 +41,7 @@ class Override(Settings):
 
 
 class Overrides(dict[str, Override]):
-    """Read-only, because rules are worked out once for a policy, and would miss a change."""
+    """Read-only like the rest of a policy, because a change in place would not be checked."""
 
     def _refuse(self, *args: Any, **options: Any) -> Any:
         raise TypeError("a policy is frozen; write policy.replace(conversations=...)")
@@ -82,10 +84,50 @@ class Policy(Settings):
     history_media_limit: int = Field(4, ge=0, description="Local images kept per message.")
     debounce: float = Field(0, ge=0, le=60, description="Seconds to wait for more from a sender.")
 
-    def overridden(self, conversation: str) -> Self:
-        """This policy as it stands in one of its `conversations`."""
-        changes = {name: new for name, new in self.conversations[conversation] if new is not None}
+    def in_conversation(self, channel: str, where: Conversation) -> Self:
+        """This policy with the conversation's override applied, if it has one."""
+        if not self.conversations or where.kind == "direct":
+            return self
+        keys = _keys_by_id(tuple(self.conversations), channel)
+        ids = (where.native_channel_id, where.id, where.parent_id)
+        key = next((keys[id] for id in ids if id and id in keys), None)
+        if key is None:
+            return self
+        changes = {name: new for name, new in self.conversations[key] if new is not None}
         # A room with a list of its own is closed to others, even where other rooms are open.
         if self.groups == "open" and changes.keys() & {"group_allow_from", "group_allow_roles"}:
             changes.setdefault("groups", "allowlist")
-        return self._with(**changes)
+        return self.with_(**changes)
+
+    def allowlist(self, where: Conversation) -> SortedSet:
+        """The list of senders that holds in this kind of conversation."""
+        if where.kind == "direct" or self.group_allow_from is None:
+            return self.allow_from
+        return self.group_allow_from
+
+    def allows(self, channel: str, where: Conversation, sender: Sender | None) -> bool:
+        """Is this sender let in without pairing? It also decides whose words are context."""
+        policy = self.in_conversation(channel, where)
+        if (policy.dm if where.kind == "direct" else policy.groups) == "open":
+            return True
+        if sender is None:
+            return False
+        has_role = where.kind != "direct" and not policy.group_allow_roles.isdisjoint(sender.roles)
+        return has_role or is_listed(channel, sender.id, policy.allowlist(where))
+
+
+def is_listed(channel: str, id: str, senders: SortedSet) -> bool:
+    """Does a list name this sender, by id alone or as `channel:id`?"""
+    return not senders.isdisjoint((id, f"{channel}:{id}", f"{channel.title()}:{id}"))
+
+
+@lru_cache
+def _keys_by_id(keys: tuple[str, ...], channel: str) -> dict[str, str]:
+    """The override's key for each id. An id that is all in one case matches a key in any case."""
+    exact = {key.strip(): key for key in keys}
+    for key in keys:  # A key that names the platform wins over a bare one.
+        platform, _, id = key.strip().partition(":")
+        if id and platform.lower() == channel.lower():
+            exact[id] = key
+    folded = {fold(id): key for id, key in exact.items() for fold in (str.lower, str.upper)}
+    return folded | exact

@@ -5,24 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from kernel.access import Access
 from kernel.adapter import Preflight
-from kernel.admission import Admission
+from kernel.admission import Admission, AdmissionKind
 from kernel.context import Context
 from kernel.delivery.contract import Settlement
 from kernel.errors import describe
-from kernel.facts import Event, EventClass, Facts, Route
-from kernel.model import unchecked
+from kernel.facts import Event, EventClass, Facts
+from kernel.gates import Prior
 from kernel.policy import Policy
 from kernel.routing import Routing
-from kernel.rules import Prior
 from kernel.sessions import Session
-from kernel.trace import StageEvent, Status, Trace
 
-UNDECIDED = Admission(kind="drop", reason="error")
-
+Status = Literal["done", "stopped", "failed", "cancelled"]
+UNDECIDED = Admission.drop("error")
 _VERBS = {
     "dispatch": "Dispatched",
     "observe_only": "Observed",
@@ -31,65 +28,71 @@ _VERBS = {
 }
 
 
+@dataclass(slots=True)
+class StageEvent:
+    """How a stage ended, and what was known by then. It holds no body, error text or secret."""
+
+    stage: str
+    event: Status
+    duration: float  # Seconds.
+    channel: str
+    account_id: str
+    message_id: str | None
+    session_key: str | None
+    admission: AdmissionKind | None
+    reason: str | None
+    preview: str | None
+    error: str | None  # The exception's type.
+
+    def __str__(self) -> str:
+        outcome = self.error or (self.reason if self.event == "stopped" else None)
+        return f"{self.stage:<10} {self.event}" + (f": {outcome}" if outcome else "")
+
+
+class Trace(list[StageEvent]):
+    """The stages that ran, in order."""
+
+    @property
+    def stages(self) -> list[str]:
+        return [event.stage for event in self]
+
+    def __repr__(self) -> str:
+        # Without durations, so that a notebook prints the same thing on every run.
+        return "\n".join(map(str, self))
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Result:
     """Each stage adds what it made; whatever a run did not reach stays None."""
 
     channel: str
     account: str
-    raw: Any
     policy: Policy
     routing: Routing
     admission: Admission = UNDECIDED
     stage: str = "finalize"  # Where the outcome was decided.
     gate: str | None = None  # The gate that objected.
-    seconds: dict[str, float] = field(default_factory=dict)  # For each stage that has ended.
-    exits: dict[str, Status] = field(default_factory=dict)  # For those that are not "done".
+    trace: Trace = field(default_factory=Trace)
 
+    raw: Any = None
     event: Event | None = None
     event_class: EventClass | None = None
     preflight: Preflight | None = None
-    given: Facts | None = None  # What the adapter said. `resolved` and `facts` come from it.
+    resolved: Facts | None = None  # As the adapter gave them.
     prior: Prior | None = None
-    access: Access | None = None
-    route: Route | None = None  # Of a message that was admitted.
+    facts: Facts | None = None  # The same with route and access.
     context: Context | None = None
     session: Session | None = None
     deliveries: list[Settlement] = field(default_factory=list)
     dispatch_result: Any = None  # What a prepared dispatch returned.
 
     kept_in_history: bool = False
-    retryable: bool = False  # The claim was released, so a redelivery would run.
+    retryable: bool = False  # It failed, and running it again would double nothing.
     merged_into: Result | None = None
     observers: Sequence[Result] = ()
     error: BaseException | None = None  # The first failure.
     warnings: tuple[str, ...] = ()  # Later failures, and those that could not stop the run.
-    _facts: Facts | None = None
-
-    @property
-    def resolved(self) -> Facts | None:
-        """The adapter's facts, with the event's origin. No policy or routing is in them yet."""
-        return self.given and unchecked(type(self.given), self.fields())
-
-    @property
-    def facts(self) -> Facts | None:
-        """The same with access and route."""
-        if self._facts is None and self.given and self.access:
-            route = self.route or self.given.route or self.routing.route(self.given, self)
-            fields = self.fields() | {"access": self.access, "route": route}
-            self._facts = unchecked(type(self.given), fields)
-        return self._facts
-
-    def fields(self) -> dict[str, Any]:
-        """The fields of `resolved`."""
-        given, event = self.given, self.event
-        assert given and event
-        return given.__dict__ | {
-            "channel": self.channel,
-            "account": self.account,
-            "message_id": event.id,
-            "timestamp": event.timestamp or given.timestamp,
-        }
+    cancellation: BaseException | None = None  # Raised again once finalize has run.
 
     @property
     def is_decided(self) -> bool:
@@ -98,35 +101,7 @@ class Result:
 
     @property
     def session_key(self) -> str | None:
-        facts = self.context or self.facts
-        return facts.route.session_key if facts and facts.route else None
-
-    @property
-    def trace(self) -> Trace:
-        """One event for each stage that has ended."""
-        return Trace(map(self.stage_event, self.seconds))
-
-    def stage_event(self, stage: str) -> StageEvent:
-        """How a stage ended, with what was known by then."""
-        assembled_id = self.context.message_id if self.context else None
-        status = self.exits.get(stage, "done")
-        unrouted = stage in ("ingest", "classify", "preflight")
-        unassembled = unrouted or stage in ("resolve", "authorize")
-        undecided = not self.is_decided or unrouted or stage == "resolve"
-        shown = None if undecided and stage not in (self.stage, "finalize") else self.admission
-        return StageEvent(
-            stage=stage,
-            event=status,
-            duration=self.seconds[stage],
-            channel=self.channel,
-            account_id=self.account,
-            message_id=self.event.id if self.event else assembled_id,
-            session_key=None if unrouted else self.session_key,
-            admission=shown.kind if shown else None,
-            reason=shown.reason if shown else None,
-            preview=self.context.preview if self.context and not unassembled else None,
-            error=None if status in ("done", "stopped") else type(self.error).__name__,
-        )
+        return self.facts.session_key if self.facts else None
 
     @property
     def replies(self) -> list[str]:
@@ -136,14 +111,14 @@ class Result:
     @property
     def summary(self) -> str:
         """The answer to "what happened, and why?" in a sentence or two."""
-        admission, sentences = self.admission, []
+        sentences = []
         if self.is_decided:
-            where = "" if admission.runs_agent else f" at {self.stage}"
-            sentences.append(f"{_VERBS[admission.kind]}{where}: {admission.why}.")
+            where = "" if self.admission.runs_agent else f" at {self.stage}"
+            sentences.append(f"{_VERBS[self.admission.kind]}{where}: {self.admission.why}.")
         if self.kept_in_history:
             sentences.append("Kept as context.")
         if self.error:
-            failed = next((e.stage for e in self.trace if e.error), "finalize")
+            failed = next((event.stage for event in self.trace if event.error), self.stage)
             sentences.append(f"Failed at {failed}: {describe(self.error).rstrip('.')}.")
         if self.deliveries:
             counts = Counter(each.label for each in self.deliveries)
@@ -153,11 +128,66 @@ class Result:
             sentences.append("A redelivery is safe.")
         return " ".join(sentences)
 
+    def start_again(self) -> None:
+        """Before a further attempt at the turn: the failure of the last one becomes a warning."""
+        if self.error:
+            self.warn("an earlier attempt", self.error)
+        del self.trace[self.trace.stages.index("assemble") :]
+        self.stage = "finalize"
+        self.error = self.context = None
+        self.deliveries = []
+
+    def end(self, stage: str, verdict: Admission) -> None:
+        """Note the verdict that ends the run."""
+        self.stage = stage
+        self.admission = verdict
+
+    def fail(self, stage: str, error: BaseException) -> None:
+        """G3: the first error stays the cause, and a later one becomes a warning."""
+        if not isinstance(error, Exception):
+            self.cancellation = error
+        if self.error is None:
+            self.error = error
+            if stage != "finalize":  # By then the outcome has been decided.
+                self.stage = stage
+        elif error is not self.error:
+            self.warn(stage, error)
+
     def warn(self, what: str, error: BaseException) -> None:
         """Keep a failure in view that must not change the outcome."""
         warning = f"{what} failed: {describe(error)}"
         if warning not in self.warnings:
             self.warnings += (warning,)
 
+    def add_stage(self, name: str, status: Status, seconds: float, error: str | None) -> StageEvent:
+        """Add to the trace how a stage ended, with what is known now."""
+        is_known = self.admission is not UNDECIDED or error is not None or name == "finalize"
+        preview = self.trace[-1].preview if self.trace else None
+        if preview is None and self.context:
+            preview = self.context.preview
+        event = StageEvent(
+            name,
+            status,
+            seconds,
+            self.channel,
+            self.account,
+            self.event.id if self.event else self.context.message_id if self.context else None,
+            self.facts.session_key if self.facts else None,
+            self.admission.kind if is_known else None,
+            self.admission.reason if is_known else None,
+            preview,
+            error,
+        )
+        self.trace.append(event)
+        return event
+
     def __repr__(self) -> str:
         return f"<Result {self.summary}>"
+
+
+class InboundError(Exception):
+    """A run failed. `finalize` has run; `.result` shows how far it got, `__cause__` why."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.summary)
+        self.result = result

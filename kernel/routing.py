@@ -1,25 +1,14 @@
 """Which agent takes a message, and in which session."""
 
-from typing import Annotated, Literal, Protocol, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from kernel.facts import ConversationKind, Facts, Route
-from kernel.keys import escape, join_key
+from kernel.keys import join_key
 from kernel.model import AnyCase, Id, Settings, SortedSet
 
 TIERS = ("conversation", "parent", "kind", "roles", "space", "account", "channel")
-_ROUTE = Route.model_construct(route_session_key="")
-
-
-class Origin(Protocol):
-    """The platform and the bot account that a message came to."""
-
-    @property
-    def channel(self) -> str: ...
-
-    @property
-    def account(self) -> str: ...
 
 
 class Binding(Settings):
@@ -42,13 +31,13 @@ class Binding(Settings):
             raise ValueError('a conversation needs its kind too, such as kind = "channel"')
         return self
 
-    def tier(self, facts: Facts, origin: Origin) -> str | None:
+    def tier(self, facts: Facts) -> str | None:
         """How closely this binding matches, as one of TIERS, or None if it does not."""
         where = facts.conversation
         peer = where.route_peer or where
         if (
-            self.channel.lower() != origin.channel.lower()
-            or self.account not in (None, origin.account)
+            self.channel.lower() != facts.channel.lower()
+            or self.account not in (None, facts.account)
             or self.space not in (None, where.space_id)
             or (self.kind and (self.kind == "direct") != (peer.kind == "direct"))
             or (self.roles and self.roles.isdisjoint(facts.sender.roles))
@@ -97,45 +86,45 @@ class Routing(Settings):
         """The name that a `channel:id` is linked to, or else that address itself."""
         return next((name for name, known in self.links.items() if address in known), address)
 
-    def route(self, facts: Facts, origin: Origin | None = None) -> Route:
-        """The agent and session for a message. By default, the facts say where it came from."""
-        origin = origin or facts
-        found = self.bindings and [(t, b) for b in self.bindings if (t := b.tier(facts, origin))]
-        if found:
-            tier, best = min(found, key=lambda match: TIERS.index(match[0]))
-            return self.route_to(best.agent, facts, origin, tier, self.observers + best.observers)
-        return self.route_to(self.default_agent, facts, origin, "default", self.observers)
+    def route(self, facts: Facts) -> Route:
+        """The agent and session for a message."""
+        matches = [(tier, each) for each in self.bindings if (tier := each.tier(facts))]
+        if not matches:
+            return self.route_to(self.default_agent, facts, "default", self.observers)
+        tier, best = min(matches, key=lambda match: TIERS.index(match[0]))
+        return self.route_to(best.agent, facts, tier, self.observers + best.observers)
 
     def route_to(
-        self, agent: str, facts: Facts, origin: Origin, tier: str, observers: tuple[str, ...] = ()
+        self, agent: str, facts: Facts, tier: str, observers: tuple[str, ...] = ()
     ) -> Route:
-        """The session that a given agent has for a message."""
-        where, main = facts.conversation, None
+        """G7: the session that an agent has for a message. Only the user can make two share one."""
+        where = facts.conversation
         peer = where.route_peer or where
-        kind = peer.kind
-        key = f"{join_key('agent', agent, origin.channel, origin.account, kind)}:{escape(peer.id)}"
-        if kind == "direct":
-            sender = facts.sender.id
-            address = f"{origin.channel}:{sender}"
+        is_direct = peer.kind == "direct"
+        key = join_key("agent", agent, facts.channel, facts.account, peer.kind, peer.id)
+        main = None
+        if is_direct:
+            address = f"{facts.channel}:{facts.sender.id}"
             if self.dm_scope == "shared":
                 key = main = join_key("agent", agent, "main")
-            elif self.links and (person := self.person(address)) != address:
+            elif (person := self.person(address)) != address:
                 key = main = join_key("agent", agent, "linked", person)
-            elif peer.id != sender:
+            elif peer.id != facts.sender.id:
                 # A "direct" room can hold more than two people, and one person can have several.
-                key += f":with:{escape(sender)}"
+                key += ":" + join_key("with", facts.sender.id)
 
         # A message that opens a thread already belongs to that thread's session.
         parent = None
         if thread := where.thread_id or facts.reply.message_thread_id:
-            split = self.dm_thread_sessions if kind == "direct" else self.thread_sessions
-            if split or (where.is_topic and kind == "direct" and not main):
-                key, parent = f"{key}:thread:{escape(thread)}", key
-        return _ROUTE._with(
+            split = self.dm_thread_sessions if is_direct else self.thread_sessions
+            if split or (where.is_topic and is_direct and not main):
+                parent = key
+                key += ":" + join_key("thread", thread)
+        return Route(
             agent_id=agent,
             route_session_key=key,
             parent_session_key=parent,
             main_session_key=main,
             matched_by=tier,
-            observers=observers and tuple(dict.fromkeys(o for o in observers if o != agent)),
+            observers=tuple(name for name in dict.fromkeys(observers) if name != agent),
         )

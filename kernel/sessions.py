@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kernel.calls import MaybeAsync
+from kernel.clock import Clock
 from kernel.context import Context
-from kernel.facts import Conversation, ReplyPlan
+from kernel.facts import Conversation, Facts, ReplyPlan
+from kernel.keys import thread_key
 from kernel.routing import Routing
 from kernel.store import Store, Table
 
@@ -46,29 +48,54 @@ SESSIONS = Table("sessions", Session, capacity=100_000, keep_days=90)
 JOINED_THREADS = Table("joined_threads", float, capacity=100_000, keep_days=90)
 
 
-async def record_session(
-    store: Store, context: Context, routing: Routing, options: RecordOptions, now: float
-) -> Session | None:
-    """Note that a turn starts. None if there is no such session and none may be created."""
-    route = context.route
-    key = route.persisted_session_key or route.session_key
-    old = await store.get(SESSIONS, key)
-    if old is None and not (options.create_if_missing and route.create_if_missing):
-        return None
+class Sessions:
+    """The sessions, and the threads that the bot has spoken in."""
 
-    owner = person = None
-    if route.main_session_key:
-        # Without the pin, any stranger's DM would redirect what is meant for the owner.
-        person = routing.person(f"{context.channel}:{context.sender.id}")
-        named = routing.owner if routing.dm_scope == "shared" else None
-        owner = routing.person(named or (old and old.owner) or person)
-    last_route = old.last_route if old else None
-    if options.update_last_route and person == owner:
-        latest = LastRoute(context.channel, route.account_id or context.account, context.reply)
-        if latest != last_route:  # With many sessions, new objects keep the garbage collector busy.
-            last_route = latest
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self.store = store
+        self.clock = clock
 
-    agent, where, turns = route.agent_id, context.conversation, old.turns + 1 if old else 1
-    session = Session(key, agent, where, turns, now, route.parent_session_key, owner, last_route)
-    await store.put(SESSIONS, key, session)
-    return session
+    async def record(
+        self, context: Context, routing: Routing, options: RecordOptions
+    ) -> Session | None:
+        """Note that a turn starts. None if there is no such session and none may be created."""
+        route = context.route
+        key = route.persisted_session_key or route.session_key
+        old = await self.store.get(SESSIONS, key)
+        if old is None and not (options.create_if_missing and route.create_if_missing):
+            return None
+
+        owner = person = None
+        if route.main_session_key:
+            # Without an owner, any stranger's DM would redirect what is meant for that person.
+            person = routing.person(f"{context.channel}:{context.sender.id}")
+            named = routing.owner if routing.dm_scope == "shared" else None
+            owner = routing.person(named or (old and old.owner) or person)
+        last_route = old.last_route if old else None
+        if options.update_last_route and person == owner:
+            account = route.account_id or context.account
+            last_route = LastRoute(context.channel, account, context.reply)
+
+        session = Session(
+            key=key,
+            agent_id=route.agent_id,
+            conversation=context.conversation,
+            turns=old.turns + 1 if old else 1,
+            updated_at=self.clock.now(),
+            parent_key=route.parent_session_key,
+            owner=owner,
+            last_route=last_route,
+        )
+        await self.store.put(SESSIONS, key, session)
+        return session
+
+    async def exists(self, key: str) -> bool:
+        return await self.store.get(SESSIONS, key) is not None
+
+    async def join_thread(self, facts: Facts, thread_id: str | None, wait: bool) -> None:
+        """Note that the bot has spoken in a thread, so that follow-ups need no mention."""
+        if thread := thread_key(facts, thread_id):
+            await self.store.put(JOINED_THREADS, thread, self.clock.now(), wait)
+
+    async def has_joined(self, thread: str) -> bool:
+        return await self.store.get(JOINED_THREADS, thread) is not None

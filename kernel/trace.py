@@ -1,45 +1,58 @@
-"""One structured event per stage. None holds a message body, an error's text or a secret."""
+"""G4: each stage that runs leaves one timed event in the result, as it ends."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Awaitable, Callable, Sequence
+from functools import wraps
+from time import perf_counter
+from typing import Any, NamedTuple, TypeVar, cast
 
-from kernel.admission import AdmissionKind
+from kernel.admission import Admission, AdmissionKind
+from kernel.calls import MaybeAsync, notify
+from kernel.result import Result, StageEvent, Status
 
-Status = Literal["done", "stopped", "failed", "cancelled"]
-
-
-def failure_status(error: BaseException) -> Status:
-    return "failed" if isinstance(error, Exception) else "cancelled"
-
-
-@dataclass(slots=True)
-class StageEvent:
-    """How a stage ended, and what was known by then. The `log` callback gets each one."""
-
-    stage: str
-    event: Status
-    duration: float  # Seconds.
-    channel: str
-    account_id: str
-    message_id: str | None
-    session_key: str | None
-    admission: AdmissionKind | None
-    reason: str | None
-    preview: str | None
-    error: str | None  # The exception's type.
-
-    def __str__(self) -> str:
-        outcome = self.error or (self.reason if self.event == "stopped" else None)
-        return f"{self.stage:<10} {self.event}" + (f": {outcome}" if outcome else "")
+Log = Callable[[StageEvent], MaybeAsync[None]]
+Step = TypeVar("Step", bound=Callable[..., Awaitable[Any]])
 
 
-class Trace(list[StageEvent]):
-    """The stages that ran, in order."""
+class Stage(NamedTuple):
+    """A stage as the diagrams and explanations show it."""
 
-    @property
-    def stages(self) -> list[str]:
-        return [event.stage for event in self]
+    name: str
+    purpose: str
+    exits: tuple[str, ...]  # The kinds of admission that can end a run here.
 
-    def __repr__(self) -> str:
-        # Without durations, so that a notebook prints the same thing on every run.
-        return "\n".join(map(str, self))
+
+STAGES: list[Stage] = []  # Filled by `stage`, in the order of inbound.py.
+
+
+def stage(exits: Sequence[AdmissionKind] = ()) -> Callable[[Step], Step]:
+    """Make a function a stage: time it, note its verdict or error in the result, and log it."""
+
+    def decorate(step: Step) -> Step:
+        name = step.__name__
+        STAGES.append(Stage(name, step.__doc__ or "", tuple(exits)))
+
+        @wraps(step)
+        async def traced(run: Any, *given: Any) -> Any:
+            result: Result = run.result
+            status: Status = "done"
+            failure = None
+            started = perf_counter()
+            try:
+                made = await step(run, *given)
+                if type(made) is Admission:
+                    status = "stopped"
+                    result.end(name, made)
+                return made
+            except BaseException as error:
+                status = "failed" if isinstance(error, Exception) else "cancelled"
+                failure = type(error).__name__
+                result.fail(name, error)
+                raise
+            finally:
+                event = result.add_stage(name, status, perf_counter() - started, failure)
+                if run.log:
+                    await notify("log", result.warn, run.log, event)
+
+        return cast(Step, traced)
+
+    return decorate

@@ -26,12 +26,13 @@ from kernel import gates
 gates.GATES = tuple(gate for gate in gates.GATES if gate is not gates.mention_gate)""",
     # The session is still freed, or the notebook would fail by hanging.
     "finalize": """
-from kernel import ending
-ending.STEPS = (ending.let_go,)""",
+from kernel import inbound
+async def nothing(run): pass
+inbound._settle_history = inbound._settle_claims = nothing""",
     "dedupe": """
-from kernel import guards
+from kernel import order
 async def always(*args): return True
-guards.Dedupe.claim = always""",
+order.Dedupe.claim = always""",
 }
 
 

@@ -3,6 +3,7 @@
 import ast
 import re
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -64,3 +65,22 @@ def test_the_readmes_adapter_is_at_most_25_lines():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
     [example] = [block for block in blocks if "def ingest" in block]
     assert len(example.splitlines()) <= 25
+
+
+def kernel_imports():
+    """For each of the kernel's modules, the others that it imports, under TYPE_CHECKING too."""
+    files = (ROOT / "kernel").rglob("[a-z]*.py")
+    names = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in files}
+    graph = {name: set() for name in names}
+    for name, file in names.items():
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                found = {node.module, *(f"{node.module}.{each.name}" for each in node.names)}
+                graph[name] |= found & names.keys()
+    return graph
+
+
+def test_the_kernel_has_no_import_circle_and_nothing_in_it_imports_the_stages():
+    graph = kernel_imports()
+    assert list(TopologicalSorter(graph).static_order())  # A circle raises CycleError.
+    assert [name for name, used in graph.items() if "kernel.inbound" in used] == []

@@ -25,7 +25,7 @@ ProblemId = Annotated[str, typer.Argument(metavar="ID", help="As `problems list`
 def list_pairing(config: ConfigFile) -> None:
     """List the pending requests and the approved senders."""
     from kernel import Clock
-    from kernel.pairing import APPROVED, Pairing
+    from kernel.extras.pairing import APPROVED, Pairing
 
     async def work(store: Store) -> list[str]:
         lines = [
@@ -42,7 +42,7 @@ def list_pairing(config: ConfigFile) -> None:
 def approve(config: ConfigFile, code: Annotated[str, typer.Argument(metavar="CODE")]) -> None:
     """Let the holder of a code send direct messages."""
     from kernel import Clock
-    from kernel.pairing import Pairing
+    from kernel.extras.pairing import Pairing
 
     async def work(store: Store) -> list[str]:
         return [f"Approved {(await Pairing(store, Clock()).approve(code)).key}."]

@@ -10,9 +10,9 @@ from channels_demo.feishu.outbound import FeishuOutbound
 from channels_demo.feishu.reading import Reading, read_content
 from channels_demo.feishu.wire import MESSAGES, Envelope, Fetched, Header, Incoming, Received
 from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
+from channels_demo.toolkit.event_classes import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, own_echo
-from channels_demo.toolkit.sorts import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
 from kernel import (
     Conversation,
     Event,
@@ -133,6 +133,7 @@ class FeishuAdapter(FeishuOutbound):
         return Preflight(
             supplemental=quoted and Supplemental(quote=quoted),
             media=media or (),
+            images=self.image_loader(said.reading.media),
             quote_media=self.loader(quoted.media) if quoted else None,
             thread=thread,
         )

@@ -13,7 +13,7 @@ from channels_demo.feishu.wire import MESSAGES, message_path
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
 from kernel import DeliveryInfo, Media, NotDispatchedError, Styled
-from kernel.delivery.sending import MAX_ATTEMPTS
+from kernel.extras.pacer import MAX_ATTEMPTS
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
 _MAX_PICTURE_BYTES = 10_000_000

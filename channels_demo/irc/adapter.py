@@ -13,9 +13,9 @@ from channels_demo.irc.outbound import IrcOutbound
 from channels_demo.irc.reading import ACTION, NICK, Network, read_message
 from channels_demo.irc.wire import HEARD_AS, read_line, sender_id, sent_at
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.event_classes import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, own_echo
-from channels_demo.toolkit.sorts import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from kernel import (
     Admission,
     Conversation,

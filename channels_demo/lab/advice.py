@@ -25,7 +25,7 @@ _BY_REASON = {
 
 
 def advice(result: Result) -> str:
-    """Unlike a suggestion, this is not proved by a rerun, which would need another adapter."""
+    """Unlike a suggestion, this is not proved, which would need another adapter."""
     if not result.is_decided:
         return "Fix the error first: result.error has its traceback."
     if known := _BY_REASON.get(result.admission.reason):

@@ -7,10 +7,9 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from channels_demo.lab.case import Case
 from channels_demo.lab.look import short
-from channels_demo.lab.rerun import Case
 from channels_demo.platforms import PLATFORMS
-from kernel import Result
 
 
 class Reach(IntEnum):
@@ -33,12 +32,12 @@ class Change(NamedTuple):
     case: Case  # With the change made.
 
 
-def openings(case: Case, run: Result) -> Iterator[Change]:
-    """What might get past the objection that `run` met."""
+def openings(case: Case) -> Iterator[Change]:
+    """What might get past the objection that a case meets."""
     policy, id, who = case.policy, _spelt(case, case.facts.sender.id), _name(case)
-    group = run.facts.access.group if run.facts else None
+    group = case.access.group
     here = [*(group.allow_from if group else ()), id]
-    match run.admission.reason:
+    match case.admission.reason:
         case "bot":
             yield _set(case, Reach.EVERYONE, "let other bots in", allow_bots=True)
         case "bot_loop":
@@ -86,11 +85,11 @@ def openings(case: Case, run: Result) -> Iterator[Change]:
             yield _set(case, Reach.EVERYONE, f"{words} anywhere", require_mention=False)
 
 
-def closings(case: Case, run: Result) -> Iterator[Change]:
+def closings(case: Case) -> Iterator[Change]:
     """What might have kept the bot quiet."""
     policy, facts, who = case.policy, case.facts, _name(case)
     names = {facts.sender.id, f"{facts.channel}:{facts.sender.id}"}
-    group, reason = run.facts.access.group if run.facts else None, run.admission.reason
+    group, reason = case.access.group, case.admission.reason
     if group and reason == "mentioned":
         yield _say(case, "leave out the mention", mentioned=False)
     if group and reason == "command":

@@ -7,10 +7,10 @@ from inspect import getdoc
 
 from channels_demo.lab import look, policies
 from channels_demo.lab.advice import advice
+from channels_demo.lab.case import Case
 from channels_demo.lab.changes import Change, Reach, closings, openings
 from channels_demo.lab.details import scrub
 from channels_demo.lab.look import Html, Shown, badge, div, kind_of, muted, tag
-from channels_demo.lab.rerun import Case, rerun
 from channels_demo.lab.results import headline, said
 from kernel import GATES, STAGES, Admission, Policy, Result
 
@@ -38,7 +38,7 @@ READS = {
 
 @dataclass(frozen=True, repr=False)
 class Suggestion:
-    """One or more changes, and the admission that a rerun with them gave."""
+    """One or more changes, and the admission that the gates give with them."""
 
     words: str
     reach: Reach
@@ -98,35 +98,35 @@ async def explain(result: Result, *, on: str = "lab") -> Explanation:
     """Say what decided, and what would change it.
 
     `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
-    Each suggestion was proved by a rerun, which sends nothing and does not call your agent.
+    Each suggestion is proved by the gates themselves. Nothing is sent, and no agent is called.
     """
     if not isinstance(result, Result):
         raise TypeError("explain() takes a Result, as in: await explain(await lab.say(...))")
     suggestions = []
     if result.resolved and result.prior and (result.gate or result.admission.runs_agent):
         start = Case(result.resolved, result.policy, result.prior)
-        found = await _search(result, start)
+        found = _search(start)
         suggestions = [_suggest(result, start, *each, on) for each in found[:MAX_SUGGESTIONS]]
     return Explanation(
         result, _decided(result), _read(result), suggestions, _note(result, suggestions)
     )
 
 
-async def _search(result: Result, start: Case) -> list[tuple[list[Change], Admission]]:
+def _search(start: Case) -> list[tuple[list[Change], Admission]]:
     """Try each change; where another objection comes up, try each change to that one too."""
-    was_admitted = result.admission.runs_agent
+    was_admitted = start.admission.runs_agent
     guesses = closings if was_admitted else openings
     found: list[tuple[list[Change], Admission]] = []
 
-    async def extend(made: list[Change], case: Case, run: Result) -> None:
-        for change in guesses(case, run):
-            after = await rerun(result, change.case)
+    def extend(made: list[Change], case: Case) -> None:
+        for change in guesses(case):
+            after = change.case
             if after.admission.runs_agent != was_admitted:
                 found.append(([*made, change], after.admission))
-            elif after.admission.reason != run.admission.reason and len(made) + 1 < MAX_CHANGES:
-                await extend([*made, change], change.case, after)
+            elif after.admission.reason != case.admission.reason and len(made) + 1 < MAX_CHANGES:
+                extend([*made, change], after)
 
-    await extend([], start, result)
+    extend([], start)
     words = [{change.words for change in changes} for changes, _ in found]
     needed = [
         each for each, own in zip(found, words, strict=True) if not any(w < own for w in words)

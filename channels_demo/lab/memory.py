@@ -33,7 +33,7 @@ class Memory:
             if result.kept_in_history and result.facts:
                 own = result.preflight.history.key if result.preflight else None
                 where = result.facts.conversation
-                key = history_key(result.channel, result.account, where, own)
+                key = history_key(result.facts, own)
                 self.places.pop(key, None)
                 self.places[key] = chat.place(step.post) if step.post else where.id
 

@@ -15,9 +15,10 @@ from channels_demo.lab.look import LOOKS, Html, Shown, badge, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
-from kernel.adapter import HOOKS, identify
+from kernel.adapter import HOOKS
 from kernel.delivery.dispatcher import each_item
 from kernel.errors import describe
+from kernel.extras.hints import identify
 from kernel.store import Table
 
 if TYPE_CHECKING:

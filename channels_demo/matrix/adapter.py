@@ -21,9 +21,9 @@ from channels_demo.matrix.reading import (
 )
 from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
+from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.sorts import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from kernel import (
     Admission,
     Conversation,
@@ -207,7 +207,13 @@ class MatrixAdapter(MatrixOutbound):
     def _sender(self, event: RoomEvent) -> Sender:
         id = event.sender
         name = self.memory.display_names.get((event.room_id, id))
-        return shared_sender(id, name, localpart(id), id in self.bots, id == self.bot_id)
+        return shared_sender(
+            id=id,
+            name=name,
+            username=localpart(id),
+            is_bot=id in self.bots,
+            is_self=id == self.bot_id,
+        )
 
     def _conversation(self, posted: Posted) -> Conversation:
         room = posted.event.room_id
@@ -249,6 +255,7 @@ class MatrixAdapter(MatrixOutbound):
                 incoming.quote = Excerpt(id=posted.reply_to, body=posted.fallback)
         return Preflight(
             media=self.loader(posted.media) or (),
+            images=self.image_loader(posted.media),
             quote_media=self.loader(incoming.quote.media) if incoming.quote else None,
             thread=partial(self._thread, incoming) if posted.thread_id else None,
         )

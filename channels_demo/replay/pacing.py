@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,8 +19,7 @@ from channels_demo.replay.rows import Row
 from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call
 from channels_demo.toolkit.simulator import CALL_LOG
-from kernel import Agent, Inbound, InboundError, Result
-from kernel.queues import Queues, Ticket
+from kernel import Agent, Inbound, InboundError, Place, Result, Scheduler
 
 MAX_HELD = 5000  # Rows held back behind a waiting run. Past that, its wait is cut short.
 STRETCH = 50  # The most events that share a task. The loop's other work waits meanwhile.
@@ -33,7 +32,7 @@ class Job:
     entry: Entry
     calls: list[Call] = field(default_factory=list)
     result: Result | None = None
-    has_floor: bool = False
+    has_lock: bool = False
     task: asyncio.Task[None] = field(init=False)
 
 
@@ -53,42 +52,26 @@ class RecordingClock(SimClock):
         return await super().sleep(seconds)
 
 
-@dataclass(slots=True)
-class _Arrival:
-    """A place before the gates. Its run goes on only when no other is past them."""
+class OneAtATime(Scheduler):
+    """Lets one run past the gates at a time.
 
-    ticket: Ticket
-    job: Job
-    floor: asyncio.Lock
-    ahead = True  # There is always the floor to wait for.
-
-    async def wait(self) -> None:
-        await self.ticket.wait()
-        self.job.has_floor = self.job.has_floor or await self.floor.acquire()
-
-    def leave(self) -> None:
-        self.ticket.leave()
-
-
-class _OneAtATime(Queues):
-    """Or the runs behind a burst would all be let go at once, and overflow a slow agent's queue."""
+    Otherwise the runs behind a burst would all go on at once, and overflow a slow agent's queue.
+    """
 
     def __init__(self) -> None:
-        super().__init__()
-        self.floor = asyncio.Lock()
+        self.lock = asyncio.Lock()
 
-    def join(self, key: Hashable) -> Any:
-        ticket = super().join(key)
-        if isinstance(key, tuple) and key[0] == "arrival" and (job := JOB.get(None)):
-            return _Arrival(ticket, job, self.floor)
-        return ticket
+    async def wait_for_gates(self, place: Place) -> None:
+        await place.wait()
+        if (job := JOB.get(None)) and not job.has_lock:
+            job.has_lock = await self.lock.acquire()
 
 
 class PacedInbound(Inbound):
     """The kernel, fed from a recording: `start` entries, take the `finished` rows, `flush`."""
 
     clock: RecordingClock
-    queues: _OneAtATime
+    scheduler: OneAtATime
 
     def __init__(self, agent: Any, **options: Any) -> None:
         self._held: deque[Job] = deque()  # In input order, which is the order of the rows.
@@ -97,8 +80,8 @@ class PacedInbound(Inbound):
         self._previous, self._is_new_file = 0.0, False
         self._latest: asyncio.Task[None] | None = None
         self._unbroken: asyncio.Task[None] | None = None  # The same, until it first has to wait.
-        super().__init__(agent, clock=RecordingClock(self._answering), **options)
-        self.queues = _OneAtATime()
+        clock = RecordingClock(self._answering)
+        super().__init__(agent, clock=clock, scheduler=OneAtATime(), **options)
 
     def agent_for(self, agent_id: str) -> Agent:
         if job := JOB.get(None):  # From here on it takes real time, and needs no later event.
@@ -178,8 +161,8 @@ class PacedInbound(Inbound):
             JOB.reset(token)  # Or the job and its task would hold each other, and the result.
             self._open.discard(job)
             self._answering.discard(job)
-            if job.has_floor:
-                self.queues.floor.release()
+            if job.has_lock:
+                self.scheduler.lock.release()
         return job.result
 
     async def _move_to(self, time: float | None) -> None:

@@ -141,7 +141,7 @@ class Row:
 
     @property
     def _facts(self) -> Facts | None:
-        return self.result.context or self.result.given
+        return self.result.context or self.result.resolved
 
     @property
     def _who(self) -> Sender | None:

@@ -19,7 +19,7 @@ from channels_demo.replay.rows import Row
 from channels_demo.replay.summary import Summary
 from channels_demo.rig import OPEN
 from kernel import Agent, ContractError, MemoryStore, Policy, Routing
-from kernel.guards import DEDUPE_SECONDS, SEEN
+from kernel.order import DEDUPE_SECONDS, SEEN
 from kernel.sessions import JOINED_THREADS, SESSIONS
 
 T = TypeVar("T")

@@ -15,8 +15,9 @@ from channels_demo.serve.channel import Channel, Health, name_of
 from channels_demo.serve.files import downloads_beside, open_private, prune_downloads
 from channels_demo.serve.inbox import Inbox
 from channels_demo.serve.log import explain, log
-from channels_demo.serve.patience import TURN_SECONDS, TimedInbound
 from channels_demo.serve.tables import RESENDS
+from channels_demo.serve.time_limit import TURN_SECONDS, TimedInbound
+from channels_demo.serve.turns import Turns
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import (
     Agent,
@@ -44,7 +45,7 @@ class Bot:
     `results` holds the newest `keep` final results. `record` is a JSON Lines file for `replay`.
     """
 
-    inbound: TimedInbound  # From `start` on. Its policy, routing and agent may be replaced.
+    inbound: TimedInbound  # From `start` on. Its policy, routing, agent and log may be replaced.
 
     def __init__(
         self,
@@ -71,15 +72,20 @@ class Bot:
         clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own of both.
         store = store or getattr(transports[0], "store", None) or DEFAULT_STORE
         self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
-        self.transports, self.keep, self.drain_seconds = transports, keep, drain_seconds
-        self.path, self.record = Path(store).resolve(), Path(record).resolve() if record else None
+        self._turns = Turns(self._plan.clock)
+        self.transports = transports
+        self.keep = keep
+        self.drain_seconds = drain_seconds
+        self.path = Path(store).resolve()
+        self.record = Path(record).resolve() if record else None
         self.results: list[Result] = []
         self.error: BaseException | None = None  # What stopped the bot, if it stopped by itself.
         self._channels: list[Channel] = []
         self._listeners: list[Callable[[Result], object]] = []
         self._services: list[asyncio.Task[None]] = []
         self._stopping: asyncio.Task[None] | None = None
-        self._hurry, self._stopped = asyncio.Event(), asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._stopped = asyncio.Event()
 
     async def start(self) -> Self:
         """Return once each channel has connected or failed to. A bad token raises `FatalError`."""
@@ -95,9 +101,10 @@ class Bot:
                 hooks=plan.hooks,
                 clock=plan.clock,
                 store=store,
+                scheduler=self._turns,
             )
             self.inbound.turn_seconds = self._turn_seconds
-            self._inbox = Inbox(self.inbound, self._report)
+            self._inbox = Inbox(self.inbound, self._turns, self._report)
             self._channels = [Channel(t, self._inbox, self._recording(t)) for t in self.transports]
             downloads_beside(self.path).mkdir(0o700, exist_ok=True)
             await self._inbox.load([channel.name for channel in self._channels])
@@ -201,7 +208,8 @@ class Bot:
                 log.warning("a subscriber failed: %s", explain(error))
 
     async def _do_chores(self) -> None:
-        clock, pruned = self.inbound.clock, 0.0
+        clock = self.inbound.clock
+        pruned = 0.0
         while True:
             if clock.now() - pruned >= PRUNE_SECONDS:
                 pruned = clock.now()
@@ -227,7 +235,7 @@ class Bot:
         inbox = self._inbox
         try:
             await _cancel(self._services)
-            inbox.drain()
+            self._turns.drain()
             timer = asyncio.get_running_loop().call_later(self.drain_seconds, self._hurry.set)
             hurry = asyncio.create_task(self._hurry.wait())
             while inbox.tasks and not self._hurry.is_set():

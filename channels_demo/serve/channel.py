@@ -29,9 +29,9 @@ from kernel import (
     Styled,
     build_context,
 )
-from kernel.adapter import identify
 from kernel.calls import call, finish
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
+from kernel.extras.hints import identify
 
 if TYPE_CHECKING:
     from channels_demo.serve.inbox import Inbox
@@ -56,14 +56,17 @@ class Channel:
     """The `Intake` of one transport."""
 
     def __init__(self, transport: Transport, inbox: Inbox, record: Path | None) -> None:
-        self.transport, self.inbox, self.record = transport, inbox, record
-        self.name, self.inbound = name_of(transport), inbox.inbound
+        self.transport = transport
+        self.inbox = inbox
+        self.record = record
+        self.name = name_of(transport)
+        self.inbound = inbox.inbound
         self.adapter: Any = None
         self.cursor: str | None = None
         self.health = Health(False, None, None)
         self.tried = asyncio.Event()  # The first attempt to connect is over.
         self._state: str | None = None
-        self._next_look: asyncio.Task[None] | None = None
+        self._next_save: asyncio.Task[None] | None = None
         self._saving = asyncio.Lock()
         for key, variable in transport.options:
             if key.endswith("_env") and variable:
@@ -71,7 +74,8 @@ class Channel:
 
     async def supervise(self) -> None:
         """Run until cancelled. Raises `FatalError` if trying again cannot help."""
-        clock, failures = self.inbound.clock, 0
+        clock = self.inbound.clock
+        failures = 0
         while True:
             began = clock.now()
             try:
@@ -109,19 +113,22 @@ class Channel:
 
     async def welcomes(self, sender_id: str, room_id: str, *, direct: bool) -> bool:
         room = Conversation(kind="direct" if direct else "group", id=room_id)
-        rules = self.inbound.rulebook.rules(identify(self.adapter)[0], room)
-        if rules.mode == "pairing":  # A stranger can be sent a code only in a room that we joined.
+        channel = identify(self.adapter)[0]
+        policy = self.inbound.policy.in_conversation(channel, room)
+        mode = policy.dm if direct else policy.groups
+        if mode == "pairing":  # A stranger can be sent a code only in a room that we joined.
             return True
-        return rules.mode != "disabled" and rules.allows(Sender(id=sender_id))
+        return mode != "disabled" and policy.allows(channel, room, Sender(id=sender_id))
 
     async def resend(self, key: str, send: UnknownSend) -> None:
         """One try, for the operator. The send stays listed unless it is known to have arrived."""
-        store, clock, text = self.inbound.store, self.inbound.clock, send.content
-        if isinstance(self.adapter, PackagedAdapter):  # What it keeps is past Markdown already.
+        store = self.inbound.store
+        text = send.content
+        if isinstance(self.adapter, PackagedAdapter):  # The stored text is plain, and must stay so.
             text = to_markdown(Styled(text))
         place = ("channel", "account", "sender", "conversation", "reply")
         facts = Facts(message=Message(raw_body=""), **{name: getattr(send, name) for name in place})
-        info = DeliveryInfo(build_context(facts), clock, f"resend {key}")
+        info = DeliveryInfo(build_context(facts), self.inbound.clock, f"resend {key}")
         await store.delete(RESENDS, key)
         try:
             await call(self.adapter.deliver, Payload(text=text), info)
@@ -132,15 +139,15 @@ class Channel:
             log.info("resend %s arrived", key)
 
     async def save_state(self) -> None:
-        """Store what the adapter has learnt. Events that finish together share one look at it."""
+        """Store what the adapter has learnt. Events that finish together share one save."""
         if not isinstance(getattr(self.adapter, "state", None), BaseModel):
             return
-        self._next_look = self._next_look or asyncio.create_task(self._save_state())
-        await asyncio.shield(self._next_look)
+        self._next_save = self._next_save or asyncio.create_task(self._save_state())
+        await asyncio.shield(self._next_save)
 
     async def _save_state(self) -> None:
         async with self._saving:
-            self._next_look = None  # What is learnt from here on needs another.
+            self._next_save = None  # Whatever is learnt from here on needs another save.
             try:
                 state = self.adapter.state.model_dump_json()
             except ValueError as error:

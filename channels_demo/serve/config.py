@@ -15,7 +15,7 @@ from channels_demo.platforms import adapter_class
 from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot
 from channels_demo.serve.files import downloads_beside
 from channels_demo.serve.log import explain
-from channels_demo.serve.patience import TURN_SECONDS
+from channels_demo.serve.time_limit import TURN_SECONDS
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import Agent, ConfigError, Policy, Routing
 from kernel.errors import list_problems, redact

@@ -3,9 +3,9 @@
 from channels_demo.serve.tables import RESENDS, RETRIES, SET_ASIDE, Stored
 from kernel import Store
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
-from kernel.guards import SEEN
+from kernel.extras.pairing import APPROVED
 from kernel.keys import join_key
-from kernel.pairing import APPROVED
+from kernel.order import SEEN
 
 
 async def retry(store: Store, key: str) -> Stored:

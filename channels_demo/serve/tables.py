@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass, field
 
+from kernel import Table
 from kernel.delivery.outbox import UnknownSend
-from kernel.store import Table
 
 # Slack and Feishu put credentials in their events. No adapter needs them.
 SECRET_KEYS = {"token", "response_url", "response_urls", "bot_access_token", "interactor_secret"}
@@ -30,10 +30,10 @@ class Stored:
 
 
 INBOX = Table("inbox", Stored, keep_days=30)
-SET_ASIDE = Table("set_aside", Stored, keep_days=30, shared=True)
+SET_ASIDE = Table("set_aside", Stored, keep_days=30)
 # From the operator to the running bot.
-RETRIES = Table("retries", Stored, keep_days=30, shared=True)
-RESENDS = Table("resends", UnknownSend, keep_days=30, shared=True)
+RETRIES = Table("retries", Stored, keep_days=30)
+RESENDS = Table("resends", UnknownSend, keep_days=30)
 COUNTERS = Table("counters", int)
 CURSORS = Table("cursors", str)
 STATES = Table("adapter_state", str)

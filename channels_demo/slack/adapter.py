@@ -9,9 +9,9 @@ from channels_demo.slack.outbound import SlackOutbound
 from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
 from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
 from channels_demo.toolkit.caches import shared
+from channels_demo.toolkit.event_classes import COMMAND, MESSAGE
 from channels_demo.toolkit.mistakes import checked_id
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.sorts import COMMAND, MESSAGE
 from kernel import (
     Conversation,
     Event,
@@ -78,6 +78,7 @@ class SlackAdapter(SlackOutbound):
             return None
         return Preflight(
             media=self.loader(media) or (),
+            images=self.image_loader(media),
             quote_media=self.loader(quoted),
             thread=partial(self._load_thread, message) if message.thread else None,
         )

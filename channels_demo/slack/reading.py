@@ -11,9 +11,7 @@ from pydantic_core import to_json
 from channels_demo.slack.markup import escape
 from channels_demo.slack.wire import TYPED, Attachment, Envelope, Posted, SlashCommand, Stored
 from channels_demo.toolkit.caches import Recent, shared_sender
-from channels_demo.toolkit.mentions import without_address
-from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.sorts import (
+from channels_demo.toolkit.event_classes import (
     COMMAND,
     EDIT,
     HANDSHAKE,
@@ -23,6 +21,8 @@ from channels_demo.toolkit.sorts import (
     REACTION,
     UNKNOWN,
 )
+from channels_demo.toolkit.mentions import without_address
+from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.wire import parsed
 from kernel import Event, EventClass, Excerpt, Sender, Supplemental
 
@@ -93,7 +93,9 @@ class Reader:
                 self.names.put(id, name)
         is_bot = bool(message.bot_id) or message.subtype == "bot_message" or id == "USLACKBOT"
         name = message.username or self.names.get(id)
-        return shared_sender(id, name, username, is_bot, self.is_self(message))
+        return shared_sender(
+            id=id, name=name, username=username, is_bot=is_bot, is_self=self.is_self(message)
+        )
 
     def text(self, source: str) -> str:
         """Readable, and without a mention that only calls the bot."""

@@ -9,9 +9,16 @@ from channels_demo.telegram import wire
 from channels_demo.telegram.outbound import TelegramOutbound
 from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
 from channels_demo.toolkit.caches import shared
+from channels_demo.toolkit.event_classes import (
+    EDIT,
+    INTERACTION,
+    LIFECYCLE,
+    MESSAGE,
+    REACTION,
+    UNKNOWN,
+)
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.sorts import EDIT, INTERACTION, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
 from channels_demo.toolkit.wire import parsed
 from kernel import (
     Conversation,
@@ -162,6 +169,7 @@ class TelegramAdapter(TelegramOutbound):
             return None
         return Preflight(
             media=self.loader(media) or (),
+            images=self.image_loader(media),
             quote_media=self.loader(extra.quote.media) if extra and extra.quote else None,
             # An album is one update per file, and nothing marks the last.
             debounce_key=message.media_group_id,

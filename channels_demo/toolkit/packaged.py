@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, get_args
 
+from channels_demo.toolkit.event_classes import MESSAGE
 from channels_demo.toolkit.markdown import parse_markdown
-from channels_demo.toolkit.sorts import MESSAGE
 from kernel import (
     Admission,
     Conversation,
@@ -29,13 +29,14 @@ from kernel import (
     chunk,
     utf8_bytes,
 )
+from kernel.adapter import LazyMedia
 from kernel.errors import describe
 from kernel.facts import ReplyMode
-from kernel.history import LazyMedia
 from kernel.limits import mend
 
 Json = dict[str, Any]
 Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.
+ImageLoader = Callable[[int], Awaitable[list[Media]]]  # Takes how many to download.
 
 _SELF = Admission.drop("self")
 
@@ -77,19 +78,26 @@ class PackagedAdapter(ABC):
         if reply_mode not in (None, *get_args(ReplyMode)):
             modes = ", ".join(get_args(ReplyMode))
             raise ValueError(f"reply_mode is one of {modes}; not {reply_mode!r}")
-        self.api, self.account = api, account
-        self.bot_id, self.bot_name = str(bot_id), bot_name and bot_name.removeprefix("@")
-        self.reply_mode, self.download = reply_mode, download
+        self.api = api
+        self.account = account
+        self.bot_id = str(bot_id)
+        self.bot_name = bot_name and bot_name.removeprefix("@")
+        self.reply_mode = reply_mode
+        self.download = download
         self.pacer = Pacer()
 
     def classify(self, event: Event) -> EventClass:
-        """`ingest` has decided: `raw` is the event's class, or has one as `sort`, or is talk."""
+        """`ingest` has put the class in `raw`, or in `raw.sort`. Anything else is a message."""
         raw = event.raw
         return raw if type(raw) is EventClass else getattr(raw, "sort", MESSAGE)
 
     def loader(self, media: tuple[Media, ...]) -> LazyMedia | None:
         """For a `Preflight`: downloads these files if the kernel turns out to need them."""
         return partial(_download_all, self.download, media) if self.download and media else None
+
+    def image_loader(self, media: tuple[Media, ...]) -> ImageLoader | None:
+        """The same for a message that is kept as history, which has use only for a few images."""
+        return partial(_download_images, self.download, media) if self.download and media else None
 
     def size(self, piece: Styled) -> int:
         """What a piece counts against `limit`, after markup."""
@@ -120,7 +128,8 @@ class PackagedAdapter(ABC):
         items: Sequence[Styled | Media] = self.pieces(parse_markdown(payload.text), info)
         for media in payload.media:
             items = [*items, *self._attached(media, info)]
-        parts, idempotent = [], self.idempotent
+        parts = []
+        idempotent = self.idempotent
         for number, item in enumerate(items):
             key = f"{info.key}-{number}" if idempotent else ""
             if not isinstance(item, Styled):
@@ -148,7 +157,7 @@ class PackagedAdapter(ABC):
             await self.pacer.attempt(edit, info, idempotent=True)  # An edit twice is one edit.
         except RateLimitedError:
             raise
-        except NotDispatchedError:  # It is locked or deleted. What it never showed is still owed.
+        except NotDispatchedError:  # The draft is locked or deleted, so post what it lacks.
             if parse_markdown((info.preview_text or "").strip()) != piece:
                 return await self.post(piece, info, key)
         return info.preview_id
@@ -220,3 +229,9 @@ async def _download_all(download: Download, media: tuple[Media, ...]) -> list[An
         return await download(item) if item.id or item.url else item
 
     return await asyncio.gather(*map(fetch, media), return_exceptions=True)
+
+
+async def _download_images(download: Download, media: tuple[Media, ...], most: int) -> list[Any]:
+    wanted = [item for item in media if item.category == "image"][:most]
+    loaded = dict(zip(wanted, await _download_all(download, tuple(wanted)), strict=True))
+    return [loaded.get(item, item) for item in media]

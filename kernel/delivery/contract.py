@@ -1,26 +1,22 @@
 """What passes between the dispatcher and a platform."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from hashlib import sha256
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
 from kernel.calls import MaybeAsync
 from kernel.clock import Clock
 from kernel.context import Context
+from kernel.errors import describe
 from kernel.facts import ReplyPlan
 from kernel.keys import claim_key
 from kernel.limits import mend
 from kernel.media import Media
 from kernel.model import Model
-
-if TYPE_CHECKING:
-    from kernel.delivery.outbox import Outbox
 
 NO_REPLY = "NO_REPLY"
 Outcome = Literal["sent", "skipped", "suppressed", "not_sent", "partial", "unknown"]
@@ -52,6 +48,15 @@ class Delivered(Model):
     )
 
 
+class PartialDeliveryError(Exception):
+    """Raise from `deliver` when a part is already visible; `delivered` says which."""
+
+    def __init__(self, cause: BaseException, delivered: Delivered) -> None:
+        super().__init__(f"only part of the reply was sent ({describe(cause)})")
+        self.__cause__ = cause
+        self.delivered = delivered
+
+
 @dataclass(slots=True, repr=False)
 class DeliveryInfo:
     """What comes with a payload, to hooks and to the adapter."""
@@ -63,7 +68,7 @@ class DeliveryInfo:
     index: int = 0  # The payload's place in the turn.
     preview_id: str | None = None  # A draft that this payload must replace, not follow.
     preview_text: str | None = None  # What that draft says.
-    outbox: Outbox | None = None  # For the pacer, when the send is durable.
+    send_part: Callable[..., Awaitable[str | None]] | None = None  # The outbox's, for the pacer.
     may_have_sent: bool | None = None  # Kept by the pacer, for a run cancelled while it waits.
 
     @property

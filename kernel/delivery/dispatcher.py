@@ -7,22 +7,19 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, 
 from contextlib import aclosing
 from functools import partial
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import uuid4
 
 from kernel.calls import finish, wrong_return
 from kernel.clock import Clock
 from kernel.context import Context
-from kernel.delivery.blocks import Blocks
 from kernel.delivery.contract import DeliveryInfo, Hooks, Payload, Settlement
-from kernel.delivery.outbox import Outbox
-from kernel.delivery.preview import Draft, Typing
 from kernel.delivery.settlement import Send
+from kernel.extras.blocks import Blocks
+from kernel.extras.durable import Outbox
+from kernel.extras.preview import Draft, Typing
 from kernel.limits import mend
-from kernel.model import unchecked
-
-if TYPE_CHECKING:
-    from kernel.result import Result
+from kernel.result import Result
 
 # Returns text, a Payload or None, or yields them. Plain or async.
 Agent = Callable[[Context], Any]
@@ -33,7 +30,13 @@ class Dispatcher:
     """One turn's output. The first failed send ends it: a reply with a hole in it would mislead."""
 
     def __init__(
-        self, result: Result, context: Context, delivery: Any, hooks: Hooks, clock: Clock
+        self,
+        result: Result,
+        context: Context,
+        delivery: Any,
+        hooks: Hooks,
+        clock: Clock,
+        outbox: Outbox | None = None,
     ) -> None:
         self.result, self.context, self.delivery = result, context, delivery
         self.hooks, self.clock = hooks, clock
@@ -44,11 +47,13 @@ class Dispatcher:
         elif context.reply.source_reply_delivery_mode == "none":
             self.silenced = "reply_mode_none"
         self.draft: Draft | None = None
-        self.outbox: Outbox | None = None
+        self.outbox = outbox
+        if outbox and not result.event:
+            self.turn_id = outbox.turn.id = outbox.turn.id or self.turn_id
         self.finalizing: list[asyncio.Task[None]] = []
 
-    async def run(self, agent: Agent, outbox: Outbox | None = None) -> None:
-        self.outbox = outbox
+    async def run(self, agent: Agent) -> None:
+        outbox = self.outbox
         try:
             if outbox and outbox.turn.complete:  # It answered before a restart.
                 reply: Any = [entry.payload for entry in outbox.turn.entries]
@@ -128,8 +133,8 @@ class Dispatcher:
         return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
 
 
-def _payload(text: str, kind: str = "final") -> Payload:
-    return unchecked(Payload, {"text": mend(text), "media": (), "kind": kind})
+def _payload(text: str, kind: Any = "final") -> Payload:
+    return Payload(text=mend(text), kind=kind)
 
 
 def _assembled_turn_id(result: Result, context: Context) -> str:

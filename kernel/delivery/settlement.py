@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from kernel.calls import call, wrong_return
+from kernel.calls import Warn, call, wrong_return
 from kernel.delivery.contract import (
     CANCEL,
     NO_REPLY,
     Delivered,
     DeliveryInfo,
     Hooks,
+    PartialDeliveryError,
     Payload,
     Settlement,
 )
-from kernel.delivery.outbox import Outbox
-from kernel.delivery.preview import Warn
-from kernel.errors import NotDispatchedError, PartialDeliveryError
+from kernel.errors import NotDispatchedError
+from kernel.extras.durable import Outbox
 
 ONE_MESSAGE = 1000  # Characters that fit in one message wherever there are drafts.
 
@@ -27,8 +27,6 @@ def _leave_it(payload: Payload, info: DeliveryInfo) -> None:
 
 class Send:
     """Fills in a settlement as it goes, so that even a cancelled run tells the truth."""
-
-    __slots__ = ("delivery", "draft", "hooks", "info", "settlement", "warn")
 
     def __init__(
         self,
@@ -78,7 +76,9 @@ class Send:
 
         first = settlement.delivered
         if first and first.finalization and not settlement.error:
-            self.draft = first if first.visible_reply_sent and first.message_ids else self.draft
+            # An answer with nothing but a finalization leaves the whole send to that.
+            if first.visible_reply_sent and first.model_fields_set != {"finalization"}:
+                self.draft = first
             settlement.outcome = "unknown"
             return asyncio.create_task(self._finalize(first.finalization))
         await self._report()
@@ -91,7 +91,7 @@ class Send:
             deliver, self.draft = _leave_it, None
         if outbox and (deliver is _leave_it or not hasattr(self.delivery, "pacer")):
             return outbox.send_whole(deliver, self.info)
-        self.info.outbox = outbox
+        self.info.send_part = outbox.send if outbox else None
         return call(deliver, self.settlement.payload, self.info)
 
     def _may_be_shown_already(self, draft: Delivered) -> bool:

@@ -146,7 +146,7 @@ def slowly(function, before=lambda: None, delay=lambda: 1):
 
 
 def assert_nothing_held(inbound):
-    assert not inbound.queues.last and not inbound.history._queues.last
+    assert not inbound.queues and not inbound.history._queues
     assert not inbound.dedupe._claimed
     assert not inbound.history._borrowed
-    assert not inbound.bursts
+    assert not inbound.bursts.open

@@ -34,10 +34,10 @@ async def test_an_album_merges_by_default_and_keeps_its_order():
     assert albums == [["a1", "a2", "a3"], ["b1"]]
 
 
-async def test_an_unaddressed_burst_is_one_entry_of_history():
+async def test_an_unaddressed_burst_is_kept_message_by_message():
     inbound, chat = make(policy=PATIENT), Chat()
     await run_all(inbound, chat, event("1", "a"), event("2", "b"))
-    assert history(await inbound.run(chat, event("3"))) == ["a\nb"]
+    assert history(await inbound.run(chat, event("3"))) == ["a", "b"]
 
 
 async def test_a_command_does_not_wait_and_does_not_overtake():

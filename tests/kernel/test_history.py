@@ -275,8 +275,13 @@ async def test_a_slow_read_does_not_return_what_another_turn_clears_meanwhile():
     window = HistoryWindow(SlowStore(delay=lambda: next(delays)))
     await window.record("k", Excerpt(body="talk"))
     first = await window.borrow("k")
-    second, _ = await asyncio.gather(window.borrow("k"), window.settle("k", first, [first[0].id]))
-    assert first and not second
+
+    async def end_turn():
+        await window.clear("k", first.ids)
+        window.give_back(first)
+
+    second, _ = await asyncio.gather(window.borrow("k"), end_turn())
+    assert first.entries and not second.entries
 
 
 async def test_a_control_command_leaves_history_for_the_next_turn():
@@ -294,3 +299,19 @@ async def test_a_deleted_message_leaves_history_even_if_it_is_slow_to_arrive():
     chat.resolve = slowly(chat.resolve, delay=lambda: 5)
     events = event("0", "stays"), event("1", "oops"), event("2"), event("3")
     assert history((await run_all(make(), chat, *events))[-1]) == ["stays"]
+
+
+async def test_a_window_can_be_cleared_and_read_with_a_limit():
+    window = HistoryWindow()
+    for body in "abc":
+        await window.record("k", Excerpt(body=body))
+    text = await window.build_pending_context("k", "now", lambda entry: entry.body, limit=2)
+    assert text.splitlines()[1:3] == ["b", "c"]
+    await window.clear("k")
+    assert await window.pending("k") == []
+
+
+async def test_unaddressed_talk_without_an_image_calls_no_loader():
+    chat = Chat(preflight=lambda e: Preflight(media=raising(AssertionError())))
+    result = await make().run(chat, event("1", "talk", media=[{"kind": "video"}]))
+    assert result.kept_in_history and not result.warnings

@@ -23,6 +23,7 @@ from kernel import (
     RecordOptions,
     ReplyPlan,
     Routing,
+    Scheduler,
     build_context,
 )
 from tests.kernel.support import (
@@ -348,16 +349,70 @@ async def test_a_pasted_credential_stays_out_of_the_preview(text):
     assert "***" in result.trace[-1].preview and "s3cr3t" not in result.trace[-1].preview
 
 
-async def test_a_stage_that_failed_says_so_even_if_its_listener_is_cancelled():
+async def test_a_failure_stays_the_cause_even_if_its_listener_is_cancelled():
     store = SlowStore(lambda name: name == "put" and raising(OSError())())
     options = RecordOptions(on_error=raising(asyncio.CancelledError()))
     with pytest.raises(asyncio.CancelledError):
         await make(store=store, record=options).run(chat := Chat(), event("1"))
     [(result, _)] = chat.finalized
-    assert result.stage_event("record").event == "failed"
+    assert isinstance(result.error, OSError) and result.stage == "record"
 
 
 async def test_a_reply_of_a_str_subclass_is_delivered_as_plain_text():
     answer = Enum("Answer", {"YES": "yes"}, type=str).YES
     await make(lambda _: answer).run(chat := Chat(), event("1"))
     assert [f"{text}" for text in chat.sent] == ["yes"]
+
+
+async def test_the_trace_shows_a_failed_finalize_after_an_earlier_failure():
+    chat = Chat(finalize=raising(OSError()))
+    result = await failure(make(raising(KeyError())).run(chat, event("1")))
+    assert list(map(str, result.trace[-2:])) == [
+        "dispatch   failed: KeyError",
+        "finalize   failed: OSError",
+    ]
+
+
+async def test_the_trace_grows_as_each_stage_ends():
+    seen = []
+
+    class Peek(Scheduler):
+        async def take_turn(self, result, attempt):
+            seen.extend(result.trace.stages)
+            await attempt()
+
+    await make(scheduler=Peek()).run(Chat(), event("1"))
+    assert seen == ["ingest", "classify", "preflight", "resolve", "authorize"]
+
+
+async def test_a_scheduler_can_try_a_turn_again_and_nothing_overtakes_it():
+    failures = [OSError("away")]
+
+    def agent(context):
+        if failures:
+            raise failures.pop()
+        return context.text
+
+    class Twice(Scheduler):
+        async def take_turn(self, result, attempt):
+            try:
+                await attempt()
+            except OSError:
+                assert result.retryable
+                await settle()
+                result.start_again()
+                await attempt()
+
+    inbound, chat = make(agent, scheduler=Twice()), Chat()
+    events = event("0", "talk"), event("1", "@bot 1"), event("1", "@bot 1"), event("2", "@bot 2")
+    _, first, twin, _ = await run_all(inbound, chat, *events)
+    assert chat.sent == ["@bot 1", "@bot 2"] and twin.admission.reason == "duplicate"
+    assert history(first) == ["talk"] and len(first.trace) == 9 and not first.retryable
+    assert first.warnings == ("an earlier attempt failed: OSError: away",)
+    assert_nothing_held(inbound)
+
+
+async def test_record_options_can_be_given_for_one_run():
+    inbound, options = make(), RecordOptions(create_if_missing=False)
+    assert (await inbound.run(Chat(), event("1"), record=options)).session is None
+    assert (await inbound.run(Chat(), event("2"))).session.turns == 1

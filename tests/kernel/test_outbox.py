@@ -15,9 +15,10 @@ from kernel import (
     Payload,
     RateLimitedError,
     SqliteStore,
+    build_context,
 )
 from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
-from tests.kernel.support import Chat, event, failure, history, make, raising
+from tests.kernel.support import Chat, event, facts, failure, history, make, raising
 
 
 class Disk(MemoryStore):
@@ -229,3 +230,22 @@ async def test_half_an_emoji_costs_no_reply_and_two_halves_are_one(tmp_path):
         inbound = make(lambda _: iter(["rain \ud83c", "\udf27 \ud83c"]), store=store)
         result = await inbound.run(Chat(durable=True), event("1"))
     assert result.replies == ["rain \U0001f327 \ufffd"]
+
+
+async def test_an_assembled_reply_is_durable_too():
+    disk, context = Disk(), build_context(facts("a b c"))
+    words = Words(disk, script=[None, TimeoutError()])
+    result = await failure(make(store=disk).dispatch_reply(context, words))
+    assert result.retryable and await doubts(disk) == ["b"]
+    await make(raising(AssertionError()), store=disk).dispatch_reply(context, words)
+    assert shown(disk) == ["a", "c"] and await disk.items(OUTBOX) == []
+
+
+async def test_an_assembled_reply_keeps_its_key_while_it_is_resumed_and_not_after():
+    context, first = build_context(facts("a b", message_id="1")), Disk()
+    await make(store=first).dispatch_reply(context, Words(first, idempotent=True))
+    for disk in first.moments:
+        await make(store=disk).dispatch_reply(context, Words(disk, idempotent=True))
+        assert shown(disk) == ["a", "b"]
+    await make(store=first).dispatch_reply(context, Words(first, idempotent=True))
+    assert shown(first) == ["a", "b", "a", "b"]

@@ -1,20 +1,24 @@
 """The gates, pairing, the loop guard, and settings files."""
 
+import asyncio
 import copy
 
 import pytest
 
+from channels_demo.toolkit.clock import SimClock, settle
 from kernel import (
     Access,
     ConfigError,
     GroupAccess,
+    Media,
     Message,
     NotDispatchedError,
     Policy,
+    Preflight,
     Routing,
     Sender,
 )
-from tests.kernel.support import OPEN, Chat, SlowStore, event, make, raising, reasons, run_all
+from tests.kernel.support import OPEN, Chat, Held, SlowStore, event, make, raising, reasons, run_all
 
 DM = {"room": "ada"}
 ADA = {"allow_from": ["ada"]}
@@ -205,3 +209,40 @@ def test_a_change_in_place_that_would_be_missed_is_refused(policy):
     for each in (policy, copy.deepcopy(policy)):
         with pytest.raises(TypeError, match=r"policy\.replace"):
             each.conversations["general"] = {"groups": "disabled"}
+
+
+def one_queue(chat):
+    """Without a conversation id, all of an account's events pass the gates in one queue."""
+    ingest = chat.ingest
+    chat.ingest = lambda raw: ingest(raw).replace(conversation_id=None)
+    return chat
+
+
+@pytest.mark.parametrize("where", [{}, {"room": "eve"}])
+@pytest.mark.parametrize(
+    ("policy", "early"),
+    [
+        ({"debounce": 5}, None),
+        ({}, Preflight(debounce=5, debounce_key="album")),
+        ({"context_visibility": "all"}, Preflight(media=Held(lambda: [Media(kind="image")]))),
+    ],
+)
+async def test_a_refused_sender_cannot_hold_up_a_room(where, policy, early):
+    inbound = make(policy=Policy(**ADA, **policy), clock=SimClock(jumps=False))
+    chat = one_queue(Chat(preflight=lambda e: early if e.id == "1" else Preflight(debounce=0)))
+    runs = run_all(inbound, chat, event("1", "talk", who="eve", **where), event("2"))
+    await settle()
+    assert "@bot hi" in chat.sent
+    await runs
+
+
+async def test_a_slow_pairing_notice_holds_up_nobody():
+    inbound, held = make(policy=Policy(**ADA)), Held(lambda *_: None)
+    stranger = event("1", who="eve", room="eve")
+    notice = asyncio.create_task(inbound.run(one_queue(Chat(deliver=held)), stranger))
+    await held.entered.wait()
+    answer = asyncio.create_task(inbound.run(one_queue(Chat()), event("2")))
+    await settle()
+    assert answer.done() and not notice.done()
+    held.go.set()
+    await notice

@@ -187,3 +187,10 @@ async def test_a_send_that_is_cancelled_may_have_arrived_and_is_not_repeated():
     task.cancel()
     await asyncio.wait([task])
     assert (await inbound.run(Chat(), event("1"))).admission.reason == "duplicate"
+
+
+@pytest.mark.parametrize("said", [{"visible_reply_sent": True}, {"content": "hi"}, {"receipt": 1}])
+async def test_a_reply_that_deliver_showed_is_not_sent_again_when_its_finalization_fails(said):
+    final = slowly(raising(NotDispatchedError()))
+    result, _ = await play(lambda *_: Delivered(**said, finalization=final()))
+    assert result.deliveries[0].outcome == "partial" and not result.retryable

@@ -8,11 +8,11 @@ import pytest
 
 from kernel import Conversation, Excerpt, Media, MemoryStore, Sender, Session, SqliteStore
 from kernel.sessions import SESSIONS
-from kernel.store import Table, database, sqlite
+from kernel.store import Table
 from tests.kernel.support import Chat, event, history, make, pause
 
 TIMES = Table("times", float)
-SHARED = Table("shared", float, shared=True)
+OTHER = Table("other", float)
 
 
 @pytest.fixture(params=["memory", "sqlite"])
@@ -126,7 +126,7 @@ async def test_retracting_reaches_a_rooms_threads_and_no_other_room(store):
 
 
 def random_call(chance):
-    table, id = chance.choice([TIMES, TIMES, TIMES, SHARED]), chance.choice("wxyz")
+    table, id = chance.choice([TIMES, TIMES, TIMES, OTHER]), chance.choice("wxyz")
     key, wait = chance.choice(["", "a", "a:1", "a:2", "b", "é"]), chance.random() < 0.5
     entry = Excerpt(id=id, body=str(chance.random()))
     calls = {
@@ -143,22 +143,14 @@ def random_call(chance):
 
 
 @pytest.mark.parametrize("seed", range(8))
-async def test_random_overlapping_calls_and_restarts_agree_with_the_memory_store(
-    seed, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(database, "JOURNAL_BYTES", 2000)
-    monkeypatch.setattr(sqlite, "WINDOWS", 4)
-    monkeypatch.setattr(sqlite, "KEYS_PER_TRIP", 3)
+async def test_random_overlapping_calls_and_restarts_agree_with_the_memory_store(seed, tmp_path):
     chance, model, store = random.Random(seed), MemoryStore(), SqliteStore(tmp_path / "0")
     for life in range(1, 9):
-        tasks, expected, reading = [], [], []
+        tasks, expected = [], []
         for _ in range(100):
             name, *values = random_call(chance)
-            if name in ("put", "delete"):  # A row that is being read might show this write too.
-                await asyncio.gather(*reading)
             expected.append(await getattr(model, name)(*values))
             tasks.append(asyncio.create_task(getattr(store, name)(*values)))
-            reading += tasks[-1:] * (name in ("get", "items"))
             await (tasks[-1] if chance.random() < 0.3 else pause(chance.randrange(3)))
         assert await asyncio.gather(*tasks) == expected
         if chance.random() < 0.5:

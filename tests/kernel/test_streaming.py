@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from channels_demo.toolkit.clock import START, SimClock, settle
 from kernel import Hooks, InboundError, NotDispatchedError, Payload
-from kernel.delivery.blocks import Blocks
+from kernel.extras.blocks import Blocks
 from tests.kernel.support import Chat, Held, event, failure, make, raising
 
 PARAGRAPH = "word " * 320 + "end."

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
 from kernel import Admission, ContractError, Event, Inbound, Routing, Sender, build_context
 from tests.kernel.support import Chat, echo, event, facts, failure, make
@@ -115,3 +115,25 @@ async def test_a_slip_in_ingest_is_not_blamed_on_the_event(ingest):
 def test_a_file_name_is_no_store():
     with pytest.raises(ContractError, match="SqliteStore"):
         Inbound(echo, store="state.db")
+
+
+@pytest.mark.parametrize("name", ["Event", "Message", "Sender"])
+async def test_a_wire_model_may_have_the_name_of_one_of_the_kernels(name):
+    wire = create_model(name, __config__={"extra": "forbid"}, id=(str, ...), text=(str, ...))
+    result = await make().run(Chat(ingest=wire.model_validate), {"id": "1", "other": 2})
+    assert result.admission.reason == "malformed" and "did you mean" not in result.summary
+
+
+async def test_a_helper_may_have_a_name_that_is_close_to_a_hooks():
+    class Tidy(Chat):
+        def review(self, text, info): ...
+
+        def previews(self): ...
+
+        def classifier(self, event):
+            return event
+
+        def resolve(self, event):
+            return super().resolve(self.classifier(event))
+
+    assert (await make().run(Tidy(), event("1"))).replies == ["@bot hi"]

@@ -3,8 +3,8 @@ from itertools import product
 import pytest
 
 from channels_demo.lab import Lab, explain
+from channels_demo.lab.case import Case
 from channels_demo.lab.explanation import READS
-from channels_demo.lab.rerun import Case, rerun
 from kernel import GATES, Access, GroupAccess, Inbound, Policy
 from tests.lab.helpers import BrokenAdapter, TinyAdapter, TinySimulator, run_cell
 
@@ -85,7 +85,7 @@ async def test_explaining_sends_nothing_and_calls_no_agent():
     assert len((await lab.say("ada", "@bot and?")).context.history) == 1
 
 
-async def test_a_rerun_has_the_state_as_it_was_then():
+async def test_a_case_has_the_state_as_it_was_then():
     policy = Policy(groups="open", allow_bots=True, bot_loop_events=1)
     lab = Lab(policy=policy)
     await lab.say("bob", "before", thread="launch")
@@ -100,7 +100,7 @@ async def test_a_rerun_has_the_state_as_it_was_then():
     reasons = {result.admission.reason for result in lab.results}
     assert {"bot_thread_participant", "bot_loop", "direct_message"} <= reasons
     for result in lab.results:
-        again = await rerun(result, Case(result.resolved, result.policy, result.prior))
+        again = Case(result.resolved, result.policy, result.prior)
         assert again.admission == result.admission
 
 
@@ -112,7 +112,7 @@ async def test_a_result_from_a_plain_inbound_is_explained():
     assert again.replies == ["hello"]
 
 
-async def test_nothing_is_suggested_that_a_rerun_does_not_prove():
+async def test_nothing_is_suggested_that_the_gates_do_not_prove():
     class OwnRules(TinyAdapter):
         def resolve(self, event):
             access = Access(group=GroupAccess(sender_allowed=False))

@@ -76,3 +76,17 @@ async def test_a_broken_upload_was_not_sent_and_shows_no_token(platform, tmp_pat
     [settled] = (await rig.say("ada", "@bot go")).deliveries
     assert settled.outcome == "not_sent"
     assert "cannot reach" in str(settled.error) and "s3cret" not in str(settled.error)
+
+
+@pytest.mark.parametrize("platform", RICH)
+async def test_of_unaddressed_talk_only_images_are_downloaded(platform):
+    rig, asked = downloading(platform)
+    for name in ("a.pdf", "b.png", "c.mp4"):
+        assert (await rig.say("ada", attach=name)).kept_in_history
+    assert [item.category for item in asked] == ["image"]
+
+
+async def test_no_more_images_are_downloaded_than_history_keeps():
+    rig, asked = downloading("slack")
+    await rig.say("ada", attach=["a.pdf", *(f"{n}.png" for n in range(6))])
+    assert [item.name for item in asked] == ["0.png", "1.png", "2.png", "3.png"]

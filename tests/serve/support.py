@@ -1,10 +1,9 @@
 import asyncio
 import os
+import sqlite3
 import sys
 from contextlib import suppress
 from subprocess import PIPE, STDOUT
-
-from kernel import StoreError
 
 
 def said(chat):
@@ -42,24 +41,21 @@ class FullDisk:
     """Makes every commit fail until `free` is called."""
 
     def __init__(self, bot):
-        self.store, self.refusals, loop = (
-            bot.inbound.store,
-            asyncio.Queue(),
-            asyncio.get_running_loop(),
-        )
+        self.store, self.refusals = bot.inbound.store, asyncio.Queue()
 
-        def refuse(batch):
-            loop.call_soon_threadsafe(self.refusals.put_nowait, None)
-            raise StoreError("the disk is full")
+        def refuse():
+            self.refusals.put_nowait(None)
+            raise sqlite3.OperationalError("the disk is full")
 
-        self.store._file.commit = refuse
+        self.store._commit()
+        self.store._begin = refuse
 
     async def refuses(self, times):
         for _ in range(times):
             await self.refusals.get()
 
     def free(self):
-        del self.store._file.commit
+        del self.store._begin
 
 
 class Served:

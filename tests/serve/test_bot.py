@@ -13,7 +13,7 @@ from channels_demo.serve.log import keep_secret
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.transport import FatalError
 from kernel import ConfigError, Override, Policy, SqliteStore, StoreError
-from kernel.pairing import Pairing
+from kernel.extras.pairing import Pairing
 from tests.serve.support import Stuck, dm, next_result, parrot, said
 
 

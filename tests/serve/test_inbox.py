@@ -6,9 +6,10 @@ from collections import Counter
 import pytest
 
 from channels_demo.platforms import PLATFORMS
-from channels_demo.serve import SimulatedTransport, inbox, operator
+from channels_demo.serve import SimulatedTransport, inbox, operator, turns
 from channels_demo.serve.tables import INBOX, SET_ASIDE, Stored, to_payload
 from channels_demo.telegram import TelegramAdapter
+from channels_demo.toolkit.clock import settle
 from kernel import Payload, SqliteStore
 from kernel.delivery.outbox import UNKNOWN_SENDS
 from tests.serve.support import FullDisk, Stuck, dm, next_result, parrot, said
@@ -105,7 +106,7 @@ async def test_full_inbox_leaves_events_with_the_platform(start, chat, monkeypat
 
 
 async def test_event_that_keeps_failing_is_set_aside_and_can_be_retried(start, chat, outcomes):
-    bot = await start(agent=failing(inbox.MAX_FAILURES, "1"))
+    bot = await start(agent=failing(turns.MAX_FAILURES, "1"))
     dm(chat, 1, 2)
     await bot.idle()
     (event,) = await set_aside(bot)
@@ -182,6 +183,7 @@ async def test_event_that_kills_the_process_is_set_aside_alone(start, chat, stag
         if waits[0].cancel():
             break
         waits[1].cancel()
+        await settle()  # A send that is in flight at a crash would be left in doubt.
         await bot.crash()
     (event,) = await set_aside(bot)
     assert "poison" in event.payload and "the process died" in event.error
@@ -199,7 +201,7 @@ async def test_slow_events_that_sit_through_fifty_kills_are_not_blamed(start, ch
         bot = await start(agent=slow)
         for _ in range(chance.randrange(12)):
             chat.clock.advance(0.5)
-            await bot.inbound.store.items(INBOX)
+            await settle()
         await bot.crash()
     chat.clock.jumps = True
     await (bot := await start(agent=slow)).idle()
@@ -322,8 +324,23 @@ async def test_suspect_whose_session_is_not_known_yet_is_not_overtaken(start, ch
     dm(chat, 2)
     chat.say("bob", "no mention, so it waits for nobody")
     await next_result(bot)
-    for _ in range(20):  # More commits than a turn takes.
-        await bot.inbound.store.items(INBOX)
+    await settle()
     chat.clock.advance(2)
     await bot.idle()
     assert said(chat) == ["1", "2"]
+
+
+async def test_the_kernels_log_is_the_users_and_finalize_runs_once_for_a_retried_event(start, chat):
+    finalized, logged = [], []
+
+    class Adapter(TelegramAdapter):
+        def finalize(self, result):
+            finalized.append(result.replies)
+
+    chat.adapter_class = Adapter
+    bot = await start(agent=failing(1, "1"))
+    bot.inbound.log = logged.append
+    dm(chat, 1, 2)
+    await bot.idle()
+    assert finalized == [["1"], ["2"]]
+    assert [each.event for each in logged if each.stage == "dispatch"] == ["failed", "done", "done"]

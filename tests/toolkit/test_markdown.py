@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from channels_demo.toolkit.markdown import parse_markdown, to_markdown, weave
 from kernel import Styled, chunk
-from kernel.delivery import blocks
+from kernel.extras import blocks
 
 
 def tagged(source):

@@ -2,13 +2,15 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable, Callable
 
 from pydantic import Field
 
 from kernel.clock import Clock
 from kernel.facts import Facts
-from kernel.keys import sender_key
+from kernel.keys import join_key
 from kernel.model import Model
+from kernel.result import Result
 from kernel.store import Store, Table
 
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"  # No 0, O, 1 or I: people read these aloud.
@@ -29,7 +31,7 @@ class PairingRequest(Model):
 
     @property
     def key(self) -> str:
-        return sender_key(self.channel, self.account, self.sender_id)
+        return join_key(self.channel, self.account, self.sender_id)
 
     @property
     def notice(self) -> str:
@@ -40,15 +42,16 @@ class PairingRequest(Model):
         )
 
 
-REQUESTS = Table("pairing_requests", PairingRequest, shared=True)
-APPROVED = Table("pairing_approved", float, shared=True)
+REQUESTS = Table("pairing_requests", PairingRequest)
+APPROVED = Table("pairing_approved", float)
 
 
 class Pairing:
     """Pending requests and approved senders."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
-        self.store, self.clock = store, clock
+        self.store = store
+        self.clock = clock
         self.random: random.Random = random.SystemRandom()
         self._lock = asyncio.Lock()
 
@@ -80,6 +83,20 @@ class Pairing:
             await self.store.put(REQUESTS, request.key, request)
             return request
 
+    async def offer(
+        self, facts: Facts, result: Result, say: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """Send a stranger their code. G1: a gate never raises, so a failure is only a warning."""
+        try:
+            if request := await self.request(facts):
+                try:
+                    await say(request.notice)
+                finally:
+                    if any(each.outcome == "not_sent" for each in result.deliveries):
+                        await self.withdraw(request)  # Their next message then gets a new one.
+        except Exception as error:
+            result.warn("the pairing notice", error)
+
     async def approve(self, code: str) -> PairingRequest:
         """Let the holder of a code send direct messages from now on."""
         for request in await self.pending():
@@ -92,5 +109,6 @@ class Pairing:
     async def withdraw(self, request: PairingRequest) -> None:
         await self.store.delete(REQUESTS, request.key)
 
-    async def is_approved(self, key: str) -> bool:
+    async def is_approved(self, facts: Facts) -> bool:
+        key = join_key(facts.channel, facts.account, facts.sender.id)
         return await self.store.get(APPROVED, key) is not None

@@ -6,9 +6,8 @@ from functools import partial
 from typing import TypeVar
 
 from kernel.clock import Clock
-from kernel.delivery.contract import Delivered, DeliveryInfo
-from kernel.errors import NotDispatchedError, PartialDeliveryError, RateLimitedError
-from kernel.model import unchecked
+from kernel.delivery.contract import Delivered, DeliveryInfo, PartialDeliveryError
+from kernel.errors import NotDispatchedError, RateLimitedError
 
 T = TypeVar("T")
 
@@ -84,8 +83,8 @@ class Pacer:
         try:
             for part in parts:
                 send = part.send
-                if info.outbox:
-                    send = partial(info.outbox.send, part, sent, len(parts), info)
+                if info.send_part:
+                    send = partial(info.send_part, part, sent, len(parts), info)
                 if id := await self.attempt(send, info, idempotent=part.idempotent):
                     ids.append(str(id))
                 if part.content:
@@ -95,15 +94,14 @@ class Pacer:
             if not sent:
                 raise
             failure = error
-        fields = {
-            "content": "\n".join(shown),
-            "message_ids": tuple(ids),
-            "receipt": {"to": reply.target, "parts": len(parts), "sent": sent},
-            "thread_id": reply.message_thread_id,
-            "reply_to_id": reply.reply_to_id,
-            "visible_reply_sent": sent > 0,
-            "finalization": None,
-        }
+        delivered = Delivered(
+            content="\n".join(shown),
+            message_ids=tuple(ids),
+            receipt={"to": reply.target, "parts": len(parts), "sent": sent},
+            thread_id=reply.message_thread_id,
+            reply_to_id=reply.reply_to_id,
+            visible_reply_sent=sent > 0,
+        )
         if failure:
-            raise PartialDeliveryError(failure, unchecked(Delivered, fields)) from failure
-        return unchecked(Delivered, fields)
+            raise PartialDeliveryError(failure, delivered) from failure
+        return delivered

@@ -4,9 +4,8 @@ import asyncio
 
 import pytest
 
-from channels_demo.toolkit.clock import SimClock
+from channels_demo.toolkit.clock import SimClock, settle
 from kernel import EventClass, Policy, SqliteStore
-from kernel.guards import SEEN
 from tests.kernel.support import Chat, event, failure, history, make, reasons, run_all
 
 
@@ -18,16 +17,18 @@ async def store(tmp_path):
 
 def refuse_once(store, key, meanwhile=lambda: None):
     """Fail the commit that holds the claim of this event."""
-    commit, loop = store._file.commit, asyncio.get_running_loop()
+    refused = []
 
-    def refuse(batch):
-        if ("seen", f"chat:default:{key}") not in batch.rows:
-            return commit(batch)
-        store._file.commit = commit
-        loop.call_soon_threadsafe(meanwhile)
-        raise OSError("no room")
+    def refuses(row_key):
+        if refused or row_key != f"chat:default:{key}":
+            return False
+        refused.append(row_key)
+        meanwhile()
+        return True
 
-    store._file.commit = refuse
+    store._db.create_function("refuses", 1, refuses)
+    store._db.execute("""CREATE TEMP TRIGGER refuse BEFORE INSERT ON rows WHEN refuses(new.key)
+        BEGIN SELECT RAISE(ABORT, 'no room'); END""")
 
 
 async def test_a_burst_whose_commit_fails_is_kept_whole_by_its_redelivery(store):
@@ -37,8 +38,7 @@ async def test_a_burst_whose_commit_fails_is_kept_whole_by_its_redelivery(store)
     async def deliver_burst():
         runs = (inbound.run(chat, each) for each in (event("1", "one"), event("2", "two")))
         both = asyncio.gather(*runs, return_exceptions=True)
-        await asyncio.sleep(0)
-        await store.items(SEEN)  # By then both claims have been looked up.
+        await settle()
         clock.advance(1)
         return await both
 
@@ -46,7 +46,7 @@ async def test_a_burst_whose_commit_fails_is_kept_whole_by_its_redelivery(store)
     assert [error.result.retryable for error in await deliver_burst()] == [True, True]
     assert reasons(await deliver_burst()) == ["missing_mention", "merged"]
     inbound.policy = Policy(groups="open")
-    assert history(await inbound.run(chat, event("5"))) == ["one\ntwo"]
+    assert history(await inbound.run(chat, event("5"))) == ["one", "two"]
 
 
 async def test_a_cancelled_run_whose_commit_fails_loses_no_history(store):
@@ -55,7 +55,7 @@ async def test_a_cancelled_run_whose_commit_fails_loses_no_history(store):
     refuse_once(store, "1", run.cancel)
     with pytest.raises(asyncio.CancelledError):
         await run
-    await store.items(SEEN)  # By then the commit has failed.
+    await settle()
     await inbound.run(chat, event("1", "talk"))
     assert history(await inbound.run(chat, event("2"))) == ["talk"]
 

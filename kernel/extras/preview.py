@@ -8,14 +8,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from kernel.calls import call, finish
-from kernel.delivery.blocks import Blocks
+from kernel.calls import Warn, call, finish
 from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo
 from kernel.errors import NotDispatchedError
+from kernel.extras.blocks import Blocks
 from kernel.limits import mend
 
 MAX_TYPING_SECONDS = 120
-Warn = Callable[[str, BaseException], None]
 
 
 class Typing:

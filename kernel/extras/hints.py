@@ -1,0 +1,113 @@
+"""Checks that catch a slip in a user's code early, and say what to write instead."""
+
+from difflib import get_close_matches
+from inspect import getmembers_static, isfunction, signature
+from typing import Any, TypeVar
+from weakref import WeakSet
+
+from pydantic import ValidationError
+
+from kernel.adapter import HOOKS
+from kernel.context import Context
+from kernel.errors import FIELDS, ContractError
+from kernel.facts import Event
+from kernel.store import Store
+
+T = TypeVar("T")
+REQUIRED_HOOKS = ("ingest", "resolve", "deliver")
+_checked: WeakSet[type] = WeakSet()
+
+
+def setting(name: str, value: T | None, kind: type[T]) -> T:
+    """A setting of the right type, or its default."""
+    if value is not None and not isinstance(value, kind):
+        raise ContractError(f"{name} has the wrong type; write {name}={kind.__name__}(...)")
+    return value or kind()
+
+
+def check_store(store: Store) -> Store:
+    if not hasattr(store, "append_history"):
+        raise ContractError('store has the wrong type; write store=SqliteStore("state.db")')
+    return store
+
+
+def check_assembled(context: object, delivery: object) -> None:
+    if not isinstance(context, Context):
+        raise ContractError("this takes a Context; make one with build_context(facts)")
+    if not callable(getattr(delivery, "deliver", None)):
+        raise ContractError("a delivery needs deliver(payload, info): Delivery(deliver=...)")
+
+
+def is_adapters_slip(error: Exception) -> bool:
+    """A wrong field name, or seconds for milliseconds, is the adapter's fault, not the event's."""
+    if not isinstance(error, ValidationError) or error.title not in FIELDS:
+        return False
+    slips = {"extra_forbidden"}
+    if error.title == Event.model_config["title"]:
+        slips |= {"missing", "int_from_float"}
+    return any(problem["type"] in slips for problem in error.errors())
+
+
+class Accounts:
+    """The bot accounts that one kernel has seen."""
+
+    def __init__(self) -> None:
+        self._bot_ids: dict[tuple[str, str], object] = {}
+
+    def of(self, adapter: Any) -> tuple[str, str]:
+        """An adapter's channel and account. G7: two bots cannot have the same."""
+        account = identify(adapter)
+        bot_id = getattr(adapter, "bot_id", None)
+        if bot_id and self._bot_ids.setdefault(account, bot_id) != bot_id:
+            raise ContractError("two bots would share their sessions; give each its own `account`")
+        return account
+
+
+def identify(adapter: Any) -> tuple[str, str]:
+    """An adapter's channel and account. The first of each class has its shape checked."""
+    cls = type(adapter)
+    if cls not in _checked:
+        check_shape(adapter)
+        if hasattr(cls, "ingest"):  # Otherwise each instance has hooks of its own.
+            _checked.add(cls)
+    channel = getattr(adapter, "channel", None) or cls.__name__.removesuffix("Adapter").lower()
+    return channel or "channel", getattr(adapter, "account", "default")
+
+
+def check_shape(adapter: object) -> None:
+    """Raise a `ContractError` for a hook that is missing, misspelt or has other arguments."""
+    if isinstance(adapter, type):
+        raise ContractError(f"pass an adapter, not its class: {adapter.__name__}(...)")
+    cls = type(adapter).__name__
+    missing = []
+    for name, arguments in HOOKS.items():
+        wanted = f"def {name}(self, {', '.join(arguments)})"
+        if (hook := getattr(adapter, name, None)) is not None:
+            if not _accepts(hook, arguments):
+                raise ContractError(f"{cls}.{name} is a hook; write {wanted}")
+        elif typo := _misspelling(adapter, name):
+            raise ContractError(f"{cls}.{typo} would never be called; write {wanted}")
+        elif name in REQUIRED_HOOKS:
+            missing.append(f"no {name} hook; add {wanted}")
+    if missing:
+        raise ContractError(f"{cls} has {'. It has '.join(missing)}")
+
+
+def _misspelling(adapter: object, hook: str) -> str | None:
+    """A method that starts like the hook and takes its arguments, and that no other one calls."""
+    methods = dict(getmembers_static(type(adapter), isfunction))
+    called = {name for method in methods.values() for name in method.__code__.co_names}
+    for name in get_close_matches(hook, methods.keys() - HOOKS.keys() - called, cutoff=0.82):
+        if name[0].lower() == hook[0] and _accepts(getattr(adapter, name), HOOKS[hook]):
+            return name
+    return None
+
+
+def _accepts(function: Any, arguments: tuple[str, ...]) -> bool:
+    try:
+        signature(function).bind(*arguments)
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # It is a built-in that does not tell its arguments.
+    return True

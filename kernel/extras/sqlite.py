@@ -1,0 +1,256 @@
+"""A store that survives a crash: one SQLite file.
+
+Statements run at once, inside a transaction that is committed on the event loop's next turn. So all
+the runs that write together share one commit, and a write returns only when that is on disk.
+"""
+
+import asyncio
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Collection
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from kernel.errors import StoreError
+from kernel.facts import Excerpt
+from kernel.store import T, Table
+
+VERSION = 2
+APPLICATION_ID = 0x43484B54  # "CHKT"
+DAY = 24 * 60 * 60
+HISTORY_DAYS = 30
+SWEEP_SECONDS = 60 * 60
+UNHURRIED_SECONDS = 0.02  # How long a write that nobody waits for may wait for company.
+
+SCHEMA = f"""
+CREATE TABLE rows (
+    name TEXT, key TEXT, value BLOB, written INTEGER, expires REAL, PRIMARY KEY (name, key)
+);
+CREATE TABLE IF NOT EXISTS history (
+    key TEXT, place INTEGER, id TEXT, value BLOB, keep INTEGER, expires REAL,
+    PRIMARY KEY (key, place), UNIQUE (key, id)
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS keep_newest AFTER INSERT ON history BEGIN
+    DELETE FROM history WHERE key = new.key AND place <= (
+        SELECT place FROM history WHERE key = new.key ORDER BY place DESC LIMIT 1 OFFSET new.keep
+    );
+END;
+CREATE TABLE IF NOT EXISTS journal (changes BLOB);
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {VERSION};
+"""
+FROM_1 = f"ALTER TABLE rows RENAME TO v1; {SCHEMA} INSERT INTO rows SELECT * FROM v1; DROP TABLE v1"
+WRITES = {  # A journal names its changes by these keys.
+    "put": """INSERT INTO rows VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+        SET value = excluded.value, written = excluded.written, expires = excluded.expires""",
+    "delete": "DELETE FROM rows WHERE name = ? AND key = ?",
+    "append": """REPLACE INTO history SELECT key, coalesce(
+            (SELECT place FROM history WHERE key = new.key AND id = new.id),
+            (SELECT max(place) + 1 FROM history WHERE key = new.key), 1), id, value, keep, expires
+        FROM (SELECT ? AS key, ? AS id, ? AS value, ? AS keep, ? AS expires) AS new""",
+    "clear": "DELETE FROM history WHERE key = ? AND id IN (SELECT value FROM json_each(?))",
+    "retract": """DELETE FROM history WHERE key >= ? AND key < ? || ';' AND id = ?
+        AND substr(key, ?, 1) IN ('', ':')""",
+}
+DAMAGED = "is damaged; restore a copy, or move it away to start afresh"
+_CAUSES = {
+    "SQLITE_BUSY": "is in use by another process or store; stop that one (in a notebook, "
+    "`await bot.stop()` or `await store.close()`), or use another file",
+    "SQLITE_FULL": "cannot be written, because the disk is full",
+    "SQLITE_CORRUPT": DAMAGED,
+    "SQLITE_NOTADB": "is damaged or is no SQLite file; move it away to start afresh",
+}
+
+
+class SqliteStore:
+    """Opens or creates `path`, for this store alone until `close`.
+
+    A `guest` takes no lock and creates nothing. It is for tools that look in on a running bot.
+    """
+
+    persistent = True
+
+    def __init__(self, path: str | os.PathLike[str], *, guest: bool = False) -> None:
+        self.path = Path(path).resolve()
+        self._waiting: list[asyncio.Future[None]] = []  # For the open transaction's commit.
+        self._failure: Exception | None = None  # Why that transaction cannot be committed.
+        self._timer: asyncio.TimerHandle | None = None
+        self._next_sweep = float("inf") if guest else 0
+        self._stamp = 0  # Orders the rows by their last write, even if the clock is set back.
+        self._is_closed = False
+        try:
+            with ExitStack() as files:
+                if not guest:  # The system frees this lock when its process dies.
+                    lock = files.enter_context(_connect(Path(f"{self.path}-lock"), guest, 0))
+                    lock.execute("BEGIN EXCLUSIVE")
+                self._db = files.enter_context(_connect(self.path, guest, 10))
+                self._check_and_upgrade(guest)
+                self._files = files.pop_all()
+        except (OSError, sqlite3.Error) as error:
+            raise self._explain(error) from error
+
+    async def get(self, table: Table[T], key: str) -> T | None:
+        rows = self._read("SELECT value FROM rows WHERE name = ? AND key = ?", table.name, key)
+        return self._decode(table.type, rows[0][0]) if rows else None
+
+    async def put(self, table: Table[T], key: str, value: T, wait: bool = True) -> None:
+        self._stamp = max(self._stamp + 1, time.time_ns())
+        expires = table.keep_days and time.time() + table.keep_days * DAY
+        row = table.name, key, _encode(table.type, value), self._stamp, expires
+        await self._write("put", row, wait)
+
+    async def delete(self, table: Table[T], key: str, wait: bool = True) -> None:
+        await self._write("delete", (table.name, key), wait)
+
+    async def items(self, table: Table[T]) -> list[tuple[str, T]]:
+        rows = self._read("SELECT key, value FROM rows WHERE name = ? ORDER BY written", table.name)
+        return [(key, self._decode(table.type, value)) for key, value in rows]
+
+    async def append_history(self, key: str, entry: Excerpt, limit: int, wait: bool = True) -> None:
+        expires = time.time() + HISTORY_DAYS * DAY
+        row = key, entry.id, _encode(Excerpt, entry), min(limit, 2**31), expires
+        await self._write("append", row, wait)
+
+    async def read_history(self, key: str) -> list[Excerpt]:
+        rows = self._read("SELECT value FROM history WHERE key = ? ORDER BY place", key)
+        return [self._decode(Excerpt, value) for (value,) in rows]
+
+    async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
+        await self._write("clear", (key, json.dumps(list(ids))), wait)
+
+    async def retract_history(self, room: str, id: str) -> None:
+        await self._write("retract", (room, room, id, len(room) + 1), wait=True)
+
+    async def close(self) -> None:
+        """Commit what was written, and let go of the file."""
+        if not self._is_closed:
+            self._commit()
+            self._is_closed = True
+            self._files.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(query, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    async def _write(self, name: str, values: tuple[object, ...], wait: bool) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            if not (self._db.in_transaction or self._failure):
+                self._begin()
+            if not self._failure:
+                self._db.execute(WRITES[name], values)
+        except sqlite3.Error as error:
+            self._failure = error
+        if wait:
+            if not self._waiting:
+                loop.call_soon(self._commit)  # By then, every run that is ready now has written.
+            self._waiting.append(loop.create_future())
+            await self._waiting[-1]
+        elif not self._timer:
+            self._timer = loop.call_later(UNHURRIED_SECONDS, self._commit)
+
+    def _begin(self) -> None:
+        self._db.execute("BEGIN IMMEDIATE")
+        if (now := time.time()) >= self._next_sweep:
+            self._db.execute("DELETE FROM rows WHERE expires < ?", (now,))
+            self._db.execute("DELETE FROM history WHERE expires < ?", (now,))
+            self._next_sweep = now + SWEEP_SECONDS
+
+    def _commit(self) -> None:
+        """Store all of the transaction or none of it, and tell those who wait."""
+        waiting, self._waiting = self._waiting, []
+        failure, self._failure = self._failure, None
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        try:
+            with self._db:  # This commits, or else rolls back.
+                if failure:
+                    raise failure
+        except sqlite3.Error as error:
+            failure = error
+        for future in waiting:
+            if future.cancelled():
+                continue
+            if failure:
+                future.set_exception(self._explain(failure))
+            else:
+                future.set_result(None)
+
+    def _check_and_upgrade(self, guest: bool) -> None:
+        db = self._db
+        (owner,) = db.execute("PRAGMA application_id").fetchone()
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        has_tables = db.execute("SELECT 1 FROM sqlite_master").fetchone()
+        if has_tables and owner != APPLICATION_ID:
+            raise StoreError(f"{self.path} is another program's database")
+        if version > VERSION:
+            raise StoreError(f"{self.path} has the newer format {version}; upgrade channel-kit")
+        if not guest:
+            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise StoreError(f"{self.path} {DAMAGED}")
+            self.path.chmod(0o600)
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        if version < VERSION:
+            db.executescript(f"BEGIN; {FROM_1 if has_tables else SCHEMA}; COMMIT")
+        try:
+            _apply_journal(db)
+        except ValueError:
+            raise StoreError(f"{self.path} {DAMAGED}") from None
+
+    def _decode(self, cls: Any, value: bytes) -> Any:
+        try:
+            return _codec(cls).validate_json(value)
+        except ValidationError as error:
+            raise StoreError(f"{self.path} {DAMAGED}") from error
+
+    def _explain(self, error: Exception) -> StoreError:
+        if self._is_closed:
+            return StoreError(f"{self.path} is closed")
+        code = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        other = f"cannot be used: {getattr(error, 'strerror', None) or error}"
+        return StoreError(f"{self.path} {_CAUSES.get(code, other)}")
+
+
+def _connect(path: Path, guest: bool, timeout: float) -> closing[sqlite3.Connection]:
+    if not (guest or path.exists()):
+        path.touch(0o600)  # SQLite gives its side files the same mode.
+    uri = f"{path.as_uri()}?mode=rw"
+    options: dict[str, Any] = {"isolation_level": None, "check_same_thread": False, "uri": True}
+    return closing(sqlite3.connect(uri, timeout, **options))
+
+
+def _apply_journal(db: sqlite3.Connection) -> None:
+    """Format 2 may hold acknowledged writes in a journal, left by a process that was killed."""
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for (changes,) in db.execute("SELECT changes FROM journal ORDER BY rowid").fetchall():
+            rows, steps = json.loads(changes)
+            for row in rows:  # A row with only a name and a key is a deletion.
+                db.execute(WRITES["put" if len(row) > 2 else "delete"], row)
+            for name, values in steps:
+                db.execute(WRITES[name], values)
+        db.execute("DELETE FROM journal WHERE true")  # Without WHERE, it writes even if empty.
+
+
+@cache
+def _codec(cls: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(cls)
+
+
+def _encode(cls: Any, value: object) -> bytes:
+    return _codec(cls).dump_json(value, exclude_defaults=True)
