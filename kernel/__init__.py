@@ -34,7 +34,9 @@ from kernel.errors import (
     ConfigError,
     ContractError,
     NotDispatchedError,
+    PermanentError,
     RateLimitedError,
+    RefusedError,
     StoreError,
 )
 from kernel.extras.chunking import Span, Styled, characters, chunk, utf8_bytes, utf16_units
@@ -110,6 +112,7 @@ __all__ = [
     "PartialDeliveryError",
     "Payload",
     "Peer",
+    "PermanentError",
     "Place",
     "Policy",
     "Preflight",
@@ -117,6 +120,7 @@ __all__ = [
     "Queues",
     "RateLimitedError",
     "RecordOptions",
+    "RefusedError",
     "ReplyPlan",
     "Result",
     "Route",

@@ -50,6 +50,7 @@ HOOKS = {
     "resolve": ("event",),
     "deliver": ("payload", "info"),
     "preview": ("text", "info"),
+    "delete": ("message_id", "info"),
     "typing": ("on", "info"),
     "on_delivered": ("settlement", "info"),
     "on_error": ("error", "info"),

@@ -23,6 +23,14 @@ class NotDispatchedError(Exception):
     """Raise from `deliver` when the platform certainly shows nothing, so a retry is safe."""
 
 
+class PermanentError(Exception):
+    """Raise from an agent or a hook when trying again cannot help."""
+
+
+class RefusedError(NotDispatchedError, PermanentError):
+    """The platform shows nothing and will refuse again, as when a person has blocked the bot."""
+
+
 class RateLimitedError(NotDispatchedError):
     """The platform refused a call and said how many seconds to wait."""
 

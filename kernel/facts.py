@@ -38,7 +38,8 @@ class EventClass(Model):
     can_start_agent_turn: bool = Field(description="If false, the event ends as `handled`.")
     requires_immediate_ack: bool = Field(False, description="The transport should ack first.")
     reason: str | None = Field(None, description="Why it starts no turn, if `kind` does not say.")
-    retracts: str | None = Field(None, description="A deleted message's id: it leaves history.")
+    retracts: str | None = Field(None, description="The id of a message that it deletes.")
+    edits: str | None = Field(None, description="The id of a message whose new text it carries.")
 
 
 class Sender(Model):
