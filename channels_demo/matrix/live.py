@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
@@ -17,7 +18,7 @@ from yarl import URL
 from channels_demo.matrix import MatrixAdapter, sync_events
 from channels_demo.matrix.wire import CLIENT, MAX_SYNC_BYTES, segment
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.downloads import read_at_most
+from channels_demo.toolkit.downloads import DownloadError, climbs, read_at_most
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import (
@@ -29,7 +30,7 @@ from channels_demo.toolkit.web import (
     read_upload,
     retry_after,
 )
-from kernel import Media
+from kernel import Media, NotDispatchedError
 from kernel.facts import ReplyMode
 
 log = logging.getLogger("channel_kit.matrix")
@@ -38,6 +39,7 @@ TIMELINE_LIMIT = 50
 MAX_GAP = 10_000  # Events fetched for one room after an absence.
 MAX_REMEMBERED = 10_000
 
+_MXC = re.compile(r"mxc://(?P<server>[\w\[][\w.:\]-]*)/(?P<id>[\w-]+)")
 _BAD_TOKEN = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
 
 
@@ -109,6 +111,8 @@ class MatrixTransport(WebTransport):
     async def call(self, method: str, body: Json) -> Json:
         verb, _, target = method.partition(" ")
         path, _, query = target.partition("?")
+        if climbs(path):  # A sender chooses some ids, such as that of the event replied to.
+            raise NotDispatchedError(f"an id in the path of a {verb} leads out of it")
         content: Any = body
         headers = {}
         if isinstance(body.get("file"), Path):
@@ -132,9 +136,12 @@ class MatrixTransport(WebTransport):
 
     async def download(self, media: Media) -> Media:
         """Always through our own homeserver, which fetches what lives on another."""
-        server, id = map(segment, HTTPAPI.parse_mxc_uri(media.id or ""))
-        url = f"{self.options.base_url}/_matrix/client/v1/media/download/{server}/{id}"
-        return await self._fetch(media, URL(url, encoded=True), media.name or id, bearer=True)
+        mxc = _MXC.fullmatch(media.id or "")
+        if not mxc:
+            raise DownloadError("the file has no mxc:// address")
+        folder = URL(f"{self.options.base_url}/_matrix/client/v1/media/download/")
+        url = folder / mxc["server"] / mxc["id"]
+        return await self._fetch(media, url, media.name or url.name, folder.raw_path, bearer=True)
 
     async def _sync(self, since: str | None, wait: int, **only: list[str]) -> Json:
         # Synapse would answer a first sync with the same filter from a cache, for two minutes.

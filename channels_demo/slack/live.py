@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -37,6 +38,8 @@ from kernel.facts import ReplyMode
 from kernel.limits import MAX_EVENT_BYTES
 from kernel.model import AnyCase
 
+# A team's id and a file's. Voice and video clips are under files-tmb, with a suffix.
+_FILE_FOLDER = re.compile(r"/files-(pri|tmb)/\w+-(?P<id>\w+)(-\w+)?/")
 _BAD_TOKEN = {
     *("invalid_auth", "not_authed", "account_inactive", "token_revoked", "token_expired"),
     *("not_allowed_token_type", "missing_scope"),
@@ -93,10 +96,16 @@ class SlackTransport(WebTransport):
         return await self._call(method, body, self._token)
 
     async def download(self, media: Media) -> Media:
-        """A file that lives elsewhere, such as a shared Google document, stays a link."""
-        if not (media.url and self.files.is_home(url := URL(media.url))):
+        """Fetch a file that Slack holds. An external one, such as a Google document, stays a link.
+
+        Its sharer chose an external file's address, which may name a Web API method or somebody
+        else's file. The address of a file that Slack holds has that file's own id in it.
+        """
+        url = URL(media.url or "")
+        folder = _FILE_FOLDER.match(url.raw_path)
+        if not (self.files.is_home(url) and folder and media.id == folder["id"]):
             return media
-        return await self._fetch(media, url, media.name or url.name, bearer=True)
+        return await self._fetch(media, url, media.name or url.name, folder[0], bearer=True)
 
     # The Web API
 

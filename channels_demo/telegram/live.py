@@ -108,8 +108,9 @@ class TelegramTransport(WebTransport):
         response = await self.call("getFile", {"file_id": media.id})
         if not (path := response["ok"] and response["result"].get("file_path")):
             raise DownloadError(f"Telegram gave no file: {response.get('description')}")
-        url = URL(f"{self.options.base_url}/file/bot{self._token}") / path.lstrip("/")
-        return await self._fetch(media, url, media.name or url.name, bearer=False)
+        folder = URL(f"{self.options.base_url}/file/bot{self._token}/")
+        url = folder / path.lstrip("/")
+        return await self._fetch(media, url, media.name or url.name, folder.raw_path, bearer=False)
 
     async def close(self) -> None:
         client, self._client = self._client, None

@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from secrets import token_hex
+from urllib.parse import unquote
 
 from aiohttp import ClientResponse, ClientSession
 from yarl import URL
 
 MAX_REDIRECTS = 5
+MAX_DECODINGS = 5
 
 
 class DownloadError(Exception):
@@ -34,16 +36,23 @@ class Downloads:
         return url.scheme == "https" and url.host.endswith(f".{self.home.host}")
 
     async def fetch(
-        self, session: ClientSession, url: URL, name: str, headers: Mapping[str, str]
+        self, session: ClientSession, url: URL, name: str, headers: Mapping[str, str], under: str
     ) -> Path:
-        """Save one file. `headers` go to the first host only, and only if it is the platform."""
+        """Save one file. `headers` go only to the first host, and only to paths below `under`.
+
+        The same host answers API calls, and whoever wrote the message may have chosen the address.
+        """
         if not self.is_home(url):
             raise DownloadError(f"{url.host} is not one of the platform's hosts")
+        if not is_below(url, under):
+            raise DownloadError("the address is not that of a file")
         async with self._slots:
-            data = await self._follow(session, url, headers)
+            data = await self._follow(session, url, headers, under)
             return await asyncio.to_thread(self._save, name, data)
 
-    async def _follow(self, session: ClientSession, url: URL, headers: Mapping[str, str]) -> bytes:
+    async def _follow(
+        self, session: ClientSession, url: URL, headers: Mapping[str, str], under: str
+    ) -> bytes:
         for hop in range(MAX_REDIRECTS + 1):
             async with session.get(url, headers=headers, allow_redirects=False) as response:
                 if response.status == 200:
@@ -56,7 +65,9 @@ class Downloads:
             is_listed = onward.scheme == "https" and onward.host in self.other_hosts
             if not (is_listed or self.is_home(onward)):
                 raise DownloadError(f"redirected to {onward.host}, which is not in media_hosts")
-            url, headers = onward, headers if onward.origin() == url.origin() else {}
+            if onward.origin() != url.origin() or not is_below(onward, under):
+                headers = {}
+            url = onward
         raise DownloadError(f"more than {MAX_REDIRECTS} redirects")
 
     def _save(self, name: str, data: bytes) -> Path:
@@ -66,6 +77,20 @@ class Downloads:
         path.touch(mode=0o600, exist_ok=False)
         path.write_bytes(data)
         return path
+
+
+def is_below(url: URL, folder: str) -> bool:
+    return url.raw_path.startswith(folder) and not climbs(url.raw_path)
+
+
+def climbs(path: str) -> bool:
+    """Could a server read a `..` in this path? Each proxy on the way may decode it once more."""
+    for _ in range(MAX_DECODINGS):
+        decoded = unquote(path)
+        if decoded == path:
+            return "/.." in path.replace("\\", "/")  # Some servers take `\..` and `/..;` too.
+        path = decoded
+    return True
 
 
 async def read_at_most(response: ClientResponse, limit: int, what: str) -> bytes:

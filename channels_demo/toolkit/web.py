@@ -98,10 +98,10 @@ class WebTransport(Transport):
             text = self._scrub(f"{what} failed: {type(shown).__name__} {shown}".strip())
             raise (NotDispatchedError if never_left else ConnectionError)(text) from None
 
-    async def _fetch(self, media: Media, url: URL, name: str, *, bearer: bool) -> Media:
+    async def _fetch(self, media: Media, url: URL, name: str, under: str, *, bearer: bool) -> Media:
         headers = {"Authorization": f"Bearer {self._token}"} if bearer else {}
         with self._request("a download"):
-            path = await self.files.fetch(self.session, url, name, headers)
+            path = await self.files.fetch(self.session, url, name, headers, under)
         return media.replace(path=str(path))
 
 

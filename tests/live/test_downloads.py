@@ -1,12 +1,15 @@
 """Downloads: where from, how much, and under which name."""
 
 import gzip
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from aiohttp import ClientSession, web
 from yarl import URL
 
 from channels_demo.toolkit.downloads import DownloadError, Downloads
+from kernel import Media, NotDispatchedError
 from tests.live.support import http_server
 
 pytestmark = pytest.mark.live
@@ -36,7 +39,7 @@ async def fetch(tmp_path):
     async def fetch(path, name="radar.png"):
         url = URL(elsewhere if path == "elsewhere" else home + path)
         files = Downloads(tmp_path / "files", URL(home), 1000)
-        return await files.fetch(session, url, name, {"Authorization": "ours"})
+        return await files.fetch(session, url, name, {"Authorization": "ours"}, "/")
 
     fetch.strayed = False
     async with (
@@ -91,3 +94,100 @@ def test_only_true_subdomains_over_https_are_the_platform(tmp_path):
     assert is_home(URL("https://files.chat.example/a"))
     others = ["http://files.chat.example", "https://notchat.example", "https://chat.example.test"]
     assert not any(is_home(URL(url)) for url in [*others, "https://a@chat.example", "file:///a"])
+
+
+@pytest.fixture
+async def host(monkeypatch):
+    """A server that notes each GET and whether it had a token, and redirects those in `moves`."""
+    for name in ("SLACK_BOT_TOKEN", "SLACK_APP_TOKEN", "TELEGRAM_BOT_TOKEN", "MATRIX_ACCESS_TOKEN"):
+        monkeypatch.setenv(name, "1:simulated")
+
+    async def host(request):
+        if request.path.endswith("/getFile"):
+            return web.json_response({"ok": True, "result": {"file_path": host.file_path}})
+        host.got.append((request.raw_path, "Authorization" in request.headers))
+        if request.raw_path in host.moves:
+            return web.Response(status=302, headers={"Location": host.moves[request.raw_path]})
+        return web.Response(text="rain")
+
+    host.got = []
+    host.moves = {}
+    async with http_server(host) as host.url:
+        yield host
+
+
+OWN = "/files-pri/T1-F1"
+CLIMBS = [
+    "../..",
+    "%2e%2E/.%2e",
+    "..%2f..",
+    "%252e%252e%252f..",
+    "..\\..",
+    "..;/..;",
+    "a%5c..%5c..",
+]
+
+
+@pytest.mark.parametrize("api", ["", "/api", "/gateway/slack"])
+async def test_slacks_token_goes_to_no_address_but_the_files_own(host, transport, api):
+    slack = transport({"platform": "slack", "base_url": host.url + api})
+    method = f"{api}/auth.revoke"
+    paths = [method, f"/{method}", f"{method}?{OWN}/a", f"{method}#{OWN}/a", f"{method}{OWN}/a"]
+    paths += [f"{OWN}/{climb}{method}" for climb in CLIMBS]
+    paths += ["/files-pri/T1-F2/payroll.pdf", "/files-pri/T1-F2-F1/a", f"{OWN}/../T1-F2/a"]
+    for path in paths:
+        with suppress(DownloadError):
+            assert (await slack.download(Media(id="F1", url=host.url + path))).path is None
+    assert host.got == []
+
+
+@pytest.mark.parametrize("url", ["https://a.localhost/api/auth.revoke", "https://a.localhost/a"])
+async def test_a_subdomain_of_slack_is_held_to_the_same_paths(host, transport, url):
+    slack = transport({"platform": "slack", "base_url": "https://localhost/api"})
+    media = Media(id="F1", url=url)
+    assert await slack.download(media) is media
+
+
+@pytest.mark.parametrize("path", [f"{OWN}/a..b%20c.png", "/files-tmb/T1-F1-9c2f/clip.mp4"])
+async def test_a_file_that_slack_holds_is_fetched_with_the_token(host, transport, path):
+    slack = transport({"platform": "slack", "base_url": f"{host.url}/api"})
+    assert (await slack.download(Media(id="F1", url=host.url + path))).path
+    assert host.got == [(path, True)]
+
+
+@pytest.mark.parametrize("to", ["/api/auth.revoke", *(f"{c}/api/auth.revoke" for c in CLIMBS)])
+async def test_a_redirect_takes_the_token_no_further_than_the_files_folder(host, transport, to):
+    host.moves = {f"{OWN}/a": "download/a", f"{OWN}/download/a": to}
+    slack = transport({"platform": "slack", "base_url": f"{host.url}/api"})
+    await slack.download(Media(id="F1", url=f"{host.url}{OWN}/a"))
+    assert [with_token for _, with_token in host.got] == [True, True, False]
+
+
+@pytest.mark.parametrize("climb", CLIMBS)
+async def test_telegrams_file_path_cannot_name_a_method(host, transport, climb):
+    host.file_path = f"{climb}/bot1:simulated/logOut"
+    with pytest.raises(DownloadError, match="not that of a file"):
+        await transport({"platform": "telegram", "base_url": host.url}).download(Media(id="a"))
+    assert host.got == []
+
+
+@pytest.mark.parametrize("id", ["../config", "./a", "a/..", "a/../../config", "%2e%2e/a", "a/b?c"])
+async def test_an_mxc_address_cannot_name_another_endpoint(host, transport, id):
+    matrix = transport({"platform": "matrix", "base_url": host.url})
+    with pytest.raises(DownloadError, match="no mxc"):
+        await matrix.download(Media(id=f"mxc://{id}"))
+    assert host.got == []
+
+
+async def test_a_matrix_file_comes_through_our_own_homeserver(host, transport):
+    matrix = transport({"platform": "matrix", "base_url": f"{host.url}/hs"})
+    media = await matrix.download(Media(id="mxc://other.example:8448/a-1"))
+    assert Path(media.path).name.endswith("a-1")
+    assert host.got == [("/hs/_matrix/client/v1/media/download/other.example:8448/a-1", True)]
+
+
+async def test_a_matrix_event_id_cannot_name_another_endpoint(host, transport):
+    matrix = transport({"platform": "matrix", "base_url": host.url})
+    with pytest.raises(NotDispatchedError):
+        await matrix.call("GET /_matrix/client/v3/rooms/a/event/..%2F..%2F..%2Fdevices", {})
+    assert host.got == []
