@@ -2,7 +2,11 @@
 
 import asyncio
 import re
+import threading
+from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 from urllib.parse import unquote
@@ -10,6 +14,8 @@ from urllib.parse import unquote
 from aiohttp import ClientResponse, ClientSession
 from yarl import URL
 
+MAX_CHANNEL_BYTES = 2**30
+BLOCK_BYTES = 4096  # The least that a file takes on disk, so that empty ones count too.
 MAX_REDIRECTS = 5
 MAX_DECODINGS = 5
 
@@ -18,13 +24,54 @@ class DownloadError(Exception):
     """A file was not fetched. The message never holds its address, which may hold a token."""
 
 
+class Folder:
+    """One channel's files, within `capacity` bytes. The oldest make room for a new one."""
+
+    def __init__(self, path: Path, channel: str, capacity: int = MAX_CHANNEL_BYTES) -> None:
+        self.path = path.absolute()
+        self.capacity = capacity
+        self._prefix = sha256(channel.encode()).hexdigest()[:8]  # Channels share the directory.
+        self._files: deque[tuple[Path, int]] | None = None  # With their sizes, oldest first.
+        self._used = 0
+        self._lock = threading.Lock()
+
+    def save(self, name: str, data: bytes) -> Path:
+        """Write a new file. This blocks, so it is called in a thread."""
+        safe = re.sub(r"[^\w.-]+", "_", name)[-50:].strip("._-") or "file"  # The suffix is kept.
+        path = self.path / f"{self._prefix}-{token_hex(8)}-{safe}"
+        size = max(len(data), BLOCK_BYTES)
+        with self._lock:
+            if self._files is None:
+                self._files = self._left_by_earlier_runs()
+                self._used = sum(each for _, each in self._files)
+            while self._files and self._used + size > self.capacity:
+                oldest, freed = self._files[0]
+                oldest.unlink(missing_ok=True)  # The bot also deletes files by their age.
+                self._files.popleft()
+                self._used -= freed
+            _write_private(path, data)
+            self._files.append((path, size))
+            self._used += size
+        return path
+
+    def _left_by_earlier_runs(self) -> deque[tuple[Path, int]]:
+        found = []
+        for path in self.path.glob(f"{self._prefix}-*"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                found.append((status.st_mtime_ns, path, max(status.st_size, BLOCK_BYTES)))
+        return deque((path, size) for _, path, size in sorted(found))
+
+
 class Downloads:
     """`home` is the platform's API. Its subdomains and `other_hosts` count too, over HTTPS."""
 
     def __init__(
-        self, folder: Path, home: URL, limit: int, other_hosts: Sequence[str] = ()
+        self, folder: Folder, home: URL, limit: int, other_hosts: Sequence[str] = ()
     ) -> None:
-        self.folder, self.home, self.limit = folder, home, limit
+        self.folder = folder
+        self.home = home
+        self.limit = min(limit, folder.capacity)
         self.other_hosts = {host.lower() for host in other_hosts}
         self._slots = asyncio.Semaphore(4)  # A message may have a hundred files.
 
@@ -48,7 +95,7 @@ class Downloads:
             raise DownloadError("the address is not that of a file")
         async with self._slots:
             data = await self._follow(session, url, headers, under)
-            return await asyncio.to_thread(self._save, name, data)
+            return await asyncio.to_thread(self.folder.save, name, data)
 
     async def _follow(
         self, session: ClientSession, url: URL, headers: Mapping[str, str], under: str
@@ -69,14 +116,6 @@ class Downloads:
                 headers = {}
             url = onward
         raise DownloadError(f"more than {MAX_REDIRECTS} redirects")
-
-    def _save(self, name: str, data: bytes) -> Path:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        safe = re.sub(r"[^\w.-]+", "_", name)[-50:].strip("._-") or "file"  # The suffix is kept.
-        path = self.folder.absolute() / f"{token_hex(8)}-{safe}"
-        path.touch(mode=0o600, exist_ok=False)
-        path.write_bytes(data)
-        return path
 
 
 def is_below(url: URL, folder: str) -> bool:
@@ -101,3 +140,13 @@ async def read_at_most(response: ClientResponse, limit: int, what: str) -> bytes
         if max(len(data), response.content_length or 0) > limit:
             raise DownloadError(f"{what} is over the limit of {limit / 2**20:g} MiB")
     return bytes(data)
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.touch(mode=0o600, exist_ok=False)
+    try:
+        path.write_bytes(data)
+    except OSError:
+        path.unlink()  # Half a file would take room that is not counted.
+        raise

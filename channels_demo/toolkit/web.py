@@ -11,7 +11,7 @@ import aiohttp
 from pydantic import AfterValidator, Field
 from yarl import URL
 
-from channels_demo.toolkit.downloads import DownloadError, Downloads
+from channels_demo.toolkit.downloads import DownloadError, Downloads, Folder
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Transport, secret
 from kernel import Media, NotDispatchedError
@@ -54,7 +54,8 @@ class WebTransport(Transport):
         self._secrets: list[str] = []
         self._token = self._secret(options.token_env)
         limit = int(options.max_download_mib * 2**20)
-        self.files = Downloads(downloads, URL(options.base_url), limit, options.media_hosts)
+        folder = Folder(downloads, f"{options.platform}:{options.account}")
+        self.files = Downloads(folder, URL(options.base_url), limit, options.media_hosts)
         self._session: aiohttp.ClientSession | None = None
 
     @property

@@ -1,6 +1,8 @@
 """Downloads: where from, how much, and under which name."""
 
 import gzip
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 from aiohttp import ClientSession, web
 from yarl import URL
 
-from channels_demo.toolkit.downloads import DownloadError, Downloads
+from channels_demo.toolkit.downloads import DownloadError, Downloads, Folder
 from kernel import Media, NotDispatchedError
 from tests.live.support import http_server
 
@@ -38,7 +40,7 @@ async def fetch(tmp_path):
 
     async def fetch(path, name="radar.png"):
         url = URL(elsewhere if path == "elsewhere" else home + path)
-        files = Downloads(tmp_path / "files", URL(home), 1000)
+        files = Downloads(Folder(tmp_path / "files", "chat"), URL(home), 1000)
         return await files.fetch(session, url, name, {"Authorization": "ours"}, "/")
 
     fetch.strayed = False
@@ -90,7 +92,7 @@ async def test_any_name_gives_a_new_file_in_the_folder(fetch, tmp_path):
 
 
 def test_only_true_subdomains_over_https_are_the_platform(tmp_path):
-    is_home = Downloads(tmp_path, URL("https://chat.example/api"), 0).is_home
+    is_home = Downloads(Folder(tmp_path, "chat"), URL("https://chat.example/api"), 0).is_home
     assert is_home(URL("https://files.chat.example/a"))
     others = ["http://files.chat.example", "https://notchat.example", "https://chat.example.test"]
     assert not any(is_home(URL(url)) for url in [*others, "https://a@chat.example", "file:///a"])
@@ -191,3 +193,59 @@ async def test_a_matrix_event_id_cannot_name_another_endpoint(host, transport):
     with pytest.raises(NotDispatchedError):
         await matrix.call("GET /_matrix/client/v3/rooms/a/event/..%2F..%2F..%2Fdevices", {})
     assert host.got == []
+
+
+FILE = bytes(10_000)
+
+
+def names(folder):
+    return sorted(path.name.rpartition("-")[2] for path in folder.iterdir())
+
+
+def test_the_oldest_files_make_room_also_after_a_restart(tmp_path):
+    before = Folder(tmp_path, "chat", 30_000)
+    for second, name in enumerate("abcd"):
+        os.utime(before.save(name, FILE), (second, second))
+    assert names(tmp_path) == ["b", "c", "d"]
+    Folder(tmp_path, "chat", 30_000).save("e", FILE * 2)
+    assert names(tmp_path) == ["d", "e"]
+
+
+def test_the_folder_is_listed_only_for_the_first_file(tmp_path, monkeypatch):
+    folder = Folder(tmp_path, "chat", 20_000)
+    folder.save("a", FILE).unlink()  # As when it has grown old.
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "glob", None)
+        for name in "bcd":
+            folder.save(name, FILE)
+    assert names(tmp_path) == ["c", "d"]
+
+
+def test_empty_files_from_many_threads_stay_within_the_capacity(tmp_path):
+    folder = Folder(tmp_path, "chat", 10 * 4096)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(folder.save, ["a"] * 100, [b""] * 100))
+    assert len(names(tmp_path)) == 10
+
+
+def test_a_failed_write_leaves_no_file(tmp_path, monkeypatch):
+    def full(path, data):
+        raise OSError("the disk is full")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(OSError, match="full"):
+        Folder(tmp_path, "chat").save("a", FILE)
+    assert names(tmp_path) == []
+
+
+async def test_each_channel_has_a_gibibyte_of_its_own(host, transport):
+    table = {"platform": "matrix", "base_url": host.url, "max_download_mib": 5000}
+    media = Media(id="mxc://a/b")
+    work = Path((await transport(table, account="work").download(media)).path)
+    home = Path((await transport(table).download(media)).path)
+    for path in (work, home):
+        os.truncate(path, 2**30)  # Sparse, so it takes no real room.
+    restarted = transport(table)
+    await restarted.download(media)
+    assert [path.exists() for path in (work, home)] == [True, False]
+    assert restarted.files.limit == 2**30
