@@ -1,35 +1,26 @@
-"""Matrix on mautrix: a sync loop that leaves no gaps, and invites under the policy."""
+"""Matrix's client API: a sync loop that leaves no gaps, and invites under the policy."""
 
 import asyncio
 import json
 import logging
 import re
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
-from aiohttp import ClientResponse, ClientTimeout
-from mautrix.api import HTTPAPI, Method
 from pydantic import Field
 from yarl import URL
 
 from channels_demo.matrix import MatrixAdapter, sync_events
-from channels_demo.matrix.wire import CLIENT, MAX_SYNC_BYTES, segment
+from channels_demo.matrix.wire import CLIENT, segment
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.downloads import DownloadError, climbs, read_at_most
+from channels_demo.toolkit.downloads import DownloadError, climbs
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
-from channels_demo.toolkit.web import (
-    SILENT,
-    TRANSFER_SECONDS,
-    BaseUrl,
-    WebOptions,
-    WebTransport,
-    read_upload,
-    retry_after,
-)
+from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, bearer, read_upload
 from kernel import Media, NotDispatchedError
 from kernel.facts import ReplyMode
 
@@ -40,6 +31,7 @@ MAX_GAP = 10_000  # Events fetched for one room after an absence.
 MAX_REMEMBERED = 10_000
 
 _MXC = re.compile(r"mxc://(?P<server>[\w\[][\w.:\]-]*)/(?P<id>[\w-]+)")
+_CODES = {429: "M_LIMIT_EXCEEDED", 413: "M_TOO_LARGE"}
 _BAD_TOKEN = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
 
 
@@ -58,7 +50,8 @@ class MatrixTransport(WebTransport):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._me = self._connected_at = ""
+        self._me = ""
+        self._connected_at = ""  # The sync token of that moment.
         self._encrypted: Recent[str, bool] = Recent(MAX_REMEMBERED)
         self._told: Recent[str, bool] = Recent(MAX_REMEMBERED)  # The ids of state events.
         self._writing_direct = asyncio.Lock()
@@ -89,50 +82,24 @@ class MatrixTransport(WebTransport):
         wait = 0  # The first sync says at once whether syncing works.
         while True:
             response = await self._sync(since, wait)
-            rooms = response.get("rooms", {})
-            for room_id, room in rooms.get("join", {}).items():
-                if since and (timeline := room.get("timeline", {})).get("limited"):
-                    gap = await self._gap(room_id, timeline.get("prev_batch"), since)
-                    timeline["events"] = gap + timeline.get("events", [])
-            events = [e for e in sync_events(response) if e.get("event_id") not in self._told]
-            self._report_encryption(events)
-            if not since:  # What was said before the bot first ran is not for it to answer.
-                events = [each for each in events if "state_key" in each or "room_id" not in each]
-            for room_id, room in rooms.get("invite", {}).items():  # They too are told only once.
+            events = await self._news(response, since)
+            invites = response.get("rooms", {}).get("invite", {})
+            for room_id, room in invites.items():  # They too are told only once.
                 await self._answer_invite(intake, room_id, room.get("invite_state", {}))
             since = response["next_batch"] if since else self._connected_at
-            wait = self.options.poll_seconds
             await intake.accept(known + events, f"{self._me} {since}")
-            known = []
             for each in events:
                 if "state_key" in each and "event_id" in each:
                     self._told.put(each["event_id"], True)
+            known = []
+            wait = self.options.poll_seconds
 
     async def call(self, method: str, body: Json) -> Json:
-        verb, _, target = method.partition(" ")
-        path, _, query = target.partition("?")
-        if climbs(path):  # A sender chooses some ids, such as that of the event replied to.
-            raise NotDispatchedError(f"an id in the path of a {verb} leads out of it")
-        content: Any = body
-        headers = {}
-        if isinstance(body.get("file"), Path):
-            content = await read_upload(body["file"])
-            headers["Content-Type"] = body.get("content_type") or "application/octet-stream"
-        api = _Api(
-            self.options.base_url,
-            self._token,
-            client_session=self.session,
-            default_retry_count=0,
-            log=SILENT,  # type: ignore[arg-type]
-        )
-        with self._request(f"{verb} {path}"):
-            response: Any = await api.request(
-                Method(verb), path, content, headers, dict(parse_qsl(query))
-            )
-        if path.endswith("/createRoom") and body.get("is_direct") and "room_id" in response:
+        response = await self._call(method, body)
+        if method.endswith("/createRoom") and body.get("is_direct") and "room_id" in response:
             with suppress(Exception):  # The room exists, and the caller must hear of it.
                 await self._note_direct(body["invite"][0], response["room_id"])
-        return dict(response)
+        return response
 
     async def download(self, media: Media) -> Media:
         """Always through our own homeserver, which fetches what lives on another."""
@@ -141,7 +108,46 @@ class MatrixTransport(WebTransport):
             raise DownloadError("the file has no mxc:// address")
         folder = URL(f"{self.options.base_url}/_matrix/client/v1/media/download/")
         url = folder / mxc["server"] / mxc["id"]
-        return await self._fetch(media, url, media.name or url.name, folder.raw_path, bearer=True)
+        return await self._fetch(media, url, folder.raw_path, bearer(self._token))
+
+    async def _call(self, method: str, body: Json, held: float = 0) -> Json:
+        """`method` is a verb and a path that is percent-encoded already, with any query."""
+        verb, _, target = method.partition(" ")
+        path = target.partition("?")[0]
+        if climbs(path):  # A sender chooses some ids, such as that of the event replied to.
+            raise NotDispatchedError(f"an id in the path of a {verb} leads out of it")
+        url = URL(f"{self.options.base_url}/{target.lstrip('/')}", encoded=True)
+        headers = bearer(self._token)
+        data: BytesIO | str | None = None
+        if isinstance(body.get("file"), Path):
+            data = await read_upload(body["file"])
+            headers["Content-Type"] = body.get("content_type") or "application/octet-stream"
+        elif verb != "GET":
+            data = json.dumps(body)
+            headers |= JSON
+        answer = await self._request(f"{verb} {path}", verb, url, data, headers, held)
+        if answer.body is not None and answer.status < 300:
+            return answer.body
+        failure = answer.body or {}
+        if "errcode" not in failure:  # A proxy answered.
+            code = _CODES.get(answer.status, "M_UNKNOWN")
+            failure = {"errcode": code, "error": f"HTTP {answer.status}"}
+        return failure | {"status": answer.status} | answer.wait
+
+    async def _ask(self, method: str, body: Json | None = None, held: float = 0) -> Json:
+        """A call of the transport's own. It waits out rate limits."""
+        while True:
+            answer = await self._call(method, body or {}, held)
+            code = answer.get("errcode")
+            if code in _BAD_TOKEN:
+                raise FatalError(
+                    f"the homeserver refused the token in {self.options.token_env} "
+                    f"({code}); log the bot in again"
+                )
+            if code != "M_LIMIT_EXCEEDED":
+                return answer
+            wait = answer.get("retry_after") or answer.get("retry_after_ms", 5000) / 1000
+            await asyncio.sleep(wait)
 
     async def _sync(self, since: str | None, wait: int, **only: list[str]) -> Json:
         # Synapse would answer a first sync with the same filter from a cache, for two minutes.
@@ -156,8 +162,23 @@ class MatrixTransport(WebTransport):
         }
         wanted = {"room": room, "presence": nothing, "account_data": {"types": ["m.direct"]}}
         query = {"filter": json.dumps(wanted), "timeout": wait * 1000}
-        query |= {"since": since} if since else {}
-        return _needed(await self._ask(f"GET {CLIENT}/sync?{urlencode(query)}"), "sync")
+        if since:
+            query["since"] = since
+        return _needed(await self._ask(f"GET {CLIENT}/sync?{urlencode(query)}", held=wait), "sync")
+
+    async def _news(self, response: Json, since: str | None) -> list[Json]:
+        """A sync's events with no gaps, and without the state that the adapter has had."""
+        for room_id, room in response.get("rooms", {}).get("join", {}).items():
+            timeline = room.get("timeline", {})
+            if since and timeline.get("limited"):
+                gap = await self._gap(room_id, timeline.get("prev_batch"), since)
+                timeline["events"] = gap + timeline.get("events", [])
+        events = [each for each in sync_events(response) if each.get("event_id") not in self._told]
+        self._report_encryption(events)
+        if since:
+            return events
+        # What was said before the bot first ran is not for it to answer.
+        return [each for each in events if "state_key" in each or "room_id" not in each]
 
     async def _gap(self, room_id: str, start: str | None, since: str) -> list[Json]:
         """What a limited timeline leaves out, oldest first."""
@@ -179,7 +200,8 @@ class MatrixTransport(WebTransport):
         if not found:
             return
         invite = found[-1]  # Our server adds the real one after the inviter's preview.
-        sender, direct = invite["sender"], invite["content"].get("is_direct") is True
+        sender = invite["sender"]
+        direct = invite["content"].get("is_direct") is True
         if not await intake.welcomes(sender, room_id, direct=direct):
             log.warning("declined the invite of %r to %r: not in the policy", sender, room_id)
             verb = "leave"
@@ -199,7 +221,8 @@ class MatrixTransport(WebTransport):
         """No server does this: a room is direct because its members' clients say so."""
         async with self._writing_direct:
             direct = await self._direct_rooms()
-            if room_id not in (rooms := direct.get(user) or []):
+            rooms = direct.get(user) or []
+            if room_id not in rooms:
                 method = f"PUT {CLIENT}/user/{segment(self._me)}/account_data/m.direct"
                 answer = await self._ask(method, direct | {user: [*rooms, room_id]})
                 if "errcode" in answer:
@@ -211,49 +234,6 @@ class MatrixTransport(WebTransport):
         for room_id in sorted(rooms - self._encrypted.keys()):
             self._encrypted.put(room_id, True)
             log.warning("%r is encrypted, which is unsupported: the bot cannot read it", room_id)
-
-    async def _ask(self, method: str, body: Json | None = None) -> Json:
-        """A call of the transport's own. It waits out rate limits."""
-        while (answer := await self.call(method, body or {})).get("errcode") == "M_LIMIT_EXCEEDED":
-            wait = answer.get("retry_after") or answer.get("retry_after_ms", 5000) / 1000
-            await asyncio.sleep(wait)
-        if answer.get("errcode") in _BAD_TOKEN:
-            raise FatalError(
-                f"the homeserver refused the token in {self.options.token_env} "
-                f"({answer['errcode']}); log the bot in again"
-            )
-        return answer
-
-
-class _Api(HTTPAPI):
-    """mautrix raises for an error and drops its body and headers, which say how long to wait."""
-
-    async def _send(
-        self, method: Method, url: URL, content: Any, query_params: Any, headers: Any
-    ) -> tuple[Any, ClientResponse]:
-        # A connection can die without a word. Only this timeout ends a sync on such a one.
-        usual, held = self.session.timeout, int(query_params.get("timeout", 0)) / 1000
-        patience = (usual.sock_read or 0) + held
-        timeout = ClientTimeout(TRANSFER_SECONDS + held, usual.connect, sock_read=patience)
-        async with self.session.request(
-            str(method),
-            url.with_query(query_params),
-            data=content,
-            headers=headers,
-            timeout=timeout,
-            allow_redirects=False,
-        ) as response:
-            data = await read_at_most(response, MAX_SYNC_BYTES, "the homeserver's answer")
-        status = response.status
-        with suppress(ValueError):
-            if isinstance(body := json.loads(data), dict) and (status < 300 or "errcode" in body):
-                failure = (
-                    {} if status < 300 else {"status": status, **retry_after(response.headers)}
-                )
-                return body | failure, response
-        code = {429: "M_LIMIT_EXCEEDED", 413: "M_TOO_LARGE"}.get(status, "M_UNKNOWN")  # A proxy's.
-        failure = {"errcode": code, "error": f"HTTP {status}", "status": status}
-        return failure | retry_after(response.headers), response
 
 
 def _needed(answer: Json, what: str) -> Json:

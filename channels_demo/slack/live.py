@@ -1,48 +1,51 @@
-"""Slack on slack_sdk. Events come by Socket Mode, or over HTTP from the Events API."""
+"""Slack's Web API and files. Events come by Socket Mode, or over HTTP from the Events API."""
 
 import asyncio
+import hmac
 import json
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from io import BytesIO
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
-from urllib.request import proxy_bypass
 
-from aiohttp import web
+from aiohttp import ClientWebSocketResponse, ClientWSTimeout, WSMsgType, web
 from pydantic import Field
-from slack_sdk.errors import SlackApiError
-from slack_sdk.signature import SignatureVerifier
-from slack_sdk.socket_mode.aiohttp import SocketModeClient
-from slack_sdk.web.async_client import AsyncWebClient
-from slack_sdk.web.async_slack_response import AsyncSlackResponse
 from yarl import URL
 
 from channels_demo.slack import SlackAdapter
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import (
-    SILENT,
+    Answer,
     BaseUrl,
     WebOptions,
     WebTransport,
+    as_form,
+    bearer,
+    proxy_for,
     read_upload,
-    retry_after,
 )
 from kernel import Media, NotDispatchedError
-from kernel.calls import finish
 from kernel.facts import ReplyMode
 from kernel.limits import MAX_EVENT_BYTES
 from kernel.model import AnyCase
 
+SIGNATURE_SECONDS = 5 * 60  # An older request may be a replay.
+
 # A team's id and a file's. Voice and video clips are under files-tmb, with a suffix.
 _FILE_FOLDER = re.compile(r"/files-(pri|tmb)/\w+-(?P<id>\w+)(-\w+)?/")
 _BAD_TOKEN = {
-    *("invalid_auth", "not_authed", "account_inactive", "token_revoked", "token_expired"),
-    *("not_allowed_token_type", "missing_scope"),
+    "invalid_auth",
+    "not_authed",
+    "account_inactive",
+    "token_revoked",
+    "token_expired",
+    "not_allowed_token_type",
+    "missing_scope",
 }
 
 
@@ -105,43 +108,23 @@ class SlackTransport(WebTransport):
         folder = _FILE_FOLDER.match(url.raw_path)
         if not (self.files.is_home(url) and folder and media.id == folder["id"]):
             return media
-        return await self._fetch(media, url, media.name or url.name, folder[0], bearer=True)
+        return await self._fetch(media, url, folder[0], bearer(self._token))
 
     # The Web API
 
-    def _client(self, token: str) -> AsyncWebClient:
-        # By default the SDK repeats a call whose connection dropped, and so may post twice.
-        client = AsyncWebClient(
-            token, self.options.base_url, session=self.session, retry_handlers=[], logger=SILENT
-        )
-        client.proxy = None  # The session finds it, and unlike the SDK heeds NO_PROXY.
-        return client
-
     async def _call(self, method: str, body: Json, token: str) -> Json:
         # Every method takes a form, and those that only read take nothing else.
-        form = {
-            k: v if isinstance(v, str) else json.dumps(v) for k, v in body.items() if v is not None
-        }
-        with self._request(method):
-            try:
-                response = await self._client(token).api_call(method, data=form)
-            except SlackApiError as error:
-                if not isinstance(response := error.response, AsyncSlackResponse):
-                    raise
-        if isinstance(response.data, dict) and "ok" in response.data:
-            return response.data | retry_after(response.headers)
-        return _failure(response.status_code) | retry_after(response.headers)
+        url = URL(f"{self.options.base_url}/{method}")
+        answer = await self._request(method, "POST", url, as_form(body), bearer(token))
+        if answer.body and "ok" in answer.body:
+            return answer.body | answer.wait
+        return _failure(answer)
 
     async def _upload(self, url: URL, file: Path) -> Json:
         if not self.files.is_home(url):
             raise NotDispatchedError(f"will not upload to {url.host}, which is not Slack")
-        data = await read_upload(file)
-        with self._request("an upload"):
-            async with self.session.post(
-                url, data=BytesIO(data), allow_redirects=False
-            ) as response:
-                outcome = {"ok": True} if response.status == 200 else _failure(response.status)
-                return outcome | retry_after(response.headers)
+        answer = await self._request("an upload", "POST", url, await read_upload(file))
+        return {"ok": True} if answer.status == 200 else _failure(answer)
 
     async def _ask(self, method: str, token: str, variable: str) -> Json:
         """A call that the bot cannot do without."""
@@ -150,7 +133,8 @@ class SlackTransport(WebTransport):
             await asyncio.sleep(wait)
         if answer["ok"]:
             return answer
-        if (error := answer.get("error")) in _BAD_TOKEN:
+        error = answer.get("error")
+        if error in _BAD_TOKEN:
             raise FatalError(f"Slack refused the token in {variable} ({error}); copy it again")
         raise ConnectionError(f"{method} failed: {error or answer.get('status')}")
 
@@ -160,41 +144,41 @@ class SlackTransport(WebTransport):
         opened = await self._ask("apps.connections.open", self._key, self.options.app_token_env)
         return str(opened["url"])
 
+    async def _open_socket(self) -> ClientWebSocketResponse:
+        url = URL(self._socket_url or await self._new_socket_url())
+        self._socket_url = None
+        with self._failures("opening Slack's socket"):
+            return await self.session.ws_connect(
+                url,
+                proxy=proxy_for(url),
+                heartbeat=self.options.timeout / 2,
+                timeout=ClientWSTimeout(ws_close=1),  # A dead peer never says goodbye.
+            )
+
     async def _read_socket(self, intake: Intake) -> None:
-        url, self._socket_url = self._socket_url or await self._new_socket_url(), None
-        socket = _Socket(self._client(self._key), url, self.options.timeout / 4)
-        try:
-            with self._request("opening Slack's socket"):
-                await asyncio.wait_for(socket.connect(), self.options.timeout)  # type: ignore[no-untyped-call]
+        """Frames that arrive together are stored in one commit, and acknowledged after it."""
+        async with await self._open_socket() as socket:
             while True:
-                frames = await socket.read()
-                envelopes = [frame for frame in frames if "envelope_id" in frame]
+                frames = await _arrived(socket, self.options.timeout / 4)
+                envelopes = [each for each in frames if "envelope_id" in each]
                 await intake.accept([_event(each.get("payload") or {}) for each in envelopes])
                 for each in envelopes:
-                    await socket.send_socket_mode_response({"envelope_id": each["envelope_id"]})
-                reasons = [
-                    each.get("reason") for each in frames if each.get("type") == "disconnect"
-                ]
-                if "link_disabled" in reasons:
+                    await socket.send_json({"envelope_id": each["envelope_id"]})
+                goodbyes = [each for each in frames if each.get("type") == "disconnect"]
+                if any(each.get("reason") == "link_disabled" for each in goodbyes):
                     raise FatalError("Socket Mode is off; turn it on in the Slack app's settings")
-                if reasons:
+                if goodbyes:
                     return
-        finally:
-            await finish(socket.close())  # type: ignore[no-untyped-call]
 
     # The Events API
 
     async def _serve_requests(self, intake: Intake) -> None:
-        host, port = self.options.host, self.options.port
         app = web.Application(client_max_size=MAX_EVENT_BYTES)
         app.router.add_post(self.options.path, partial(self._answer, intake))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=3)
         await runner.setup()
         try:
-            try:
-                await web.TCPSite(runner, host, port).start()
-            except OSError as error:
-                raise FatalError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+            await _bind(runner, self.options.host, self.options.port)
             while True:
                 await intake.accept([])
                 await asyncio.sleep(self.options.timeout)
@@ -204,7 +188,7 @@ class SlackTransport(WebTransport):
     async def _answer(self, intake: Intake, request: web.Request) -> web.Response:
         """If the event cannot be stored the answer is a 500, and Slack sends it again."""
         body = await request.read()
-        if not SignatureVerifier(self._key).is_valid_request(body, request.headers):
+        if not _is_signed(body, request.headers, self._key):
             return web.Response(status=401, text="wrong signature, or over five minutes old")
         try:
             if request.content_type == "application/x-www-form-urlencoded":
@@ -221,41 +205,37 @@ class SlackTransport(WebTransport):
         return web.Response()
 
 
-class _Socket(SocketModeClient):
-    """The SDK's connection and pings. Frames are read in order, and the bot does the retrying."""
+async def _arrived(socket: ClientWebSocketResponse, patience: float) -> list[Json]:
+    """All the frames that have arrived; none, after a quiet while on a socket that is alive."""
+    frames: list[Json] = []
+    with suppress(TimeoutError):
+        async with asyncio.timeout(patience) as deadline:
+            async for message in socket:
+                if not frames:
+                    deadline.reschedule(0)  # From now on, stop at the first read that must wait.
+                if message.type is WSMsgType.TEXT:
+                    frames.append(json.loads(message.data))
+    if socket.closed and not frames:
+        raise ConnectionError("Slack's socket closed, or stopped answering pings")
+    return frames
 
-    def __init__(self, client: AsyncWebClient, url: str, ping_seconds: float) -> None:
-        self._frames: asyncio.Queue[str] = asyncio.Queue(1000)
-        super().__init__(
-            str(client.token),
-            SILENT,
-            client,
-            auto_reconnect_enabled=False,
-            ping_interval=ping_seconds,
-            on_close_listeners=[lambda _: self.enqueue_message("{}")],  # Wakes the reader.
-        )
-        self.wss_uri = url
-        if proxy_bypass(URL(url).host or ""):  # The SDK does not heed NO_PROXY.
-            self.proxy = None
 
-    async def enqueue_message(self, message: str) -> None:
-        await self._frames.put(message)
+async def _bind(runner: web.AppRunner, host: str, port: int) -> None:
+    try:
+        await web.TCPSite(runner, host, port).start()
+    except OSError as error:
+        raise FatalError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
-    async def disconnect(self) -> None:
-        with suppress(TimeoutError):  # A dead peer never says goodbye.
-            await asyncio.wait_for(super().disconnect(), 1)  # type: ignore[no-untyped-call]
 
-    async def read(self) -> list[Json]:
-        """All the frames that wait; none, after a quiet while on a socket that answers pings."""
-        if self._frames.empty() and not await self.is_connected():
-            raise ConnectionError("Slack's socket closed, or stopped answering pings")
-        try:
-            async with asyncio.timeout(self.ping_interval):
-                frames = [await self._frames.get()]
-        except TimeoutError:
-            return [] if await self.is_connected() else await self.read()
-        frames += [self._frames.get_nowait() for _ in range(self._frames.qsize())]
-        return [json.loads(frame) for frame in frames]
+def _is_signed(body: bytes, headers: Mapping[str, str], secret: str) -> bool:
+    sent_at = headers.get("X-Slack-Request-Timestamp", "")
+    signature = headers.get("X-Slack-Signature", "")
+    if not (re.fullmatch(r"[0-9]{1,12}", sent_at) and signature.isascii()):
+        return False
+    if abs(time.time() - int(sent_at)) > SIGNATURE_SECONDS:
+        return False
+    digest = hmac.digest(secret.encode(), f"v0:{sent_at}:".encode() + body, "sha256")
+    return hmac.compare_digest(signature, f"v0={digest.hex()}")
 
 
 def _event(payload: Json) -> Json:
@@ -263,6 +243,9 @@ def _event(payload: Json) -> Json:
     return {name: value for name, value in payload.items() if name != "token"}
 
 
-def _failure(status: int) -> Json:
+def _failure(answer: Answer) -> Json:
     """For an answer that is not JSON. With no `error`, an adapter takes the outcome as unknown."""
-    return {"ok": False, "status": status} | ({"error": "ratelimited"} if status == 429 else {})
+    failure = {"ok": False, "status": answer.status, **answer.wait}
+    if answer.status == 429:
+        failure["error"] = "ratelimited"
+    return failure

@@ -1,36 +1,23 @@
-"""Telegram by long polling, on python-telegram-bot's request layer.
-
-Its `Bot` is passed by: that turns updates and errors into objects, and an adapter reads them whole.
-"""
+"""Telegram's Bot API: long polling, calls and files."""
 
 import asyncio
 import json
 import logging
+import mimetypes
+import re
 import time
-from contextlib import suppress
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-import httpx
+from aiohttp import FormData
 from pydantic import Field
-from telegram import InputFile
-from telegram.request import HTTPXRequest, RequestData
-from telegram.request._requestparameter import RequestParameter
 from yarl import URL
 
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.downloads import DownloadError
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
-from channels_demo.toolkit.web import (
-    TRANSFER_SECONDS,
-    BaseUrl,
-    WebOptions,
-    WebTransport,
-    read_upload,
-    retry_after,
-)
+from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, as_form, read_upload
 from kernel import Media
 from kernel.facts import ReplyMode
 
@@ -40,8 +27,6 @@ log = logging.getLogger("channel_kit.telegram")
 # from before that could acknowledge updates that we never saw.
 OFFSET_LIFE = 2 * 24 * 3600
 SHORTEST_POLL = 0.2  # Some servers answer an empty poll at once.
-
-_throttle: ContextVar[Json] = ContextVar("throttle")  # The SDK returns no headers.
 
 
 class TelegramOptions(WebOptions):
@@ -55,8 +40,6 @@ class TelegramOptions(WebOptions):
 class TelegramTransport(WebTransport):
     Options = TelegramOptions
     options: TelegramOptions
-    never_left = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-    _client: HTTPXRequest | None = None
     _bot_id = ""
 
     async def connect(self) -> Any:
@@ -77,70 +60,49 @@ class TelegramTransport(WebTransport):
         )
 
     async def listen(self, intake: Intake) -> None:
-        """The next poll's offset is the acknowledgement, so it is read from the stored cursor."""
-        cursor, wait = intake.cursor, 0  # The first poll says at once whether polling works.
+        """The next poll's offset acknowledges what came before it, so that is stored first."""
+        cursor = intake.cursor
+        wait = 0  # The first poll says at once whether polling works.
         while True:
             started = time.monotonic()
-            updates = await self._ask("getUpdates", {"timeout": wait, **self._offset(cursor)})
-            ids = [each.get("update_id") for each in updates if isinstance(each, dict)]
-            if ids := [id for id in ids if isinstance(id, int)]:
-                cursor = f"{self._bot_id} {ids[-1] + 1} {time.time():.0f}"  # Even if it is lower.
-            await intake.accept(updates, cursor if ids else None)
-            if wait and not ids:
+            updates = await self._ask(
+                "getUpdates", {"timeout": wait, "offset": self._offset(cursor)}
+            )
+            last = _last_id(updates)
+            if last is not None:  # It counts even if it is lower than the one before.
+                cursor = f"{self._bot_id} {last + 1} {time.time():.0f}"
+            await intake.accept(updates, cursor)
+            if wait and last is None:
                 await asyncio.sleep(started + SHORTEST_POLL - time.monotonic())
             wait = self.options.poll_seconds
 
     async def call(self, method: str, body: Json) -> Json:
-        fields = [await _parameter(name, value) for name, value in body.items()]
-        # A connection can die without a word. Only this timeout ends a poll on such a one.
-        patience = self.options.timeout + (body.get("timeout") or 0)
-        url = f"{self.options.base_url}/bot{self._token}/{method}"
-        with self._request(method):
-            status, data = await self._open().do_request(url, "POST", RequestData(fields), patience)
-        with suppress(ValueError):
-            if isinstance(response := json.loads(data), dict) and "ok" in response:
-                return response | _throttle.get({})
-        # A proxy's error page, which may well repeat the address.
-        failure = {"ok": False, "error_code": status, "description": "not a Bot API answer"}
-        return failure | _throttle.get({})
+        url = URL(f"{self.options.base_url}/bot{self._token}/{method}")
+        if any(isinstance(value, Path) for value in body.values()):
+            answer = await self._request(method, "POST", url, await _with_files(body))
+        else:
+            data = json.dumps({name: value for name, value in body.items() if value is not None})
+            held = body.get("timeout") or 0
+            answer = await self._request(method, "POST", url, data, JSON, held)
+        if answer.body and "ok" in answer.body:
+            return answer.body | answer.wait
+        # This is a proxy's error page. It is left out, as it may repeat the token in the address.
+        failure = {"ok": False, "error_code": answer.status, "description": "not a Bot API answer"}
+        return failure | answer.wait
 
     async def download(self, media: Media) -> Media:
         response = await self.call("getFile", {"file_id": media.id})
-        if not (path := response["ok"] and response["result"].get("file_path")):
+        path = response["ok"] and response["result"].get("file_path")
+        if not path:
             raise DownloadError(f"Telegram gave no file: {response.get('description')}")
         folder = URL(f"{self.options.base_url}/file/bot{self._token}/")
-        url = folder / path.lstrip("/")
-        return await self._fetch(media, url, media.name or url.name, folder.raw_path, bearer=False)
+        return await self._fetch(media, folder / path.lstrip("/"), folder.raw_path, {})
 
-    async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.shutdown()
-        logging.getLogger("httpx").removeFilter(self._hide_token)
-        await super().close()
-
-    def _open(self) -> HTTPXRequest:
-        if self._client is None:
-            logging.getLogger("httpx").addFilter(self._hide_token)
-            self._client = HTTPXRequest(
-                connect_timeout=self.options.timeout,
-                write_timeout=self.options.timeout,
-                pool_timeout=self.options.timeout,
-                media_write_timeout=TRANSFER_SECONDS,
-                httpx_kwargs={"event_hooks": {"response": [_note_throttle]}},
-            )
-        return self._client
-
-    def _hide_token(self, record: logging.LogRecord) -> bool:
-        """httpx logs every address, and the token is part of ours."""
-        record.msg, record.args = self._scrub(record.getMessage()), ()
-        return True
-
-    def _offset(self, cursor: str | None) -> Json:
+    def _offset(self, cursor: str | None) -> int | None:
         match (cursor or "").split():
             case [self._bot_id, offset, since] if time.time() - int(since) < OFFSET_LIFE:
-                return {"offset": int(offset)}
-        return {}
+                return int(offset)
+        return None
 
     async def _ask(self, method: str, body: Json) -> Any:
         """The result of a call that the bot cannot do without."""
@@ -149,7 +111,8 @@ class TelegramTransport(WebTransport):
             await asyncio.sleep(wait or 5)
         if response["ok"]:
             return response["result"]
-        code, why = response.get("error_code"), self._scrub(str(response.get("description")))
+        code = response.get("error_code")
+        why = self._scrub(str(response.get("description")))
         if code == 401 or (code == 404 and method == "getMe" and not self._bot_id):
             raise FatalError(
                 f"Telegram refused the token in {self.options.token_env} ({code} {why}); "
@@ -162,11 +125,19 @@ class TelegramTransport(WebTransport):
         raise ConnectionError(f"{method} got {code} {why}")
 
 
-async def _parameter(name: str, value: object) -> RequestParameter:
-    if isinstance(value, Path):
-        value = InputFile(await read_upload(value), filename=value.name)
-    return RequestParameter.from_input(name, value)
+def _last_id(updates: list[Any]) -> int | None:
+    for update in reversed(updates):
+        if isinstance(update, dict) and isinstance(update.get("update_id"), int):
+            return int(update["update_id"])
+    return None
 
 
-async def _note_throttle(response: httpx.Response) -> None:
-    _throttle.set(retry_after(response.headers))
+async def _with_files(body: Json) -> FormData:
+    files = {name: value for name, value in body.items() if isinstance(value, Path)}
+    others = {name: value for name, value in body.items() if name not in files}
+    form = FormData(as_form(others), quote_fields=False)  # File names go as they are written.
+    for name, path in files.items():
+        filename = re.sub(r"[\x00-\x1f\x7f]", "_", path.name)  # It is part of a header.
+        kind = mimetypes.guess_type(filename)[0] or "application/octet-stream"
+        form.add_field(name, await read_upload(path), filename=filename, content_type=kind)
+    return form

@@ -4,20 +4,23 @@ import asyncio
 import re
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 from urllib.parse import unquote
 
-from aiohttp import ClientResponse, ClientSession
+from aiohttp import ClientResponse
 from yarl import URL
 
 MAX_CHANNEL_BYTES = 2**30
 BLOCK_BYTES = 4096  # The least that a file takes on disk, so that empty ones count too.
 MAX_REDIRECTS = 5
 MAX_DECODINGS = 5
+
+# Makes one request from a verb, an address and headers, and follows no redirect.
+Request = Callable[[str, URL, Mapping[str, str]], AbstractAsyncContextManager[ClientResponse]]
 
 
 class DownloadError(Exception):
@@ -83,7 +86,7 @@ class Downloads:
         return url.scheme == "https" and url.host.endswith(f".{self.home.host}")
 
     async def fetch(
-        self, session: ClientSession, url: URL, name: str, headers: Mapping[str, str], under: str
+        self, request: Request, url: URL, name: str, headers: Mapping[str, str], under: str
     ) -> Path:
         """Save one file. `headers` go only to the first host, and only to paths below `under`.
 
@@ -94,14 +97,14 @@ class Downloads:
         if not is_below(url, under):
             raise DownloadError("the address is not that of a file")
         async with self._slots:
-            data = await self._follow(session, url, headers, under)
+            data = await self._follow(request, url, headers, under)
             return await asyncio.to_thread(self.folder.save, name, data)
 
     async def _follow(
-        self, session: ClientSession, url: URL, headers: Mapping[str, str], under: str
+        self, request: Request, url: URL, headers: Mapping[str, str], under: str
     ) -> bytes:
         for hop in range(MAX_REDIRECTS + 1):
-            async with session.get(url, headers=headers, allow_redirects=False) as response:
+            async with request("GET", url, headers) as response:
                 if response.status == 200:
                     if hop and response.content_type == "text/html":
                         raise DownloadError("got a login page; may the bot read files?")

@@ -41,7 +41,7 @@ class Intake(Protocol):
 
 
 class Transport(ABC):
-    """A thin wrapper over an SDK, and the `Api` of its adapter. The bot does all retrying.
+    """A connection to a platform, and the `Api` of its adapter. The bot does all retrying.
 
     `adapter` is a class to use instead of the packaged one. Attachments are saved in `downloads`.
     """
@@ -51,7 +51,9 @@ class Transport(ABC):
     def __init__(
         self, options: Any, downloads: Path, adapter: Callable[..., Any] | None = None
     ) -> None:
-        self.options, self.downloads, self.adapter_class = options, downloads, adapter
+        self.options = options
+        self.downloads = downloads
+        self.adapter_class = adapter
         self._adapter: Any = None
 
     @abstractmethod
@@ -75,7 +77,7 @@ class Transport(ABC):
         if self._adapter is None:
             account = self.options.account
             self._adapter = build(self.adapter_class or packaged, self, account=account, **options)
-            if getattr(self._adapter, "account", "default") == "default" != account:
+            if account != "default" and getattr(self._adapter, "account", "default") == "default":
                 self._adapter.account = account  # Or two bots of one class would share sessions.
         return self._adapter
 
@@ -96,7 +98,8 @@ def build(make: Callable[..., Any], api: object, **offered: Any) -> Any:
 
 def secret(variable: str) -> str:
     """A token from the environment, which is the only place that tokens come from."""
-    if not (value := os.environ.get(variable, "").strip()):
+    value = os.environ.get(variable, "").strip()
+    if not value:
         # People paste the token itself here, and an error must not repeat it.
         name = variable if variable.isidentifier() and len(variable) < 40 else "named in the config"
         raise ConfigError(f"the environment variable {name} is not set")

@@ -1,25 +1,36 @@
-"""What the transports that speak HTTP have in common."""
+"""What the transports that speak HTTP have in common: one session, its proxy, and its failures."""
 
 import asyncio
-import logging
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
+from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, NamedTuple
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from pydantic import AfterValidator, Field
 from yarl import URL
 
-from channels_demo.toolkit.downloads import DownloadError, Downloads, Folder
+from channels_demo.toolkit.downloads import DownloadError, Downloads, Folder, read_at_most
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Transport, secret
 from kernel import Media, NotDispatchedError
 
 TRANSFER_SECONDS = 300  # For one upload or download.
+MAX_ANSWER_BYTES = 32 * 2**20
+# Most systems let a process open 1,024 files. A long poll or a socket takes one of these.
+MAX_CONNECTIONS = 256
+JSON = {"Content-Type": "application/json"}
 
-# For an SDK, whose own log holds message bodies and addresses with credentials in them.
-SILENT = logging.Logger("silent", logging.CRITICAL + 1)
+# Failures that come before any byte of a request is written.
+_NEVER_LEFT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
 
 
 def _address(text: str) -> str:
@@ -38,14 +49,14 @@ class WebOptions(ChannelOptions):
     media_hosts: tuple[str, ...] = Field((), description="Hosts that a download may redirect to.")
 
 
+class Answer(NamedTuple):
+    status: int
+    body: Json | None  # None if it is no JSON object, as when a proxy answers.
+    wait: Json  # What `Api` adds to a response: `retry_after`, if there was such a header.
+
+
 class WebTransport(Transport):
     """Its options have a `base_url` and a `token_env`."""
-
-    # Failures that come before any byte of a request is written.
-    never_left: ClassVar[tuple[type[Exception], ...]] = (
-        aiohttp.ClientConnectorError,
-        aiohttp.ConnectionTimeoutError,
-    )
 
     def __init__(
         self, options: Any, downloads: Path, adapter: Callable[..., Any] | None = None
@@ -53,25 +64,88 @@ class WebTransport(Transport):
         super().__init__(options, downloads, adapter)
         self._secrets: list[str] = []
         self._token = self._secret(options.token_env)
-        limit = int(options.max_download_mib * 2**20)
-        folder = Folder(downloads, f"{options.platform}:{options.account}")
-        self.files = Downloads(folder, URL(options.base_url), limit, options.media_hosts)
+        self._home = URL(options.base_url)
+        self._home_proxy = proxy_for(self._home)
         self._session: aiohttp.ClientSession | None = None
+        folder = Folder(downloads, f"{options.platform}:{options.account}")
+        limit = int(options.max_download_mib * 2**20)
+        self.files = Downloads(folder, self._home, limit, options.media_hosts)
 
     @property
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:
-            wait = self.options.timeout
-            limits = aiohttp.ClientTimeout(TRANSFER_SECONDS, connect=wait / 2, sock_read=wait)
-            self._session = aiohttp.ClientSession(timeout=limits, trust_env=True)
-            # aiohttp repeats a dropped PUT. If that cannot connect, it looks as if none had left.
-            self._session._retry_connection = False
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=self._timeout(held=0),
+                middlewares=[_never_repeat],
+            )
         return self._session
 
     async def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session:
             await session.close()
+
+    async def _request(
+        self,
+        what: str,
+        verb: str,
+        url: URL,
+        data: Any = None,
+        headers: Mapping[str, str] | None = None,
+        held: float = 0,
+    ) -> Answer:
+        """One request. `what` names it in an error, and the server may hold it `held` seconds."""
+        with self._failures(what):
+            async with self._open(verb, url, headers, data, held) as response:
+                content = await read_at_most(response, MAX_ANSWER_BYTES, f"the answer to {what}")
+        return Answer(response.status, _json_object(content), _retry_after(response.headers))
+
+    async def _fetch(self, media: Media, url: URL, under: str, headers: Mapping[str, str]) -> Media:
+        """Download a file whose path is below `under`."""
+        name = media.name or url.name
+        with self._failures("a download"):
+            path = await self.files.fetch(self._open, url, name, headers, under)
+        return media.replace(path=str(path))
+
+    def _open(
+        self,
+        verb: str,
+        url: URL,
+        headers: Mapping[str, str] | None,
+        data: Any = None,
+        held: float = 0,
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        at_home = url.origin() == self._home.origin()
+        return self.session.request(
+            verb,
+            url,
+            data=data,
+            headers=headers,
+            allow_redirects=False,
+            proxy=self._home_proxy if at_home else proxy_for(url),
+            timeout=self._timeout(held) if held else self.session.timeout,
+        )
+
+    def _timeout(self, held: float) -> aiohttp.ClientTimeout:
+        """A connection can die without a word. Only `sock_read` ends a poll on such a one."""
+        wait = self.options.timeout
+        return aiohttp.ClientTimeout(TRANSFER_SECONDS + held, connect=wait, sock_read=wait + held)
+
+    @contextmanager
+    def _failures(self, what: str) -> Iterator[None]:
+        """Sorts a failure into "never left" and "unknown", and leaves aiohttp's error behind."""
+        try:
+            yield
+        except (NotDispatchedError, DownloadError):
+            raise
+        except Exception as error:
+            text = self._scrub(f"{what} failed: {type(error).__name__} {error}".strip())
+            if isinstance(error, _NEVER_LEFT):
+                raise NotDispatchedError(text) from None
+            raise ConnectionError(text) from None
 
     def _secret(self, variable: str) -> str:
         value = secret(variable)
@@ -81,39 +155,68 @@ class WebTransport(Transport):
         return value
 
     def _scrub(self, text: str) -> str:
+        """Addresses go too: they may hold a socket's ticket, a signature or a proxy's password."""
         for value in self._secrets:
             text = text.replace(value, "***").replace(value.replace(":", "%3A"), "***")
-        return text
-
-    @contextmanager
-    def _request(self, what: str) -> Iterator[None]:
-        """Sorts a failure into "never left" and "unknown", and leaves the SDK's error behind."""
-        try:
-            yield
-        except (NotDispatchedError, DownloadError):
-            raise
-        except Exception as error:
-            cause = error.__cause__ or error  # SDKs wrap what their HTTP client raised.
-            never_left = isinstance(error, self.never_left) or isinstance(cause, self.never_left)
-            shown = error if str(error) else cause
-            text = self._scrub(f"{what} failed: {type(shown).__name__} {shown}".strip())
-            raise (NotDispatchedError if never_left else ConnectionError)(text) from None
-
-    async def _fetch(self, media: Media, url: URL, name: str, under: str, *, bearer: bool) -> Media:
-        headers = {"Authorization": f"Bearer {self._token}"} if bearer else {}
-        with self._request("a download"):
-            path = await self.files.fetch(self.session, url, name, headers, under)
-        return media.replace(path=str(path))
+        return re.sub(r"\w+://\S+", "<address>", text)
 
 
-async def read_upload(path: Path) -> bytes:
+def bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}
+
+
+def as_form(body: Json) -> dict[str, str]:
+    """A form holds only text, so any other value goes as JSON."""
+    return {
+        name: value if isinstance(value, str) else json.dumps(value)
+        for name, value in body.items()
+        if value is not None
+    }
+
+
+async def read_upload(path: Path) -> BytesIO:
+    """Read it whole first, so that a bad file is known not to have been sent."""
     try:
-        return await asyncio.to_thread(path.read_bytes)
+        return BytesIO(await asyncio.to_thread(path.read_bytes))
     except OSError as error:
         raise NotDispatchedError(f"cannot read {path.name}: {error.strerror}") from None
 
 
-def retry_after(headers: Mapping[str, str]) -> Json:
-    """What `Api` adds to a response. The header's other form, a date, is left to a default."""
+def proxy_for(url: URL) -> str | None:
+    """aiohttp's `trust_env` would look this up for every request, in two trips to a thread."""
+    if proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    proxies = getproxies()
+    scheme = "https" if url.scheme in ("https", "wss") else "http"
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or proxy.startswith(("http://", "https://")):
+        return proxy
+    if "://" in proxy:
+        raise FatalError(f"only HTTP proxies work; name one in {scheme.upper()}_PROXY")
+    return f"http://{proxy}"
+
+
+async def _never_repeat(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp repeats a dropped PUT. If that cannot connect, it looks as if none had left."""
+    try:
+        return await send(request)
+    except _NEVER_LEFT:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from None
+
+
+def _json_object(content: bytes) -> Json | None:
+    try:
+        value = json.loads(content)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _retry_after(headers: Mapping[str, str]) -> Json:
+    """The header's other form, a date, is left to a default."""
     value = headers.get("Retry-After", "").strip()
     return {"retry_after": float(value)} if value.replace(".", "", 1).isdecimal() else {}

@@ -38,10 +38,13 @@ async def fetch(tmp_path):
             ),
         }.get(request.path, web.Response(status=404))
 
+    def request(verb, url, headers):
+        return session.request(verb, url, headers=headers, allow_redirects=False)
+
     async def fetch(path, name="radar.png"):
         url = URL(elsewhere if path == "elsewhere" else home + path)
         files = Downloads(Folder(tmp_path / "files", "chat"), URL(home), 1000)
-        return await files.fetch(session, url, name, {"Authorization": "ours"}, "/")
+        return await files.fetch(request, url, name, {"Authorization": "ours"}, "/")
 
     fetch.strayed = False
     async with (

@@ -24,7 +24,7 @@ async def test_a_sync_that_hangs_is_given_up(matrix):
             await matrix(url, timeout=1).listen(Intake())
 
 
-async def test_a_dropped_send_is_unknown_and_the_sdk_does_not_repeat_it(matrix):
+async def test_a_dropped_send_is_unknown_and_is_not_repeated(matrix):
     paths = []
 
     async def drop(request):

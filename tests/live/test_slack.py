@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import time
 from io import BytesIO
 from urllib.parse import urlencode
 
 import pytest
 from aiohttp import ClientSession, web
+from slack_sdk.signature import SignatureVerifier
 
 from channels_demo.toolkit.transport import FatalError
 from kernel import Media, NotDispatchedError
@@ -53,6 +55,19 @@ async def test_only_a_fresh_request_with_the_right_signature_is_taken(slack, pos
     assert post.intake.events == [{"type": "event_callback", "event": {"type": "pin_added"}}]
 
 
+async def test_a_signature_by_slacks_own_sdk_is_taken(slack, post):
+    now = str(int(time.time()))
+    signature = SignatureVerifier(slack.signing_secret).generate_signature(
+        timestamp=now, body=EVENT
+    )
+    headers = {"x-slack-request-timestamp": now, "x-slack-signature": signature}
+    assert (await post(EVENT, headers=headers))[0] == 200
+    for time_sent in ("9" * 5000, str(int(now) + 1)):
+        changed = headers | {"x-slack-request-timestamp": time_sent}
+        assert (await post(EVENT, headers=changed))[0] == 401
+    assert (await post(EVENT, headers=slack.signature(EVENT, age=-400)))[0] == 401
+
+
 async def test_the_url_challenge_is_answered(post):
     assert await post(b'{"type": "url_verification", "challenge": "abc"}') == (200, "abc")
 
@@ -83,6 +98,35 @@ async def test_a_socket_is_renewed_when_slack_asks(slack, transport):
         await slack.socket.send_json({"type": "disconnect", "reason": "link_disabled"})
         with pytest.raises(FatalError, match="Socket Mode is off"):
             await asyncio.wait_for(task, PATIENCE)
+
+
+async def test_frames_that_arrive_together_are_one_batch_acknowledged_after_it(slack, transport):
+    intake = Intake()
+    intake.open.clear()
+    async with listening(transport(slack.table), intake):
+        slack.push({"number": number} for number in range(5))
+        assert len(await intake.offered()) == len(slack.pending) == 5
+        intake.open.set()
+        await slack.until(lambda: not slack.pending)
+
+
+async def test_the_reason_for_a_close_is_read_before_the_close(slack, transport):
+    async with listening(transport(slack.table), Intake()) as task:
+        await slack.socket.send_json({"type": "disconnect", "reason": "link_disabled"})
+        await slack.socket.close()
+        with pytest.raises(FatalError, match="Socket Mode is off"):
+            await asyncio.wait_for(task, PATIENCE)
+
+
+async def test_a_refused_socket_does_not_tell_its_ticket(slack, transport):
+    async def refuse(request):
+        url = f"ws://{request.host}/link?ticket=hush"
+        return web.json_response({"ok": True, "url": url})
+
+    async with http_server(refuse) as url:
+        with pytest.raises(ConnectionError, match="opening Slack's socket failed") as caught:
+            await transport(slack.table, base_url=url).listen(Intake())
+    assert "hush" not in str(caught.value)
 
 
 async def test_a_bot_comes_back_after_its_socket_closes(slack, start):

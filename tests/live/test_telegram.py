@@ -1,14 +1,17 @@
 """What can go wrong with a long poll."""
 
 import asyncio
+import ssl
 import time
 
 import pytest
+import trustme
 from aiohttp import web
 
 from channels_demo.toolkit.transport import FatalError
+from channels_demo.toolkit.web import MAX_CONNECTIONS
 from kernel import NotDispatchedError
-from tests.live.support import PATIENCE, Intake, http_server, listening, outcome
+from tests.live.support import PATIENCE, Intake, free_port, http_server, listening, outcome
 
 pytestmark = pytest.mark.live
 
@@ -47,13 +50,13 @@ async def test_the_offset_follows_ids_that_restart_lower(telegram, transport):
     offsets = asyncio.Queue()
 
     async def updates(request):
-        offsets.put_nowait((await request.post())["offset"])
+        offsets.put_nowait((await request.json())["offset"])
         return web.json_response({"ok": True, "result": [{"update_id": 7}]})
 
     async with only(getMe=me(), getUpdates=updates) as url:
         intake = Intake(f"1 900 {time.time():.0f}")
         async with listening(transport(telegram.table, base_url=url), intake):
-            assert [await offsets.get(), await offsets.get()] == ["900", "8"]
+            assert [await offsets.get(), await offsets.get()] == [900, 8]
 
 
 async def test_a_second_poller_ends_the_first_with_a_reason(telegram, transport):
@@ -74,7 +77,7 @@ async def test_a_webhook_in_the_way_is_fatal(telegram, transport):
 
 async def test_a_poll_that_hangs_is_given_up(telegram, transport):
     async with only(getUpdates=lambda request: asyncio.Event().wait()) as url:
-        with pytest.raises(ConnectionError, match="getUpdates failed: TimedOut"):
+        with pytest.raises(ConnectionError, match=r"getUpdates failed: .*Timeout"):
             await transport(telegram.table, base_url=url, timeout=0.5).listen(Intake())
 
 
@@ -106,3 +109,84 @@ async def test_a_proxys_page_becomes_an_answer_with_its_wait(telegram, transport
 async def test_a_file_that_cannot_be_read_is_not_dispatched(telegram, transport, tmp_path):
     with pytest.raises(NotDispatchedError, match="cannot read gone"):
         await transport(telegram.table).call("sendDocument", {"document": tmp_path / "gone"})
+
+
+async def test_an_upload_keeps_its_name_and_the_fields_beside_it(telegram, transport, tmp_path):
+    async def take(request):
+        form = dict(await request.post())
+        with form["photo"].file as file:
+            form["photo"] = [form["photo"].filename, form["photo"].content_type, len(file.read())]
+        return web.json_response({"ok": True, "result": form})
+
+    path = tmp_path / 'pluie "é"\n.png'
+    path.write_bytes(bytes(500_000))
+    body = {"chat_id": -1, "photo": path, "reply_parameters": {"message_id": 7}, "caption": None}
+    async with only(sendPhoto=take) as url:
+        answer = await transport(telegram.table, base_url=url).call("sendPhoto", body)
+    assert answer["result"] == {
+        "chat_id": "-1",
+        "photo": ['pluie "é"_.png', "image/png", 500_000],
+        "reply_parameters": '{"message_id": 7}',
+    }
+
+
+async def test_more_sends_than_connections_pass_an_open_poll(telegram, transport):
+    made = transport(telegram.table)
+    async with listening(made, Intake()) as poll, asyncio.timeout(PATIENCE):
+        answers = await asyncio.gather(
+            *(made.call("getMe", {}) for _ in range(MAX_CONNECTIONS + 9))
+        )
+        assert all(answer["ok"] for answer in answers) and not poll.done()
+
+
+async def test_a_certificate_that_is_not_trusted_gets_no_request(telegram, transport):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    port = free_port()
+    async with await asyncio.start_server(print, "127.0.0.1", port, ssl=context):
+        with pytest.raises(NotDispatchedError, match="certificate verify failed"):
+            await transport(telegram.table, base_url=f"https://127.0.0.1:{port}").call("getMe", {})
+
+
+@pytest.fixture
+async def proxy(monkeypatch):
+    """Answers plain requests itself and refuses tunnels. It notes the credentials of each."""
+
+    async def proxy(request):
+        proxy.logins.append(request.headers.get("Proxy-Authorization"))
+        return web.json_response(me(), status=403 if request.method == "CONNECT" else 200)
+
+    proxy.logins = []
+    for name in ("no_proxy", "http_proxy", "https_proxy", "all_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    async with http_server(proxy) as url:
+        proxy.address = url.replace("http://", "ada:hush@")
+        yield proxy
+
+
+@pytest.mark.parametrize(("variable", "scheme"), [("HTTP_PROXY", "http://"), ("ALL_PROXY", "")])
+async def test_a_proxy_is_used_unless_the_host_is_exempt(
+    telegram, transport, proxy, monkeypatch, variable, scheme
+):
+    monkeypatch.setenv(variable, scheme + proxy.address)
+    await transport(telegram.table).connect()
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    await transport(telegram.table).connect()
+    assert proxy.logins == ["Basic YWRhOmh1c2g="]
+
+
+async def test_a_refused_tunnel_is_not_dispatched_and_tells_no_password(
+    telegram, transport, proxy, monkeypatch
+):
+    monkeypatch.setenv("HTTPS_PROXY", f"http://{proxy.address}")
+    made = transport(telegram.table, base_url=telegram.url.replace("http", "https"))
+    with pytest.raises(NotDispatchedError, match="403") as caught:
+        await made.call("sendMessage", {})
+    assert "hush" not in str(caught.value)
+
+
+async def test_a_socks_proxy_is_refused_and_not_passed_by(telegram, transport, proxy, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", f"socks5://{proxy.address}")
+    with pytest.raises(FatalError, match="only HTTP proxies"):
+        transport(telegram.table)
