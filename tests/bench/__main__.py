@@ -1,42 +1,56 @@
-"""Print the tables of docs/performance.md: python -m tests.bench [SECTION...]"""
+"""Print the tables of docs/performance.md."""
 
 import asyncio
+import os
 import platform
 import sys
+from argparse import ArgumentParser
+from functools import partial
+from importlib.metadata import version
 from time import perf_counter
 
-from tests.bench import events, features, replays, serving
+from tests.bench import inprocess, served, sizes
 
 SECTIONS = {
-    section.__name__: section
-    for section in (
-        events.peers,
-        events.stages,
-        events.sqlite,
-        serving.serve,
-        events.sessions,
-        events.memory,
-        features.startup,
-        features.views,
-        replays.readers,
-        replays.commands,
-        replays.long_replay,
-        features.notebooks,
-    )
+    "served": served.served,
+    "chats": served.chats,
+    "sizes": sizes.sizes,
+    "inprocess": inprocess.inprocess,
 }
+LIBRARIES = ["pydantic", "aiohttp", "slack-bolt", "aiogram", "python-telegram-bot", "mautrix"]
 
 
-async def main(names):
-    if unknown := set(names) - set(SECTIONS):
-        sys.exit(f"no section {', '.join(unknown)}; there are: {', '.join(SECTIONS)}")
-    print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
+async def print_tables(names, against):
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
+    print(f"{machine}, Python {platform.python_version()}, {versions}.")
     for name in names:
-        print(f"\n{name}: {SECTIONS[name].__doc__}\n")
+        section = SECTIONS[name]
+        print(f"\n{name}: {section.__doc__}\n")
+        if name == "inprocess":
+            section = partial(section, against)
         started = perf_counter()
-        heading, *rows = [row async for row in SECTIONS[name]()]
-        for row in (heading, ["---"] * len(heading), *rows):
+        rows = section()
+        heading = await anext(rows)
+        print(f"| {' | '.join(heading)} |\n{'|---' * len(heading)}|")
+        async for row in rows:
             print(f"| {' | '.join(row)} |", flush=True)
         print(f"\n({name} took {perf_counter() - started:.0f} s)", file=sys.stderr)
 
 
-asyncio.run(main(sys.argv[1:] or list(SECTIONS)))
+parser = ArgumentParser(prog="python -m tests.bench", description=__doc__)
+parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+parser.add_argument("--against", metavar="COMMIT", help="run `inprocess` on that commit too")
+parser.add_argument(
+    "--profile", nargs=2, metavar=("PLATFORM", "FILE"), help="profile `channel-kit serve` instead"
+)
+options = parser.parse_args()
+if unknown := set(options.sections) - set(SECTIONS):
+    parser.error(f"no section {', '.join(unknown)}; there are: {', '.join(SECTIONS)}")
+if options.profile and options.profile[0] not in served.PEERS:
+    parser.error(f"the platform is one of {', '.join(served.PEERS)}")
+if options.profile:
+    asyncio.run(served.profile(*options.profile))
+else:
+    usual = ["inprocess"] if options.against else list(SECTIONS)
+    asyncio.run(print_tables(options.sections or usual, options.against))

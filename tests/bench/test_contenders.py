@@ -2,17 +2,26 @@
 
 import pytest
 
-from tests.bench.contenders import PEERS, channel_kit
-from tests.bench.workload import MIXES, Wire, payloads, talk
+from tests.bench import inprocess
+from tests.bench.peers import PEERS
+from tests.bench.served import OURS, dms, mixed, running
+
+CONTENDERS = [(platform, name) for platform, peers in PEERS.items() for name in (OURS, *peers)]
 
 
-@pytest.mark.parametrize("platform", PEERS)
-@pytest.mark.parametrize("ours", [True, False], ids=["ours", "peer"])
-async def test_every_mention_and_dm_is_answered_without_errors(platform, ours, caplog):
-    shares, template = MIXES["mixed"]
-    said, wire = list(talk(100, shares)), Wire(platform)
-    handle = await (channel_kit if ours else PEERS[platform])(platform, wire, template)
-    for payload in payloads(platform, said):
-        await handle(payload)
-    assert wire.replies == sum(each.kind != "chatter" for each in said) > 0
-    assert not caplog.records
+@pytest.mark.live
+@pytest.mark.parametrize(("platform", "name"), CONTENDERS)
+async def test_every_mention_and_dm_is_answered_once_without_errors(platform, name):
+    async with running(platform, name) as bot:
+        for burst in mixed(seed=0, bursts=2):
+            assert await bot.answer(burst)
+        if name == OURS:
+            bot.mock.open_dms(30)
+            assert len(await bot.answer(dms(30))) == 30
+            assert await bot.first_words() > 0
+        log = (bot.folder / "log").read_text()
+    assert "Traceback" not in log and "Warning" not in log
+
+
+async def test_the_work_in_one_process_is_done():
+    assert len(await inprocess.costs(200)) == 4

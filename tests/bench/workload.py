@@ -1,24 +1,30 @@
-"""Native payloads as JSON bytes, the same for every framework. Seeded."""
+"""What people say, and its native payloads: the same for every framework. Seeded."""
 
 import json
 import random
 from typing import NamedTuple
 
-SLACK_BOT, TELEGRAM_BOT, MATRIX_BOT = "U0BOT", 7_000_000_001, "@bot:example.org"
+SLACK_BOT = "U0BOT"
+TELEGRAM_BOT = 7_000_000_001
+MATRIX_BOT = "@bot:example.org"
 BOT_NAME = "drizzle_bot"
-SYNC_SIZE = 20
+TOKENS = {
+    "SLACK_BOT_TOKEN": "xoxb-for-the-benchmark",
+    "SLACK_APP_TOKEN": "xapp-for-the-benchmark",
+    "TELEGRAM_BOT_TOKEN": f"{TELEGRAM_BOT}:for-the-benchmark",
+    "MATRIX_ACCESS_TOKEN": "for-the-benchmark",
+}
+PEOPLE = 500
+ROOMS = 180
+DMS = 20
+THINKING_SECONDS = 0.05  # Before each sentence of a streamed answer.
 START = 1_767_258_000
 WORDS = (  # noqa: SIM905
     "the radar feed looks late again can we check forecast before launch on friday it is "
     "raining in lisbon, who has the dashboard? café thanks 🌧️ build passed 42 tomorrow"
 ).split()
 
-# Shares of chatter, mentions and DMs, and what the agent puts around the text.
-MIXES = {
-    "mixed": ((70, 20, 10), "You said: {}"),
-    "all replied": ((0, 67, 33), "You said: {}"),
-    "Markdown replies": ((70, 20, 10), "**You said:** {}\n\n- `radar.py`\n- [docs](https://a.org)"),
-}
+MIXED = (70, 20, 10)  # The shares of chatter, mentions and DMs.
 
 
 class Said(NamedTuple):
@@ -29,14 +35,17 @@ class Said(NamedTuple):
     text: str
 
 
-def talk(count, shares, conversations=200, seed=0):
-    """Nine in ten conversations are rooms; the others are DMs."""
-    rng, dms = random.Random(seed), max(conversations // 10, 1)
+def sentence(rng):
+    return " ".join(rng.choices(WORDS, k=rng.randint(3, 25)))
+
+
+def talk(count, shares, rooms=ROOMS, seed=0):
+    rng = random.Random(seed)
     for number in range(count):
         kind = rng.choices(("chatter", "mention", "dm"), shares)[0]
-        user = rng.randrange(dms if kind == "dm" else 500)
-        room = user if kind == "dm" else rng.randrange(conversations - dms)
-        yield Said(number, kind, room, user, " ".join(rng.choices(WORDS, k=rng.randint(3, 25))))
+        user = rng.randrange(DMS if kind == "dm" else PEOPLE)
+        room = user if kind == "dm" else rng.randrange(rooms)
+        yield Said(number, kind, room, user, sentence(rng))
 
 
 def encode(value):
@@ -45,7 +54,8 @@ def encode(value):
 
 def slack(said):
     number, kind, room, user, text = said
-    ts, elements = f"{START + number // 50}.{number % 10**6:06}", [{"type": "text", "text": text}]
+    ts = f"{START + number // 50}.{number % 10**6:06}"
+    elements = [{"type": "text", "text": text}]
     if kind == "mention":
         text = f"<@{SLACK_BOT}> {text}"
         elements.insert(0, {"type": "user", "user_id": SLACK_BOT})
@@ -95,74 +105,35 @@ def telegram(said):
     return {"update_id": number + 1, "message": message}
 
 
-def matrix_sync(batch):
-    rooms = {}
-    for number, kind, room, user, text in batch:
-        content = {"msgtype": "m.text", "body": text, "m.mentions": {}}
-        if kind == "mention":
-            content |= {
-                "body": f"bot: {text}",
-                "format": "org.matrix.custom.html",
-                "formatted_body": f'<a href="https://matrix.to/#/{MATRIX_BOT}">bot</a>: {text}',
-                "m.mentions": {"user_ids": [MATRIX_BOT]},
-            }
-        event = {
-            "type": "m.room.message",
-            "event_id": f"${number:043}",
-            "sender": f"@person{user}:example.org",
-            "origin_server_ts": START * 1000 + number * 20,
-            "content": content,
-            "unsigned": {"age": 40, "membership": "join"},
+def matrix(said):
+    """The room's id, and the event."""
+    number, kind, room, user, text = said
+    content = {"msgtype": "m.text", "body": text, "m.mentions": {}}
+    if kind == "mention":
+        content |= {
+            "body": f"bot: {text}",
+            "format": "org.matrix.custom.html",
+            "formatted_body": f'<a href="https://matrix.to/#/{MATRIX_BOT}">bot</a>: {text}',
+            "m.mentions": {"user_ids": [MATRIX_BOT]},
         }
-        id = f"!{'dm' if kind == 'dm' else 'room'}{room}:example.org"
+    event = {
+        "type": "m.room.message",
+        "event_id": f"${number:043}",
+        "sender": f"@person{user}:example.org",
+        "origin_server_ts": START * 1000 + number * 20,
+        "content": content,
+        "unsigned": {"age": 40, "membership": "join"},
+    }
+    return f"!{'dm' if kind == 'dm' else 'room'}{room}:example.org", event
+
+
+def matrix_sync(events, token="s2"):
+    rooms = {}
+    for id, event in events:
         timeline = {"events": [], "limited": False, "prev_batch": "s1"}
         rooms.setdefault(id, {"timeline": timeline})["timeline"]["events"].append(event)
-    return {"next_batch": "s2", "rooms": {"join": rooms}}
+    return {"next_batch": token, "rooms": {"join": rooms}}
 
 
-def matrix_direct(people=500):
+def matrix_direct(people):
     return {f"@person{n}:example.org": [f"!dm{n}:example.org"] for n in range(people)}
-
-
-def payloads(platform, said):
-    """One for each event or, on Matrix, for each sync."""
-    if platform == "matrix":
-        batches = (said[at : at + SYNC_SIZE] for at in range(0, len(said), SYNC_SIZE))
-        return [encode(matrix_sync(batch)) for batch in batches]
-    return [encode({"slack": slack, "telegram": telegram}[platform](each)) for each in said]
-
-
-RESPONSES = {
-    "slack": encode(
-        {
-            "ok": True,
-            "channel": "C000000001",
-            "ts": f"{START}.999999",
-            "message": {"type": "message", "user": SLACK_BOT, "bot_id": "B0BOT", "text": "..."},
-        }
-    ),
-    "telegram": encode(
-        {
-            "ok": True,
-            "result": {
-                "message_id": 1,
-                "from": {"id": TELEGRAM_BOT, "is_bot": True, "first_name": "Drizzle"},
-                "chat": {"id": -(10**12), "title": "Room 0", "type": "supergroup"},
-                "date": START,
-                "text": "...",
-            },
-        }
-    ),
-    "matrix": encode({"event_id": "$" + "0" * 43}),
-}
-
-
-class Wire:
-    """Stands in for the socket: takes a call's JSON, and gives the canned response's."""
-
-    def __init__(self, platform):
-        self.response, self.replies = RESPONSES[platform], 0
-
-    def exchange(self, request):
-        self.replies += "You said" in request
-        return self.response

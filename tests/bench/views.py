@@ -1,41 +1,14 @@
-"""The cost of start-up, the lab's views, long replies and the notebooks."""
+"""The work behind `check` and each of the lab's views, for any size."""
 
-from functools import partial
-from statistics import median
-from time import perf_counter
-
-import nbformat
 from IPython.core.formatters import DisplayFormatter
-from ipywidgets import Widget
-from nbclient import NotebookClient
 
 from channels_demo.checks import check_adapter
 from channels_demo.lab import Lab, diagram, drawing, explain, explore, path, pipeline, side_by_side
 from channels_demo.replay import generate_workspace
-from channels_demo.slack import SlackAdapter
+from channels_demo.slack import SlackAdapter, SlackSimulator
 from kernel import Payload, Policy
-from tests.bench import simulators, workload
-from tests.bench.timing import HEADING, compare, environment, python
-from tests.refresh_notebooks import COURSE
 
 _FORMATTER = DisplayFormatter()
-
-
-async def startup():
-    """CPU ms of a new process, with bytecode cached. Medians of interleaved rounds."""
-    commands = {
-        "Import pydantic and define one model": [
-            "-c",
-            "import pydantic\nclass A(pydantic.BaseModel): x: int",
-        ],
-        "`import kernel`": ["-c", "import kernel"],
-        "`channel-kit --help`": ["-m", "channels_demo.cli", "--help"],
-    }
-    rounds = [[(await python(*each)).seconds for each in commands.values()] for _ in range(12)]
-    costs = list(map(median, zip(*rounds[1:], strict=True)))
-    yield "Command", "ms", "Against the first"
-    for name, cost in zip(commands, costs, strict=True):
-        yield name, f"{cost * 1e3:.0f}", f"{cost / costs[0]:.2f}×"
 
 
 def _shown(view):
@@ -126,7 +99,8 @@ async def _send(count):
     await playground.idle()
 
     async def work():
-        playground.message.value, before = "@bot will it rain?", len(lab.steps)
+        before = len(lab.steps)
+        playground.message.value = "@bot will it rain?"
         playground.buttons["send"].click()
         await playground.idle()
         assert lab.steps[before].answers and not playground.problem.value
@@ -153,30 +127,19 @@ def _explore(count):
 
 
 def _check(limit):
+    """The suite's longest replies are sized by the simulator's `limit`."""
+    simulator = type("Simulator", (SlackSimulator,), {"limit": limit})
+
     async def work():
-        report = await check_adapter(SlackAdapter, getattr(simulators, f"Limit{limit}"))
+        report = await check_adapter(SlackAdapter, simulator)
         assert report and len(report.verdicts) > 10
-
-    return work
-
-
-def _reply(platform, markdown, kilobytes):
-    prose = " ".join(workload.WORDS) + ".\n\n"
-    marked = "## Radar\n\nThe **feed** is `late`, see [the log](https://example.org/log).\n\n"
-    marked += "- one\n- two\n\n```py\nrain = 0.8\n```\n\n| day | mm |\n|---|---|\n| Fri | 3 |\n\n"
-    unit = prose + marked * markdown
-    times = 1000 * kilobytes // len(unit)
-
-    async def work():
-        lab = Lab(platform, agent=lambda context: unit * times)
-        await lab.say("ada", "@bot go")
-        assert sum(post.text.count("lisbon") for post in lab.sim.sent) == times
 
     return work
 
 
 # The small size, what it counts, and what makes the work for a size.
 VIEWS = {
+    "`check`, Slack": (4000, "characters to a message", _check),
     "`explain`": (200, "listed senders", _explain),
     "`lab.grid()`": (3, "senders", _grid),
     "`lab.sweep()`": (2, "parts in the reply", _sweep),
@@ -186,40 +149,4 @@ VIEWS = {
     "A send in the playground": (200, "messages", _send),
     "`side_by_side`": (1000, "characters", _side_by_side),
     "`explore`, Slack export": (1000, "messages", _explore),
-    "`check_adapter`, Slack": (4000, "characters to a message", _check),
-} | {
-    f"A {name} reply, simulated {platform}": (100, "kB", partial(_reply, platform, markdown))
-    for name, markdown in (("plain", False), ("Markdown", True))
-    for platform in ("slack", "telegram", "matrix")
 }
-
-
-async def views():
-    """CPU ms on the Python side, rendering included. Medians of interleaved rounds."""
-    yield HEADING
-    for name, case in VIEWS.items():
-        yield await compare(name, *case)
-        Widget.close_all()  # Or all that they hold would slow the later rows' garbage collections.
-
-
-async def _run_notebook(file):
-    ended = []
-    client = NotebookClient(
-        nbformat.read(file, as_version=4),
-        kernel_name="python3",
-        resources={"metadata": {"path": COURSE}},
-        on_cell_executed=lambda **_: ended.append(perf_counter()),
-        shutdown_kernel="immediate",
-        extra_arguments=["--IPKernelApp.log_level=ERROR"],
-    )
-    started = perf_counter()
-    await client.async_execute(env=environment())  # A cell that fails raises.
-    assert len(ended) == sum(cell.cell_type == "code" for cell in client.nb.cells)
-    return ended[-1] - started
-
-
-async def notebooks():
-    """Wall seconds from a new kernel to the end of the last cell. Medians of three."""
-    yield "Notebook", "Seconds"
-    for file in sorted(COURSE.glob("*.ipynb")):
-        yield file.stem, f"{median([await _run_notebook(file) for _ in range(3)]):.1f}"

@@ -3,12 +3,12 @@
 import pytest
 
 from kernel.calls import call
-from tests.bench import features, replays
+from tests.bench import replays, views
 
 
-@pytest.mark.parametrize("name", features.VIEWS)
+@pytest.mark.parametrize("name", views.VIEWS)
 async def test_each_view_does_its_work(name):
-    small, _, prepare = features.VIEWS[name]
+    small, _, prepare = views.VIEWS[name]
     work = await call(prepare, small)
     await work()
 
