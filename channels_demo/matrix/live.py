@@ -9,7 +9,7 @@ from io import BytesIO
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from pydantic import Field
 from yarl import URL
@@ -111,12 +111,13 @@ class MatrixTransport(WebTransport):
         return await self._fetch(media, url, folder.raw_path, bearer(self._token))
 
     async def _call(self, method: str, body: Json, held: float = 0) -> Json:
-        """`method` is a verb and a path that is percent-encoded already, with any query."""
+        """`method` is a verb and a path, with any query."""
         verb, _, target = method.partition(" ")
         path = target.partition("?")[0]
         if climbs(path):  # A sender chooses some ids, such as that of the event replied to.
             raise NotDispatchedError(f"an id in the path of a {verb} leads out of it")
-        url = URL(f"{self.options.base_url}/{target.lstrip('/')}", encoded=True)
+        target = quote(target.lstrip("/"), safe="/?&=+%:@!$")  # Escapes are left as they are.
+        url = URL(f"{self.options.base_url}/{target}", encoded=True)
         headers = bearer(self._token)
         data: BytesIO | str | None = None
         if isinstance(body.get("file"), Path):
@@ -150,21 +151,13 @@ class MatrixTransport(WebTransport):
             await asyncio.sleep(wait)
 
     async def _sync(self, since: str | None, wait: int, **only: list[str]) -> Json:
-        # Synapse would answer a first sync with the same filter from a cache, for two minutes.
-        nothing = {"not_types": ["*"] if since else ["*", token_hex(4)]}
-        room = {
-            "timeline": {"limit": TIMELINE_LIMIT if since else 1},
-            # The server does not know that a restart has cost us the names that it once sent.
-            "state": {"lazy_load_members": True, "include_redundant_members": True},
-            "ephemeral": nothing,
-            "account_data": nothing,
-            **only,
-        }
-        wanted = {"room": room, "presence": nothing, "account_data": {"types": ["m.direct"]}}
-        query = {"filter": json.dumps(wanted), "timeout": wait * 1000}
         if since:
-            query["since"] = since
-        return _needed(await self._ask(f"GET {CLIENT}/sync?{urlencode(query)}", held=wait), "sync")
+            query = f"filter={_USUAL_FILTER}&since={segment(since)}"
+        else:
+            # Synapse would answer a first sync with the same filter from a cache, for two minutes.
+            query = f"filter={_filter(1, ['*', token_hex(4)], **only)}"
+        answer = await self._ask(f"GET {CLIENT}/sync?{query}&timeout={wait * 1000}", held=wait)
+        return _needed(answer, "sync")
 
     async def _news(self, response: Json, since: str | None) -> list[Json]:
         """A sync's events with no gaps, and without the state that the adapter has had."""
@@ -240,3 +233,21 @@ def _needed(answer: Json, what: str) -> Json:
     if "errcode" in answer:
         raise ConnectionError(f"{what} failed: {answer['errcode']} {answer.get('error', '')}")
     return answer
+
+
+def _filter(limit: int, unwanted: list[str], **only: list[str]) -> str:
+    """What a sync is to hold, encoded for its query."""
+    nothing = {"not_types": unwanted}
+    room = {
+        "timeline": {"limit": limit},
+        # The server does not know that a restart has cost us the names that it once sent.
+        "state": {"lazy_load_members": True, "include_redundant_members": True},
+        "ephemeral": nothing,
+        "account_data": nothing,
+        **only,
+    }
+    wanted = {"room": room, "presence": nothing, "account_data": {"types": ["m.direct"]}}
+    return segment(json.dumps(wanted, separators=(",", ":")))
+
+
+_USUAL_FILTER = _filter(TIMELINE_LIMIT, ["*"])

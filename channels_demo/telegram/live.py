@@ -69,11 +69,13 @@ class TelegramTransport(WebTransport):
                 "getUpdates", {"timeout": wait, "offset": self._offset(cursor)}
             )
             last = _last_id(updates)
-            if last is not None:  # It counts even if it is lower than the one before.
+            if last is None:
+                await intake.accept(updates)
+                if wait:
+                    await asyncio.sleep(started + SHORTEST_POLL - time.monotonic())
+            else:  # It counts even if it is lower than the one before.
                 cursor = f"{self._bot_id} {last + 1} {time.time():.0f}"
-            await intake.accept(updates, cursor)
-            if wait and last is None:
-                await asyncio.sleep(started + SHORTEST_POLL - time.monotonic())
+                await intake.accept(updates, cursor)
             wait = self.options.poll_seconds
 
     async def call(self, method: str, body: Json) -> Json:

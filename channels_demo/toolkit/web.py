@@ -64,7 +64,7 @@ class WebTransport(Transport):
         super().__init__(options, downloads, adapter)
         self._secrets: list[str] = []
         self._token = self._secret(options.token_env)
-        self._home = URL(options.base_url)
+        self._home = URL(options.base_url).origin()
         self._home_proxy = proxy_for(self._home)
         self._session: aiohttp.ClientSession | None = None
         folder = Folder(downloads, f"{options.platform}:{options.account}")
@@ -118,14 +118,13 @@ class WebTransport(Transport):
         data: Any = None,
         held: float = 0,
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        at_home = url.origin() == self._home.origin()
         return self.session.request(
             verb,
             url,
             data=data,
             headers=headers,
             allow_redirects=False,
-            proxy=self._home_proxy if at_home else proxy_for(url),
+            proxy=self._home_proxy if url.origin() == self._home else proxy_for(url),
             timeout=self._timeout(held) if held else self.session.timeout,
         )
 

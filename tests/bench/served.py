@@ -47,6 +47,7 @@ class Contender:
         self.mock = mock
         self.process = process
         self.folder = folder
+        self.said_at = 0  # When the latest burst was said.
         self._numbers = count()
 
     def cpu(self):

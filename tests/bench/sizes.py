@@ -9,7 +9,7 @@ from tests.bench.replays import KINDS, comparing, playing
 from tests.bench.timing import HEADING, compare
 from tests.bench.views import VIEWS
 
-MESSAGES = 2000
+MESSAGES = 1000
 
 
 async def sizes():

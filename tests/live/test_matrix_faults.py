@@ -46,3 +46,29 @@ async def test_a_proxys_page_becomes_a_matrix_error(matrix, status, code):
     async with http_server(page) as url:
         answer = await matrix(url).call(SEND, {})
     assert (answer["errcode"], answer["retry_after"]) == (code, 7)
+
+
+async def test_a_path_keeps_its_escapes_and_gets_those_that_it_lacks(matrix):
+    async def tell(request):
+        return web.json_response({"asked": request.raw_path})
+
+    async with http_server(tell) as url:
+        answer = await matrix(url).call("GET /room/#é/%2F?name=a b&next=c%26d", {})
+    assert answer == {"asked": "/room/%23%C3%A9/%2F?name=a%20b&next=c%26d"}
+
+
+async def test_a_send_dropped_on_a_used_connection_is_not_repeated(matrix):
+    verbs = []
+
+    async def drop_sends(request):
+        verbs.append(request.method)
+        if request.method == "PUT":
+            request.transport.abort()
+        return web.json_response({})
+
+    async with http_server(drop_sends) as url:
+        made = matrix(url)
+        await made.call("GET /_matrix/client/versions", {})
+        with pytest.raises(ConnectionError):
+            await made.call(SEND, {"body": "hi"})
+    assert verbs == ["GET", "PUT"]
