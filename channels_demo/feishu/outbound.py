@@ -12,7 +12,7 @@ from channels_demo.feishu.markup import write_post
 from channels_demo.feishu.wire import MESSAGES, message_path
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
-from kernel import DeliveryInfo, Media, NotDispatchedError, Styled
+from kernel import DeliveryInfo, Media, RefusedError, Styled
 from kernel.extras.pacer import MAX_ATTEMPTS
 
 _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
@@ -70,7 +70,7 @@ class FeishuOutbound(PreviewingAdapter):
             except wire.RecalledError:
                 continue
         if in_topic:  # Sending to the chat instead would open a new topic.
-            raise NotDispatchedError("the topic has no message left to reply to")
+            raise RefusedError("the topic has no message left to reply to")
         to = plan.target
         kind = "open_id" if plan.mode == "direct" or to.startswith("ou_") else "chat_id"
         if plan.mode == "direct" and not to.startswith("ou_"):

@@ -43,6 +43,9 @@ class FeishuSimulator(FeishuEvents):
             return {"code": 230035, "msg": "no permission to send here"}
         return {"code": 99991400, "msg": "too many requests", "retry_after": retry_after}
 
+    def token_refusal(self) -> Json:
+        return {"code": 99991663, "msg": "tenant token invalid"}
+
     def answer(self, method: str, body: Json) -> Json:
         try:
             return {"code": 0, "msg": "success", "data": self._obey(method, body)}

@@ -10,7 +10,7 @@ from msgspec import field
 
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
-from kernel import NotDispatchedError, RateLimitedError
+from kernel import NotDispatchedError, RateLimitedError, RefusedError
 
 MESSAGES = "/open-apis/im/v1/messages"
 RECEIVE = "im.message.receive_v1"
@@ -21,6 +21,7 @@ MAX_EDITS = 20
 THROTTLED = (99991400, 230020)  # The app's limit, and one chat's.
 RECALLED = (230011, 231003)
 STILL_SENDING = 230049
+MISSING_SCOPE = 99991672
 
 
 class Header(Wire):
@@ -140,7 +141,7 @@ class Content(Element):
     elements: Paragraphs = ()
 
 
-class RecalledError(NotDispatchedError):
+class RecalledError(RefusedError):
     """The message to reply to has been withdrawn."""
 
 
@@ -163,7 +164,11 @@ def data_of(response: Json) -> Json:
     if code in RECALLED:
         raise RecalledError(problem)
     # 23xxxx is the messaging service saying no, and 9999xxxx the gateway in front of it.
-    is_refusal = isinstance(code, int) and code // 10_000 in (23, 9999) and code != STILL_SENDING
-    if is_refusal and "internal error" not in message.lower():
+    if not isinstance(code, int) or code // 10_000 not in (23, 9999):
+        raise FeishuError(problem)
+    if code == STILL_SENDING or "internal error" in message.lower():
+        raise FeishuError(problem)
+    # 99991xxx is mostly about the token or the app, so the same message may be accepted later.
+    if code // 1000 == 99991 and code != MISSING_SCOPE:
         raise NotDispatchedError(problem)
-    raise FeishuError(problem)
+    raise RefusedError(problem)

@@ -10,11 +10,13 @@ from channels_demo.irc.markup import strip_codes, to_lines
 from channels_demo.irc.reading import Network
 from channels_demo.irc.wire import MAX_LINE
 from channels_demo.toolkit.packaged import Json, PackagedAdapter
-from kernel import DeliveryInfo, NotDispatchedError, RateLimitedError, Styled
+from kernel import DeliveryInfo, NotDispatchedError, RateLimitedError, RefusedError, Styled
 
 _ONE_TARGET = re.compile(r"[^\x00\r\n ,:][^\x00\r\n ,]*")
 _TRY_AGAIN = ("263", "439", "707")
 _DEFAULT_WAIT = 30  # Those numerics give no time in a form that programs can read.
+# These numerics and FAIL codes are about the login or the server, and not about the message.
+_MAY_PASS = {"400", "437", "451", "464", "465", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE"}
 
 
 class IrcOutbound(PackagedAdapter):
@@ -27,7 +29,7 @@ class IrcOutbound(PackagedAdapter):
         """Unlike elsewhere, how much fits in a message depends on where it goes."""
         room = self.network.room_for_text(self._target(info))
         if room < 32:
-            raise NotDispatchedError("the target's name leaves no room for text in an IRC line")
+            raise RefusedError("the target's name leaves no room for text in an IRC line")
         return [Styled(line) for line in to_lines(whole, room)]
 
     def shown(self, piece: Styled) -> str:
@@ -56,7 +58,7 @@ class IrcOutbound(PackagedAdapter):
         if info.reply.mode == "direct" and self.network.channel_of(target):
             target = info.context.sender.username or ""
         if not _ONE_TARGET.fullmatch(target):
-            raise NotDispatchedError(f"{target!r} is not one IRC nick or channel")
+            raise RefusedError(f"{target!r} is not one IRC nick or channel")
         return target
 
     async def _call(self, command: str, body: Json) -> Json:
@@ -65,8 +67,12 @@ class IrcOutbound(PackagedAdapter):
         if answer in _TRY_AGAIN:
             raise RateLimitedError(float(response.get("retry_after", _DEFAULT_WAIT)))
         if answer == "FAIL" or answer.startswith(("4", "5", "716", "9")):
-            reason = (response.get("params") or [""])[-1]
-            raise NotDispatchedError(f"{command} was refused: {answer} {reason}")
+            params = response.get("params") or [""]
+            problem = f"{command} was refused: {answer} {params[-1]}"
+            code = params[1] if answer == "FAIL" and len(params) > 1 else answer
+            if code in _MAY_PASS:
+                raise NotDispatchedError(problem)
+            raise RefusedError(problem)
         if answer == "ERROR":
             raise ConnectionError("the server closed the connection")
         return response

@@ -28,6 +28,9 @@ class IrcSimulator(IrcEvents):
         reason = f"Target change too fast. Please wait {ceil(retry_after)} seconds."
         return self._numeric("439", reason) | {"retry_after": retry_after}
 
+    def token_refusal(self) -> Json:
+        return self._numeric("451", "You have not registered")
+
     def answer(self, method: str, body: Json) -> Json:
         """A server sees only bytes: what follows a line break in a text is the next command."""
         lines = [line for line in re.split(r"[\r\n]", write_line(method, body)) if line.strip()]

@@ -9,7 +9,7 @@ from channels_demo.matrix.markup import json_bytes, render
 from channels_demo.matrix.reading import MatrixState, Memory, RoomState
 from channels_demo.matrix.wire import CLIENT, MAX_EVENT_BYTES, MatrixError, check, segment
 from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
-from kernel import DeliveryInfo, Media, NotDispatchedError, ReplyPlan, Styled
+from kernel import DeliveryInfo, Media, RefusedError, ReplyPlan, Styled
 
 ENVELOPE_BYTES = 4096  # Ids, the relation, and the hashes and signatures that the server adds.
 TYPING_MS = 30_000
@@ -36,7 +36,7 @@ class MatrixOutbound(PreviewingAdapter):
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         room, new = await self._room(info), self._content(piece)
         if (room, id) in self.memory.redacted:  # The server would take the edit and show nothing.
-            raise NotDispatchedError("the message was redacted")
+            raise RefusedError("the message was redacted")
         starred = {name: f"* {new[name]}" for name in ("body", "formatted_body") if name in new}
         replace = {"m.new_content": new, "m.relates_to": {"rel_type": "m.replace", "event_id": id}}
         await self._send(room, new | starred | replace, key)

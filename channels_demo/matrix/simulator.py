@@ -39,6 +39,9 @@ class MatrixSimulator(MatrixEvents):
         wait = {"retry_after_ms": round(retry_after * 1000), "retry_after": retry_after}
         return {"errcode": "M_LIMIT_EXCEEDED", "error": "Too many requests"} | wait
 
+    def token_refusal(self) -> Json:
+        return {"errcode": "M_UNKNOWN_TOKEN", "error": "Invalid access token"}
+
     def answer(self, method: str, body: Json) -> Json:
         try:
             return self._route(method, body)

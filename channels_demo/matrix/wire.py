@@ -12,12 +12,18 @@ from msgspec import Meta, field
 
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.wire import Maybe, Spare, Wire, parsed
-from kernel import NotDispatchedError, RateLimitedError
+from kernel import NotDispatchedError, RateLimitedError, RefusedError
 
 MAX_SYNC_BYTES = 32 * 1024 * 1024
 MAX_EVENT_BYTES = 65_536
 CLIENT = "/_matrix/client/v3"
 HTML = "org.matrix.custom.html"
+
+# These are about the token, the account or the server, so the same message may be accepted later.
+_MAY_PASS = (
+    "M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_UNAUTHORIZED", "M_USER_DEACTIVATED", "M_USER_LOCKED",
+    "M_USER_SUSPENDED", "M_CONSENT_NOT_GIVEN", "M_RESOURCE_LIMIT_EXCEEDED",
+)  # fmt: skip
 
 EventId = Annotated[str, Meta(pattern=r"^\$", max_length=255)]
 Mxc = Annotated[str, Meta(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+\Z")]  # Never a stranger's web host.
@@ -199,6 +205,7 @@ class MatrixError(Exception):
 class _Failure(Wire):
     errcode: Maybe[str] = None
     error: Maybe[str] = None
+    status: Maybe[int] = None  # Not Matrix's: the transport adds the HTTP status.
     retry_after: Maybe[Annotated[float, Meta(ge=0)]] = None
     retry_after_ms: Maybe[Annotated[float, Meta(ge=0)]] = None  # Deprecated, and still common.
 
@@ -211,6 +218,9 @@ def check(response: Json) -> Json:
     if failure.errcode == "M_LIMIT_EXCEEDED":
         raise RateLimitedError(failure.retry_after or (failure.retry_after_ms or 1000) / 1000)
     problem = f"{failure.errcode}: {failure.error}"
-    if failure.errcode in (None, "M_UNKNOWN"):  # Also the code of a server that crashed half-way.
+    # Synapse gives M_UNKNOWN for a crash half-way through, and with 400 for a bad request.
+    if failure.errcode in (None, "M_UNKNOWN") and failure.status != 400:
         raise MatrixError(problem)
-    raise NotDispatchedError(problem)
+    if failure.errcode in _MAY_PASS:
+        raise NotDispatchedError(problem)
+    raise RefusedError(problem)

@@ -38,6 +38,9 @@ class SlackSimulator(SlackEvents):
             return {"ok": False, "error": "not_in_channel"}
         return {"ok": False, "error": "ratelimited", "retry_after": ceil(retry_after)}
 
+    def token_refusal(self) -> Json:
+        return {"ok": False, "error": "invalid_auth"}
+
     def answer(self, method: str, body: Json) -> Json:
         methods: dict[str, Callable[[Json], Json]] = {
             "auth.test": self._identify,

@@ -8,13 +8,19 @@ from msgspec import Meta
 
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
-from kernel import Media, NotDispatchedError, RateLimitedError
+from kernel import Media, NotDispatchedError, RateLimitedError, RefusedError
 
 # A message's id in its channel. It looks like a number, but a float would drop its last zeros.
 Ts = Annotated[str, Meta(pattern=r"^[0-9]{1,12}\.[0-9]{1,9}\Z")]
 
 # Slack broke while it worked on the call, and may have carried it out.
 _IN_DOUBT = ("internal_error", "fatal_error", "request_timeout", "service_unavailable")
+# These are about the token or the workspace, so the same message may be accepted later.
+_MAY_PASS = (
+    "not_authed", "invalid_auth", "account_inactive", "token_revoked", "token_expired",
+    "not_allowed_token_type", "two_factor_setup_required", "accesslimited", "org_login_required",
+    "team_added_to_org",
+)  # fmt: skip
 
 
 class Profile(Wire):
@@ -174,4 +180,7 @@ def checked(method: str, response: Json) -> Json:
     if not error or error in _IN_DOUBT:
         raise SlackError(f"{method} may have failed: {error or 'the answer gives no result'}")
     scope = f" (add the scope {response['needed']})" if response.get("needed") else ""
-    raise NotDispatchedError(f"Slack refused {method}: {error}{scope}")
+    problem = f"Slack refused {method}: {error}{scope}"
+    if error in _MAY_PASS:
+        raise NotDispatchedError(problem)
+    raise RefusedError(problem)

@@ -6,7 +6,7 @@ from pathlib import Path
 from channels_demo.telegram import markup, wire
 from channels_demo.telegram.reading import TelegramState
 from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size
-from kernel import DeliveryInfo, Media, NotDispatchedError, RateLimitedError, Styled
+from kernel import DeliveryInfo, Media, NotDispatchedError, RateLimitedError, RefusedError, Styled
 
 GENERAL_TOPIC = 1
 
@@ -21,12 +21,13 @@ _SHOWN_AS = {
 }
 
 
-class RefusedError(NotDispatchedError):
-    """Telegram understood a call and said no."""
+class TelegramRefusedError(RefusedError):
+    """Telegram understood a call, and will never carry it out."""
 
     def __init__(self, method: str, response: wire.Response) -> None:
         super().__init__(f"Telegram refused {method}: {response.description}")
-        self.code, self.description = response.error_code, response.description.lower()
+        self.code = response.error_code
+        self.description = response.description.lower()
         self.moved_to = response.parameters and response.parameters.migrate_to_chat_id
 
 
@@ -56,7 +57,7 @@ class TelegramOutbound(PreviewingAdapter):
         }
         try:
             await self._call("editMessageText", where | self._text(piece))
-        except RefusedError as error:
+        except TelegramRefusedError as error:
             if "message is not modified" not in error.description:  # It says so already.
                 raise
 
@@ -67,7 +68,7 @@ class TelegramOutbound(PreviewingAdapter):
         if media.kind != "document" and (field := _SHOWN_AS.get(mime)):
             try:
                 return await self._send(f"send{field.title()}", {field: path}, info)
-            except RefusedError as error:
+            except TelegramRefusedError as error:
                 if error.code not in (400, 413):  # Too big or too thin for a photo is still a file.
                     raise
         return await self._send("sendDocument", {"document": path}, info)
@@ -98,7 +99,7 @@ class TelegramOutbound(PreviewingAdapter):
         place = _place(info)
         try:
             return await self._call(method, place | content)
-        except RefusedError as error:
+        except TelegramRefusedError as error:
             if not (supergroup := error.moved_to):
                 raise
         # The same people under a new id. Messages are numbered afresh there, so the one that we
@@ -116,8 +117,12 @@ class TelegramOutbound(PreviewingAdapter):
         if response.error_code == 429:
             wait = response.parameters and response.parameters.retry_after
             raise RateLimitedError(wait or response.retry_after or 5)
-        if 400 <= response.error_code < 500:
-            raise RefusedError(method, response)
+        # A proxy can answer 400 or 403 too, but only Telegram starts a description like this.
+        is_telegrams = response.description.startswith(("Bad Request", "Forbidden"))
+        if response.error_code == 413 or (response.error_code in (400, 403) and is_telegrams):
+            raise TelegramRefusedError(method, response)
+        if 400 <= response.error_code < 500:  # A bad token gets 401 or 404.
+            raise NotDispatchedError(f"Telegram refused {method}: {response.description}")
         # A gateway can fail after Telegram has posted the message.
         raise ConnectionError(f"{method} got {response.error_code} {response.description}")
 
@@ -129,7 +134,7 @@ def _place(info: DeliveryInfo) -> Json:
     if mode == "direct" and context.conversation.kind != "direct":
         person = plan.delivery_target or plan.reply_target or context.sender.id
         if person.startswith("-"):  # Sending there would show a private answer to everybody.
-            raise NotDispatchedError("the sender wrote as a group or channel, which has no DM")
+            raise RefusedError("the sender wrote as a group or channel, which has no DM")
         return {"chat_id": wire.native_id(person)}
     place: Json = {"chat_id": wire.native_id(plan.target)}
     if mode == "channel":

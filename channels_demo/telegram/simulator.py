@@ -10,7 +10,7 @@ from channels_demo.telegram.events import TelegramEvents, units, user_object
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import File, Post, Room
 from channels_demo.toolkit.simulator import UnsupportedError
-from kernel import NotDispatchedError
+from kernel import RefusedError
 
 _FIELDS = ("photo", "document", "video", "audio", "animation")
 _UPLOADS = {f"send{field.title()}": field for field in _FIELDS}
@@ -44,6 +44,9 @@ class TelegramSimulator(TelegramEvents):
             return ApiError("bot was kicked from the chat", 403).response
         seconds = math.ceil(retry_after)
         return ApiError(f"retry after {seconds}", 429, retry_after=seconds).response
+
+    def token_refusal(self) -> Json:
+        return {"ok": False, "error_code": 401, "description": "Unauthorized"}
 
     def answer(self, method: str, body: Json) -> Json:
         try:
@@ -123,7 +126,7 @@ class TelegramSimulator(TelegramEvents):
             raise ApiError(f"there is no {field} in the request")
         if isinstance(file, Path):
             if not file.is_file():
-                raise NotDispatchedError(f"there is no file at {file}")
+                raise RefusedError(f"there is no file at {file}")
             if not (size := file.stat().st_size):
                 raise ApiError("file must be non-empty")
             if size > (10 if field == "photo" else 50) * 1024 * 1024:

@@ -1,6 +1,8 @@
 """The half that the packaged adapters have in common: from a payload to native messages."""
 
 import asyncio
+import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +26,7 @@ from kernel import (
     Payload,
     Preflight,
     RateLimitedError,
+    RefusedError,
     Sender,
     Styled,
     chunk,
@@ -55,9 +58,9 @@ class Api(Protocol):
 class PackagedAdapter(ABC):
     """Parses, chunks, paces and previews. A platform says how to measure, post, edit and upload.
 
-    Those calls raise `RateLimitedError` when told to wait, `NotDispatchedError` when refused, and
-    anything else when the outcome is unknown. If the platform is `idempotent`, `key` is the same
-    each time one call is repeated.
+    Those calls raise `RateLimitedError` when told to wait, `RefusedError` when a repeat would be
+    refused too, `NotDispatchedError` when it might not be, and anything else when the outcome is
+    unknown. If the platform is `idempotent`, `key` is the same each time one call is repeated.
     """
 
     channel: ClassVar[str]
@@ -113,11 +116,11 @@ class PackagedAdapter(ABC):
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         """Replace the text of one of our messages."""
-        raise NotDispatchedError(f"{self.channel} cannot edit messages")
+        raise RefusedError(f"{self.channel} cannot edit messages")
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
         """Post a local file, and return the message's id."""
-        raise NotDispatchedError(f"{self.channel} cannot upload files; give the media a url")
+        raise RefusedError(f"{self.channel} cannot upload files; give the media a url")
 
     def pieces(self, whole: Styled, info: DeliveryInfo) -> list[Styled]:
         """A text as messages that each fit."""
@@ -148,8 +151,8 @@ class PackagedAdapter(ABC):
         if media.url:
             return self.pieces(Styled(mend(media.url)), info)
         if self.uploads:
-            raise NotDispatchedError("media to send needs a path or a url")
-        raise NotDispatchedError(f"{self.channel} cannot upload files; give the media a url")
+            raise RefusedError("media to send needs a path or a url")
+        raise RefusedError(f"{self.channel} cannot upload files; give the media a url")
 
     async def _replace_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         edit = partial(self.edit, str(info.preview_id), piece, info, key)
@@ -208,7 +211,7 @@ def unseen(what: str) -> Iterator[None]:
     """Around a call that shows nothing, such as an upload: however it fails, nothing was sent."""
     try:
         yield
-    except NotDispatchedError:
+    except NotDispatchedError:  # It may be a RefusedError or a RateLimitedError, and stays one.
         raise
     except Exception as error:
         raise NotDispatchedError(f"{what} failed ({describe(error)})") from error
@@ -216,10 +219,21 @@ def unseen(what: str) -> Iterator[None]:
 
 async def file_size(path: Path) -> int:
     """The size of a file to upload, or a refusal that names it."""
+    return await asyncio.to_thread(_readable_size, path)
+
+
+def _readable_size(path: Path) -> int:
     try:
-        return (await asyncio.to_thread(path.stat)).st_size
+        status = path.stat()
     except OSError as error:
-        raise NotDispatchedError(f"cannot read {path.name}: {error.strerror}") from None
+        raise RefusedError(f"cannot read {path.name}: {error.strerror}") from None
+    except ValueError:
+        raise RefusedError(f"cannot read {path.name!r}: no file can have that name") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise RefusedError(f"cannot read {path.name}: it is not a file")
+    if not os.access(path, os.R_OK):
+        raise RefusedError(f"cannot read {path.name}: Permission denied")
+    return status.st_size
 
 
 async def _download_all(download: Download, media: tuple[Media, ...]) -> list[Any]:

@@ -38,6 +38,8 @@ Failure = Literal[
     "unreachable",  # The request never left.
     "timeout",  # The request arrived, and its answer did not.
 ]
+# The platform refuses the bot's token, which may be mended. A fault sweep leaves this one out.
+Unauthorized = Literal["unauthorized"]
 
 CAST = {"ada": "Ada", "bob": "Bob", "eve": "Eve", "hal": "Hal"}  # Hal is another bot.
 ROOMS = ("general", "random")
@@ -77,7 +79,7 @@ class Simulator(ABC):
         self.calls: list[Call] = []
         self.echoes: list[Any] = []  # Events about the bot's own posts, not yet taken.
         self._threads: dict[tuple[str, str], Post] = {}
-        self._script: deque[tuple[Failure, float] | None] = deque()
+        self._script: deque[tuple[str, float] | None] = deque()
         self._throttled_until: dict[str | None, float] = {}
         self._new_posts: list[Post] = []
         for name, display_name in CAST.items():
@@ -107,6 +109,10 @@ class Simulator(ABC):
     def refusal(self, retry_after: float | None) -> Json:
         """The response to a send that is throttled or, with None, forbidden."""
         raise UnsupportedError(f"the {self.platform} simulator cannot refuse a send")
+
+    def token_refusal(self) -> Json:
+        """The response to a send when the platform does not accept the bot's token."""
+        raise UnsupportedError(f"the {self.platform} simulator cannot refuse a token")
 
     def is_send(self, method: str) -> bool:
         """Does this call post or edit a message? Only those are made to fail."""
@@ -174,12 +180,18 @@ class Simulator(ABC):
 
     # The API, and its failures.
 
-    def fail(self, how: Failure, *, after: int = 0, times: int = 1, retry_after: float = 3) -> None:
+    def fail(
+        self, how: Failure | Unauthorized, *, after: int = 0, times: int = 1, retry_after: float = 3
+    ) -> None:
         """Let `after` more sends succeed, then make the next `times` fail."""
-        if how not in get_args(Failure):
-            raise ValueError(f"a send can fail by {', '.join(get_args(Failure))}; not {how!r}")
+        ways = get_args(Failure) + get_args(Unauthorized)
+        if how not in ways:
+            raise ValueError(f"a send can fail by {', '.join(ways)}; not {how!r}")
+        # A simulator that cannot give the response raises here, and not in the middle of a send.
         if how in ("rate_limit", "refused"):
-            self.refusal(retry_after if how == "rate_limit" else None)  # Unsupported? Say so now.
+            self.refusal(retry_after if how == "rate_limit" else None)
+        elif how == "unauthorized":
+            self.token_refusal()
         self._script += [None] * after + [(how, retry_after)] * times
 
     async def call(self, method: str, body: Json) -> Json:
@@ -194,18 +206,21 @@ class Simulator(ABC):
         target = self.target_of(call.method, call.body)
         if (left := self._throttled_until.get(target, 0) - call.time) > 0:
             return self.refusal(left)
-        how, seconds = (self._script.popleft() if self._script else None) or (None, 0)
+        failure = self._script.popleft() if self._script else None
+        if failure is None:
+            return self.answer(call.method, call.body)
+        how, seconds = failure
         if how == "rate_limit":
             self._throttled_until[target] = call.time + seconds
             return self.refusal(seconds)
         if how == "refused":
             return self.refusal(None)
+        if how == "unauthorized":
+            return self.token_refusal()
         if how == "unreachable":
             raise NotDispatchedError("could not connect")
-        response = self.answer(call.method, call.body)
-        if how == "timeout":
-            raise TimeoutError("the platform did not answer")
-        return response
+        self.answer(call.method, call.body)
+        raise TimeoutError("the platform did not answer")
 
     def publish(self, room: Room, text: str, **details: Any) -> Post:
         """Show a message from the bot. `text` is what people read; `details` are Post's fields."""
