@@ -61,7 +61,8 @@ class Step:
 
     def story(self, quote: Callable[[Post], str] = lambda post: repr(post.text)) -> str:
         """The step in a sentence."""
-        post, given = self.seen, self.arguments
+        post = self.seen
+        given = self.arguments
         if self.action == "join":
             return f"{given['who'].title()} joins {given['room']}."
         if post is None:
@@ -70,6 +71,8 @@ class Step:
             return f"{given['who'].title()} reacts {given['emoji']} to {quote(post)}."
         if self.action == "edit":
             return f"{post.author.name.title()} edits a message to {quote(post)}."
+        if self.action == "delete":
+            return f"{post.author.name.title()} deletes {quote(post)}."
         if self.action == "redeliver":
             return f"The platform redelivers {quote(post)}."
         parts = [f"{post.author.name.title()} says {quote(post)} in {post.room.name}"]
@@ -97,7 +100,8 @@ class Rig:
         clock: SimClock | None = None,
         **options: Any,
     ) -> None:
-        self.clock, self.raises = clock or SimClock(), raises
+        self.clock = clock or SimClock()
+        self.raises = raises
         make = simulator_class(platform) if isinstance(platform, str) else platform
         if not (isinstance(make, type) and issubclass(make, Simulator)):
             raise ContractError("the platform is a name, or a class that inherits from Simulator")
@@ -157,6 +161,10 @@ class Rig:
         post = self.post(message)
         arguments = {"message": post, "text": text}
         return await self.take(Step("edit", arguments, self.sim.edit(post, text), post))
+
+    async def delete(self, message: Result | Post) -> Result:
+        post = self.post(message)
+        return await self.take(Step("delete", {"message": post}, self.sim.delete(post), post))
 
     async def react(self, who: str, message: Result | Post, emoji: str = "👍") -> Result:
         post = self.post(message)

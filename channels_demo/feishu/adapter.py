@@ -10,7 +10,14 @@ from channels_demo.feishu.outbound import FeishuOutbound
 from channels_demo.feishu.reading import Reading, read_content
 from channels_demo.feishu.wire import MESSAGES, Envelope, Fetched, Header, Incoming, Received
 from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
-from channels_demo.toolkit.event_classes import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
+from channels_demo.toolkit.event_classes import (
+    EDIT,
+    HANDSHAKE,
+    INTERACTION,
+    LIFECYCLE,
+    REACTION,
+    UNKNOWN,
+)
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
 from channels_demo.toolkit.packaged import Api, Download, own_echo
 from kernel import (
@@ -87,6 +94,8 @@ class FeishuAdapter(FeishuOutbound):
             recall = wire.Recall.read(envelope.event or {})
             sort = LIFECYCLE.replace(retracts=recall.message_id)
             return Event(id=header.event_id, conversation_id=recall.chat_id, raw=sort)
+        if header.event_type == wire.UPDATE:
+            return self._edit_event(header, wire.Updated.read(envelope.event or {}))
         if header.event_type != wire.RECEIVE:
             sorts = (sort for start, sort in _SORTS.items() if header.event_type.startswith(start))
             return Event(id=header.event_id, raw=next(sorts, UNKNOWN))
@@ -111,6 +120,21 @@ class FeishuAdapter(FeishuOutbound):
             text_for_commands=reading.text,
             conversation_id=message.chat_id,
             raw=Said(header, message, sender, where, reading),
+        )
+
+    def _edit_event(self, header: Header, updated: wire.Updated) -> Event:
+        message = updated.message
+        reading = read_content(message, self.bot_id)
+        editor = updated.sender.sender_id.open_id if updated.sender else None
+        is_ours = editor == self.bot_id or self._is_ours.get(message.message_id)
+        return Event(
+            # A redelivery can come under a new event_id, so the time of the edit is the better id.
+            id=f"{message.message_id}:edit:{message.update_time or header.event_id}",
+            timestamp=message.update_time,
+            raw_text=reading.shown,
+            text_for_agent=reading.text,
+            conversation_id=message.chat_id,
+            raw=EDIT if is_ours else EDIT.replace(edits=message.message_id),
         )
 
     async def preflight(self, event: Event) -> Preflight | None:

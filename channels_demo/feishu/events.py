@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from channels_demo.feishu.wire import RECEIVE
+from channels_demo.feishu.wire import RECALL, RECEIVE, UPDATE
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import Person, Post, Room
 from channels_demo.toolkit.simulator import EVERYONE, Simulator
@@ -24,7 +24,6 @@ class FeishuEvents(Simulator):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._by_id: dict[str, Post] = {}  # Message ids are unique across chats.
-        self._recalled: set[Post] = set()
 
     def person_id(self, name: str, number: int) -> str:
         return f"ou_{name}"
@@ -46,7 +45,17 @@ class FeishuEvents(Simulator):
             place: Json = {"thread": post.thread, "reply_to": post.reply_to}
             apart = post.files if post.text else post.files[1:]
             posts += [self.add_post(post.room, post.author, "", files=[f], **place) for f in apart]
-        return [self._received(each) for each in posts]
+        return [self._event(RECEIVE, self._received(each)) for each in posts]
+
+    def edit_events(self, post: Post, old_text: str) -> list[Any]:
+        event = self._received(post)
+        # The simulated clock may stand still, and no two edits of a message share a millisecond.
+        event["message"]["update_time"] = str(round(self.clock.now() * 1000) + post.edits)
+        return [self._event(UPDATE, event)]
+
+    def deletion_events(self, post: Post) -> list[Any]:
+        event = {"message_id": post.id, "chat_id": post.room.id, "recall_type": "message_owner"}
+        return [self._event(RECALL, event)]
 
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
         event = {
@@ -64,10 +73,8 @@ class FeishuEvents(Simulator):
         return [self._event("im.chat.member.user.added_v1", {"chat_id": room.id, "users": users})]
 
     def recall(self, post: Post) -> list[Any]:
-        """Its author withdraws a message. Returns the native events."""
-        self._recalled.add(post)
-        event = {"message_id": post.id, "chat_id": post.room.id, "recall_type": "message_owner"}
-        return [self._event("im.message.recalled_v1", event)]
+        """Feishu's word for `delete`."""
+        return self.delete(post)
 
     def _event(self, type: str, event: Json) -> Json:
         header = {
@@ -91,7 +98,7 @@ class FeishuEvents(Simulator):
             message["mentions"] = [each | {"id": {"open_id": each["id"]}} for each in mentions]
         sender_type = "bot" if post.author.is_bot else "user"
         sender = {"sender_id": {"open_id": post.author.id}, "sender_type": sender_type}
-        return self._event(RECEIVE, {"sender": sender | {"tenant_key": TENANT}, "message": message})
+        return {"sender": sender | {"tenant_key": TENANT}, "message": message}
 
     def _item(self, post: Post) -> Json:
         """A message as the API returns it, which is not quite as an event does."""
@@ -99,7 +106,7 @@ class FeishuEvents(Simulator):
         sender = {"id": post.author.id, "id_type": "open_id", "sender_type": "user"}
         if post.author.is_bot:
             sender = {"id": _app_id(post.author), "id_type": "app_id", "sender_type": "app"}
-        deleted = post in self._recalled
+        deleted = post.deleted
         body = {"content": "This message was recalled" if deleted else content}
         item = {"msg_type": kind, "sender": sender, "body": body, "deleted": deleted}
         return _position(post) | item | ({"mentions": mentions} if mentions else {})

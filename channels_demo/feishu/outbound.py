@@ -11,7 +11,13 @@ from channels_demo.feishu import wire
 from channels_demo.feishu.markup import write_post
 from channels_demo.feishu.wire import MESSAGES, message_path
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
+from channels_demo.toolkit.packaged import (
+    DeletingAdapter,
+    Json,
+    PreviewingAdapter,
+    file_size,
+    unseen,
+)
 from kernel import DeliveryInfo, Media, RefusedError, Styled
 from kernel.extras.pacer import MAX_ATTEMPTS
 
@@ -19,7 +25,7 @@ _PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
 _MAX_PICTURE_BYTES = 10_000_000
 
 
-class FeishuOutbound(PreviewingAdapter):
+class FeishuOutbound(PreviewingAdapter, DeletingAdapter):
     """There is no typing indicator. The usual stand-in, a reaction, never lapses by itself."""
 
     channel = "feishu"
@@ -40,6 +46,9 @@ class FeishuOutbound(PreviewingAdapter):
         await self._call(
             f"PUT {message_path(id)}", {"msg_type": "post", "content": write_post(piece)}
         )
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        await self._call(f"DELETE {message_path(id)}", {})
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         """A message takes 20 edits. The draft stands still in time to leave some for the end."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from channels_demo.feishu.wire import Content, Element, Fetched, Incoming
+from channels_demo.feishu.wire import Changed, Content, Element, Fetched, Incoming
 from channels_demo.toolkit.mentions import without_address
 from kernel import Media
 from kernel.media import MediaKind
@@ -28,7 +28,7 @@ class Reading(NamedTuple):
     media: tuple[Media, ...]
 
 
-def read_content(message: Incoming | Fetched, bot_id: str) -> Reading:
+def read_content(message: Incoming | Changed | Fetched, bot_id: str) -> Reading:
     names = {m.key: f"@{m.name or 'someone'}" for m in message.mentions} | {"@_all": "@all"}
     own = {mention.key for mention in message.mentions if mention.open_id == bot_id}
     parts, media = [], []
@@ -49,7 +49,7 @@ def read_content(message: Incoming | Fetched, bot_id: str) -> Reading:
     return Reading("".join(parts).strip(), without_address(parts), tuple(media))
 
 
-def _elements(message: Incoming | Fetched) -> list[Element]:
+def _elements(message: Incoming | Changed | Fetched) -> list[Element]:
     """A message of any type as one run of rich-text elements."""
     if message.kind == "text":
         text = Element.read(message.content).text or ""

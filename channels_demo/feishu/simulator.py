@@ -12,6 +12,8 @@ from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import File, Post, Room
 
 UUID_SECONDS = 3600
+RECALL_SECONDS = 24 * 3600  # An older message cannot be recalled.
+_MESSAGE_CALLS = (("GET", None), ("PUT", None), ("DELETE", None), ("POST", "/reply"))
 _MESSAGE_PATH = re.compile(rf"{MESSAGES}/([^/]+)(/reply)?")
 _AT = re.compile(r"""<at user_id=["']?([^"'>]*)["']?>([^<]*)</at>""")
 _STYLE_TAG = re.compile(r"<([bius])>(.*?)</\1>")
@@ -31,7 +33,7 @@ class FeishuSimulator(FeishuEvents):
         self._uploads: dict[str, File] = {}
 
     def is_send(self, method: str) -> bool:
-        return method.startswith((f"POST {MESSAGES}", f"PUT {MESSAGES}"))
+        return method.startswith((f"POST {MESSAGES}", f"PUT {MESSAGES}", f"DELETE {MESSAGES}"))
 
     def target_of(self, method: str, body: Json) -> str | None:
         path = _MESSAGE_PATH.search(method)
@@ -63,7 +65,7 @@ class FeishuSimulator(FeishuEvents):
         if verb == "GET" and path == MESSAGES:
             return self._list(options)
         found = _MESSAGE_PATH.fullmatch(path)
-        if not found or (verb, found[2]) not in (("GET", None), ("PUT", None), ("POST", "/reply")):
+        if not found or (verb, found[2]) not in _MESSAGE_CALLS:
             raise _RefusedError(99991201, f"no such API: {verb} {path}")
         post = self._by_id.get(id := unquote(found[1]))
         if post is None and verb == "POST":
@@ -72,10 +74,12 @@ class FeishuSimulator(FeishuEvents):
             raise _RefusedError(230001, "invalid message_id")
         if verb == "GET":
             return {"items": [self._item(post)]}
-        if post in self._recalled:
+        if post.deleted:
             raise _RefusedError(230011, "the message was recalled")
         if verb == "PUT":
             return self._edit(post, body)
+        if verb == "DELETE":
+            return self._recall(post)
         if post.thread or body.get("reply_in_thread"):
             return self._post(post.room, body, thread=post.thread or post)
         return self._post(post.room, body, reply_to=post)
@@ -107,9 +111,18 @@ class FeishuSimulator(FeishuEvents):
             raise _RefusedError(230071, "only its sender can edit a message")
         if post.edits >= MAX_EDITS:
             raise _RefusedError(230072, "the message has been edited too often")
-        post.text, details = self._display(body)  # No event tells an app of an edit.
-        post.pings_room, post.edits = post.pings_room or details["pings_room"], post.edits + 1
+        text, details = self._display(body)
+        post.pings_room |= details["pings_room"]
+        self.revise(post, text)
         return self._item(post)
+
+    def _recall(self, post: Post) -> Json:
+        if post.author is not self.bot:
+            raise _RefusedError(230026, "no permission to recall this message")
+        if self.clock.now() - post.time >= RECALL_SECONDS:
+            raise _RefusedError(230009, "the message is too old to recall")
+        self.withdraw(post)
+        return {}
 
     def _display(self, body: Json) -> tuple[str, Json]:
         """What people see of a message: its text, and its other details."""

@@ -8,18 +8,19 @@ from urllib.parse import quote
 
 from msgspec import field
 
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.packaged import GoneError, Json
 from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
 from kernel import NotDispatchedError, RateLimitedError, RefusedError
 
 MESSAGES = "/open-apis/im/v1/messages"
 RECEIVE = "im.message.receive_v1"
+UPDATE = "im.message.updated_v1"
 RECALL = "im.message.recalled_v1"
 MAX_POST_BYTES = 30_000  # Of the whole request.
 MAX_EDITS = 20
 
 THROTTLED = (99991400, 230020)  # The app's limit, and one chat's.
-RECALLED = (230011, 231003)
+RECALLED = (230011, 230110, 231003)
 STILL_SENDING = 230049
 MISSING_SCOPE = 99991672
 
@@ -82,6 +83,19 @@ class Received(Wire):
     sender: EventSender
 
 
+class Changed(Native):
+    content: str
+    kind: str = field(name="message_type")
+    update_time: int | None = None
+
+
+class Updated(Wire):
+    """The `event` of im.message.updated_v1. It may have no sender."""
+
+    message: Changed
+    sender: Maybe[EventSender] = None
+
+
 class Recall(Wire):
     """The `event` of im.message.recalled_v1."""
 
@@ -141,8 +155,8 @@ class Content(Element):
     elements: Paragraphs = ()
 
 
-class RecalledError(RefusedError):
-    """The message to reply to has been withdrawn."""
+class RecalledError(GoneError):
+    """The message to reply to, edit or recall has been withdrawn."""
 
 
 class FeishuError(Exception):

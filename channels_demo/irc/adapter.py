@@ -81,8 +81,7 @@ class IrcAdapter(IrcOutbound):
         # Without a msgid nothing is a repeat: people do say "ok" twice.
         id = tags.get("msgid") or f"{self._connection}-{next(self._lines)}"
         if line.command == "REDACT" and len(line.params) >= 2:  # A target, then a msgid.
-            place = self.network.channel_of(line.params[0])
-            room = self.network.fold(place[1]) if place else None
+            room = self._room_of(line)
             sort = LIFECYCLE.replace(retracts=line.params[1])
             return Event(id=id, timestamp=sent_at(tags), conversation_id=room, raw=sort)
         if (sort := self._sort(line)) is not MESSAGE:
@@ -115,6 +114,16 @@ class IrcAdapter(IrcOutbound):
             reply=said.reply,
             message=said.message,
         )
+
+    def _room_of(self, line: Line) -> str | None:
+        """The conversation that a line is in: its channel, or the other person's nick."""
+        target = line.params[0]
+        if place := self.network.channel_of(target):
+            return self.network.fold(place[1])
+        if not line.source:
+            return None
+        nick = line.hostmask.nickname
+        return self.network.fold(target if self.network.is_me(nick) else nick)
 
     def _sort(self, line: Line) -> EventClass:
         if line.command != "PRIVMSG":

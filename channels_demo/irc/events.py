@@ -15,7 +15,7 @@ from channels_demo.toolkit.simulator import Simulator
 from kernel import Styled
 
 SERVER = "irc.drizzle.test"
-CAPABILITIES = "account-tag echo-message message-tags server-time"
+CAPABILITIES = "account-tag draft/message-redaction echo-message message-tags server-time"
 
 
 class IrcEvents(Simulator):
@@ -72,6 +72,15 @@ class IrcEvents(Simulator):
         return [
             self._line(post.author, "PRIVMSG", [target, text], {"msgid": id})
             for text, id in zip(texts, ids, strict=False)
+        ]
+
+    def deletion_events(self, post: Post) -> list[Any]:
+        """A long text went out as several lines, and each is redacted by itself."""
+        target = self._target(post.author, post.room)
+        ids = [post.id, *(f"{post.id}.{number}" for number in range(1, len(post.events)))]
+        return [
+            self._line(post.author, "REDACT", [target, id], {"msgid": self.post_id(post.room)})
+            for id in ids
         ]
 
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:

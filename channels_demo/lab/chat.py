@@ -81,7 +81,12 @@ def exchange(step: Step) -> Html:
         first = message(step.seen, note)
     else:
         first = div(muted(tag("bdi", deed(step))), " ", note, style="padding:3px 0 3px 34px")
-    return look.join([first, *(message(post, from_bot=True) for post in step.answers)])
+    return look.join([first, *(message(post, from_bot=True) for post in _standing(step))])
+
+
+def _standing(step: Step) -> list[Post]:
+    """The bot's answers to a step, without those that were deleted since."""
+    return [post for post in step.answers if not post.deleted]
 
 
 def transcript(steps: list[Step]) -> View:
@@ -101,4 +106,4 @@ def _lines(step: Step) -> Iterable[str]:
     first = line(step.seen) if step.action == "say" and step.seen else deed(step)
     result = outcome(step)
     yield f"{first}  ({look.label(kind_of(result), _reason(result)) if result else '…'})"
-    yield from map(line, step.answers)
+    yield from map(line, _standing(step))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -18,12 +19,14 @@ from channels_demo.matrix.reading import (
     address,
     edited,
     localpart,
+    may_edit,
+    with_new_content,
 )
-from channels_demo.matrix.wire import CLIENT, Member, RoomEvent, check, read_event, segment
+from channels_demo.matrix.wire import Member, RoomEvent, check, read_event, segment
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
-from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
+from channels_demo.toolkit.packaged import Api, Download, Json, own_echo, unseen
 from kernel import (
     Admission,
     Conversation,
@@ -33,6 +36,7 @@ from kernel import (
     Facts,
     Message,
     Preflight,
+    RefusedError,
     ReplyPlan,
     Sender,
     Supplemental,
@@ -67,6 +71,7 @@ class Incoming(Struct):
     sort: EventClass
     quote: Excerpt | None = None
     failures: Failures = []
+    edit: Posted | None = None  # An m.replace as it came. `posted` then has its new content.
 
 
 class MatrixAdapter(MatrixOutbound):
@@ -111,12 +116,21 @@ class MatrixAdapter(MatrixOutbound):
             sort = _BY_TYPE.get(event.type, UNKNOWN) if event.state_key is None else LIFECYCLE
             if deleted := event.deletes:
                 self.memory.redact(room, deleted)
-                sort = LIFECYCLE.replace(retracts=deleted)
+                # A deleted edit takes its words with it, and the kernel has no earlier ones.
+                target = self.memory.forget_edit(room, deleted) or deleted
+                sort = LIFECYCLE.replace(retracts=target)
             return Event(id=id, timestamp=time, conversation_id=room or None, raw=sort)
         if not (event.event_id and room and event.sender):
             raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
         posted = Posted.of(event)
         self.memory.keep(posted)
+        sort = self._sort(posted)
+        edit = None
+        if sort is EDIT and event.sender != self.bot_id:
+            with suppress(ValueError):  # Clients ignore an edit that has no new content.
+                rewritten = with_new_content(event, event)
+                edit = posted
+                posted = rewritten
         name_here = self.memory.display_names.get((room, self.bot_id))
         to = address(posted, self.bot_id, self.bot_name, name_here)
         return Event(
@@ -125,8 +139,20 @@ class MatrixAdapter(MatrixOutbound):
             raw_text=posted.text,
             text_for_agent=to.text,
             conversation_id=room,
-            raw=Incoming(posted, to, self._sort(posted)),
+            raw=Incoming(posted, to, sort, edit=edit),
         )
+
+    def classify(self, event: Event) -> Any:
+        """An `EventClass`. It must be awaited for an edit of a message that is not in memory."""
+        incoming = event.raw
+        if type(incoming) is EventClass:
+            return incoming
+        edit = incoming.edit
+        if not (edit and edit.replaces):
+            return incoming.sort
+        if (edit.event.room_id, edit.replaces) in self.memory.messages:
+            return self._sort_edit(edit, edit.replaces)
+        return self._sort_edit_after_fetch(edit, edit.replaces)
 
     def preflight(self, event: Event) -> MaybeAsync[Preflight | Admission | None]:
         posted: Posted = event.raw.posted
@@ -188,6 +214,19 @@ class MatrixAdapter(MatrixOutbound):
         if posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
             return MESSAGE
         return _BY_MSGTYPE.get(posted.content.msgtype, MESSAGE)
+
+    def _sort_edit(self, edit: Posted, target: str) -> EventClass:
+        original = self.memory.messages.get((edit.event.room_id, target))
+        if original and may_edit(edit.event, original.event):
+            return EDIT.replace(edits=target)
+        return EDIT
+
+    async def _sort_edit_after_fetch(self, edit: Posted, target: str) -> EventClass:
+        """In an outage this raises, so that the edit is tried again and not lost."""
+        with suppress(RefusedError), unseen("fetching the edited message"):
+            await self._remember(edit.event.room_id, target)
+        self.memory.keep(edit)  # The server may not have bundled this edit with the message.
+        return self._sort_edit(edit, target)
 
     def _learn(self, event: RoomEvent) -> None:
         match event.type, event.state_key:
@@ -262,17 +301,23 @@ class MatrixAdapter(MatrixOutbound):
 
     async def _look_up(self, id: str, incoming: Incoming) -> Excerpt | None:
         room = incoming.posted.event.room_id
-        if (room, id) in self.memory.redacted:
-            return Excerpt(id=id)
-        if (room, id) not in self.memory.messages:
+        if (room, id) not in self.memory.messages and (room, id) not in self.memory.redacted:
             try:
-                method = f"GET {CLIENT}/rooms/{segment(room)}/event/{segment(id)}"
-                if fetched := _read(check(await self.api.call(method, {})), room):
-                    self.memory.keep(fetched)
+                await self._remember(room, id)
             except Exception as error:  # A missing quote is no reason to lose the message.
                 incoming.failures.append(("fetching an earlier message", error))
+        if (room, id) in self.memory.redacted:  # A reply's fallback must not stand in for it.
+            return Excerpt(id=id)
         known = self.memory.messages.get((room, id))
         return self._excerpt(known) if known else None
+
+    async def _remember(self, room: str, id: str) -> None:
+        """Fetch a message into memory, or learn that it was redacted."""
+        raw = await self._fetch_event(room, id)
+        if fetched := _read(raw, room):
+            self.memory.keep(fetched)
+        elif raw.get("content") == {}:
+            self.memory.redact(room, id)
 
     async def _thread(self, incoming: Incoming) -> list[Excerpt]:
         """The root, then the latest replies that came before this message."""

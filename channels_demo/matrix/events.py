@@ -69,6 +69,15 @@ class MatrixEvents(Simulator):
         self.events[post.room.id, post.id] = self._native(post) | bundle
         return [edit]
 
+    def deletion_events(self, post: Post) -> list[Json]:
+        """The server keeps the event, with no content and no edits."""
+        original = self._native(post)
+        redaction = self._event("m.room.redaction", post.room, post.author, {"redacts": post.id})
+        redaction["redacts"] = post.id  # Rooms before version 11 have the id here.
+        stripped = {"content": {}, "unsigned": {"redacted_because": redaction}}
+        self.events[post.room.id, post.id] = original | stripped
+        return [redaction]
+
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Json]:
         relation = {"rel_type": "m.annotation", "event_id": post.id, "key": emoji}
         return [self._event("m.reaction", post.room, who, {"m.relates_to": relation})]

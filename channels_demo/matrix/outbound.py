@@ -2,20 +2,28 @@
 
 import asyncio
 import mimetypes
+from hashlib import sha256
 from pathlib import Path
 from urllib.parse import urlencode
 
 from channels_demo.matrix.markup import json_bytes, render
 from channels_demo.matrix.reading import MatrixState, Memory, RoomState
 from channels_demo.matrix.wire import CLIENT, MAX_EVENT_BYTES, MatrixError, check, segment
-from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
-from kernel import DeliveryInfo, Media, RefusedError, ReplyPlan, Styled
+from channels_demo.toolkit.packaged import (
+    DeletingAdapter,
+    GoneError,
+    Json,
+    PreviewingAdapter,
+    file_size,
+    unseen,
+)
+from kernel import DeliveryInfo, Media, ReplyPlan, Styled
 
 ENVELOPE_BYTES = 4096  # Ids, the relation, and the hashes and signatures that the server adds.
 TYPING_MS = 30_000
 
 
-class MatrixOutbound(PreviewingAdapter):
+class MatrixOutbound(PreviewingAdapter, DeletingAdapter):
     channel = "matrix"
     limit = (MAX_EVENT_BYTES - ENVELOPE_BYTES) // 2  # An edit carries its text twice.
     idempotent = True  # A repeated transaction id gets the first answer again.
@@ -34,12 +42,20 @@ class MatrixOutbound(PreviewingAdapter):
         return await self._send(await self._room(info), content, key)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
-        room, new = await self._room(info), self._content(piece)
-        if (room, id) in self.memory.redacted:  # The server would take the edit and show nothing.
-            raise RefusedError("the message was redacted")
+        room = await self._room(info)
+        if await self._is_redacted(room, id):  # The server would take the edit and show nothing.
+            raise GoneError("the message was redacted")
+        new = self._content(piece)
         starred = {name: f"* {new[name]}" for name in ("body", "formatted_body") if name in new}
         replace = {"m.new_content": new, "m.relates_to": {"rel_type": "m.replace", "event_id": id}}
         await self._send(room, new | starred | replace, key)
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        room = await self._room(info)
+        transaction = sha256(id.encode()).hexdigest()[:32]  # The same for every attempt.
+        method = f"PUT {CLIENT}/rooms/{segment(room)}/redact/{segment(id)}/{transaction}"
+        await self._ask(method, {}, "event_id")
+        self.memory.redact(room, id)
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str:
         path = Path(media.path or "")
@@ -59,6 +75,19 @@ class MatrixOutbound(PreviewingAdapter):
             method = f"PUT {CLIENT}/rooms/{segment(room)}/typing/{segment(self.bot_id)}"
             body = {"typing": True, "timeout": TYPING_MS} if on else {"typing": False}
             check(await self.api.call(method, body))
+
+    async def _is_redacted(self, room: str, id: str) -> bool:
+        """Asks the server only about a message from before a restart."""
+        if (room, id) in self.memory.redacted:
+            return True
+        if (room, id) in self.memory.sent:
+            return False
+        with unseen("fetching the draft"):
+            return (await self._fetch_event(room, id)).get("content") == {}
+
+    async def _fetch_event(self, room: str, id: str) -> Json:
+        method = f"GET {CLIENT}/rooms/{segment(room)}/event/{segment(id)}"
+        return check(await self.api.call(method, {}))
 
     def _content(self, piece: Styled) -> Json:
         # With m.mentions present, "@room" and people's names in the text notify nobody.

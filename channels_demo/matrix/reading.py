@@ -50,6 +50,7 @@ class Posted(Struct, gc=False):
     thread_id: str | None = None
     reply_to: str | None = None
     fallback: str = ""  # What the sender claims that the quoted message said.
+    edit: RoomEvent | None = None  # The edit that gave it its present text.
 
     @classmethod
     def of(cls, event: RoomEvent) -> Self:
@@ -83,6 +84,12 @@ class Posted(Struct, gc=False):
         self.media = (
             Media(kind=kind, content_type=mime, name=name, id=url, url=url, message_id=id),
         )
+
+    @property
+    def replaces(self) -> str | None:
+        """The id of the message that this one claims to edit."""
+        relation = self.content.relation
+        return relation.event_id if relation and self.rel_type == "m.replace" else None
 
     @property
     def html(self) -> str:
@@ -291,11 +298,32 @@ class Memory:
         self.sent.pop((room, id), None)
         self.redacted.put((room, id), True)
 
+    def forget_edit(self, room: str, id: str) -> str | None:
+        """Drop the message whose text came from the edit `id`, and return that message's id."""
+        for key, posted in self.messages.items():
+            if posted.edit and posted.edit.event_id == id and key[0] == room:
+                del self.messages[key]
+                return posted.event.event_id
+        return None
+
 
 def edited(original: Posted, edit: RoomEvent) -> Posted:
-    """A message after an edit. Servers pass on edits by anybody; only the author's count."""
-    if edit.sender == original.event.sender:
+    """A message after an edit. An edit that is late, broken or not its author's changes nothing."""
+    latest = original.edit.origin_server_ts if original.edit else None
+    is_late = (edit.origin_server_ts or 0) < (latest or 0)
+    if may_edit(edit, original.event) and not is_late:
         with suppress(ValueError):
-            content = edit.content.get("m.new_content")
-            return Posted.of(structs.replace(original.event, content=content))
+            posted = with_new_content(original.event, edit)
+            posted.edit = edit
+            return posted
     return original
+
+
+def may_edit(edit: RoomEvent, original: RoomEvent) -> bool:
+    """Servers pass on edits by anybody, and leave this check to each client."""
+    return edit.sender == original.sender and edit.type == original.type
+
+
+def with_new_content(event: RoomEvent, edit: RoomEvent) -> Posted:
+    """`event` as an edit rewrites it. An edit's own `body` is only a fallback for old clients."""
+    return Posted.of(structs.replace(event, content=edit.content.get("m.new_content")))

@@ -26,8 +26,12 @@ class MatrixSimulator(MatrixEvents):
         self.typing: set[str] = set()  # The rooms in which the bot is shown typing.
         self._transactions: dict[tuple[str, ...], Json] = {}
 
+    def find_post(self, room: Room, id: object) -> Post | None:
+        """A redacted event still exists, so another can relate to it."""
+        return self.posts.get((room.id, str(id))) or super().find_post(room, id)
+
     def is_send(self, method: str) -> bool:
-        return "/send/" in method
+        return "/send/" in method or "/redact/" in method
 
     def target_of(self, method: str, body: Json) -> str | None:
         found = _ROOM_CALL.fullmatch(method)
@@ -63,6 +67,11 @@ class MatrixSimulator(MatrixEvents):
                 if (room.id, transaction) not in self._transactions:
                     self._transactions[room.id, transaction] = self._take(room, body)
                 return self._transactions[room.id, transaction]
+            case "PUT", "v3", "redact", id, transaction if transaction:
+                room = self._room(room_id)
+                if (room.id, id, transaction) not in self._transactions:
+                    self._transactions[room.id, id, transaction] = self._redact(room, id)
+                return self._transactions[room.id, id, transaction]
             case "PUT", "v3", "typing", user:
                 return self._show_typing(self._room(room_id), user, body)
             case "GET", "v3", "event", id:
@@ -113,11 +122,20 @@ class MatrixSimulator(MatrixEvents):
     def _take_edit(self, post: Post, content: Json) -> Json:
         """The server takes any edit. Clients show only a whole one by the message's author."""
         new = _field(content, "m.new_content")
-        if _is_message(new) and post.author is self.bot:
+        if _is_message(new) and post.author is self.bot and not post.deleted:
             post.pings_room |= _pings_room(content)
             self.revise(post, _read(new))
             return {"event_id": self.echoes[-1]["event_id"]}
         return {"event_id": self._event("m.room.message", post.room, self.bot, content)["event_id"]}
+
+    def _redact(self, room: Room, id: str) -> Json:
+        post = self.find_post(room, id)
+        if post is None:
+            raise _RefusedError("M_NOT_FOUND", "Event not found")
+        if post.author is not self.bot:
+            raise _RefusedError("M_FORBIDDEN", "You don't have permission to redact events")
+        self.withdraw(post)
+        return {"event_id": self.echoes[-1]["event_id"]}
 
     def _show_typing(self, room: Room, user: str, body: Json) -> Json:
         if user != self.bot.id:
@@ -136,7 +154,7 @@ class MatrixSimulator(MatrixEvents):
     def _list_thread(self, room: Room, root: str, query: dict[str, list[str]]) -> Json:
         if not self.accept_any:
             self._find_event(room, root)
-        posts = (p for p in self.posts.values() if p.room is room and p.thread)
+        posts = (p for p in self.posts.values() if p.room is room and not p.deleted)
         chunk = [self._native(p) for p in posts if p.thread and p.thread.id == root]
         order = 1 if query.get("dir") == ["f"] else -1
         limit = query.get("limit", ["5"])[0]

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from msgspec import Meta, field
 
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.packaged import GoneError, Json
 from channels_demo.toolkit.wire import Maybe, Spare, Wire, parsed
 from kernel import NotDispatchedError, RateLimitedError, RefusedError
 
@@ -223,4 +223,6 @@ def check(response: Json) -> Json:
         raise MatrixError(problem)
     if failure.errcode in _MAY_PASS:
         raise NotDispatchedError(problem)
+    if failure.errcode == "M_NOT_FOUND":
+        raise GoneError(problem)
     raise RefusedError(problem)

@@ -57,6 +57,17 @@ class SlackEvents(Simulator):
         was_mention = f"<@{self.bot.id}>" in before
         return [changed, *([] if was_mention else self._twin(post, message | where))]
 
+    def deletion_events(self, post: Post) -> list[Json]:
+        ts = self.post_id(post.room)
+        event = {"type": "message", "hidden": True, "ts": ts, "event_ts": ts}
+        event |= {"channel": post.room.id, "channel_type": _channel_type(post.room)}
+        event["previous_message"] = self._message(post)
+        if self._replies_to(post):
+            event |= {"subtype": "message_changed", "message": tombstone(post)}
+        else:
+            event |= {"subtype": "message_deleted", "deleted_ts": post.id}
+        return [self._wrap(event)]
+
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Json]:
         event = {
             "type": "reaction_added",
@@ -76,6 +87,9 @@ class SlackEvents(Simulator):
             self._wrap({"type": "member_joined_channel", "channel_type": "C"} | both),
             self._wrap(notice | both | {"text": f"<@{who.id}> has joined the channel"}),
         ]
+
+    def _replies_to(self, root: Post) -> list[Post]:
+        return [post for post in self.posts.values() if post.thread is root and not post.deleted]
 
     def _twin(self, post: Post, message: Json) -> list[Json]:
         """Outside DMs, a mention is reported a second time, with less detail."""
@@ -115,7 +129,7 @@ class SlackEvents(Simulator):
             message["files"] = [file_object(file) for file in post.files]
         if post.forwarded_from:
             message["attachments"] = [_share(post.forwarded_from, "C0ELSEWHERE", post.id, text)]
-        if quoted := post.reply_to:
+        if (quoted := post.reply_to) and not quoted.deleted:
             words = self._mrkdwn.get(quoted.id) or self._encode(quoted.text)
             share = _share(quoted.author, quoted.room.id, quoted.id, words)
             share |= {"files": [file_object(file) for file in quoted.files]} if quoted.files else {}
@@ -148,6 +162,12 @@ def _word(name: str, number: int) -> str:
 
 def _channel_type(room: Room) -> str:
     return "im" if room.partner else "channel"
+
+
+def tombstone(root: Post) -> Json:
+    """What stands in for a deleted message that has replies."""
+    message = {"type": "message", "subtype": "tombstone", "user": "USLACKBOT", "hidden": True}
+    return message | {"text": "This message was deleted.", "ts": root.id, "thread_ts": root.id}
 
 
 def profile_object(person: Person) -> Json:

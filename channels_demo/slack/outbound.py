@@ -5,11 +5,17 @@ from typing import Any
 
 from channels_demo.slack.markup import to_mrkdwn
 from channels_demo.slack.wire import checked
-from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size, unseen
+from channels_demo.toolkit.packaged import (
+    DeletingAdapter,
+    Json,
+    PreviewingAdapter,
+    file_size,
+    unseen,
+)
 from kernel import DeliveryInfo, Media, Styled, utf8_bytes
 
 
-class SlackOutbound(PreviewingAdapter):
+class SlackOutbound(PreviewingAdapter, DeletingAdapter):
     channel = "slack"
     limit = 4000  # Slack splits a longer post wherever it likes, and refuses a longer edit.
     preview_interval = 1.2  # chat.update allows 50 calls a minute.
@@ -27,6 +33,9 @@ class SlackOutbound(PreviewingAdapter):
         # Unlike a post, an edit is by default parsed as if a person had typed it.
         body = {"channel": await self._channel(info), "ts": id, "parse": "none"}
         await self._call("chat.update", body | {"text": to_mrkdwn(piece)})
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        await self._call("chat.delete", {"channel": await self._channel(info), "ts": id})
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> None:
         """Slack shares the file a moment later, and does not tell the message's ts."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -149,15 +150,20 @@ def recognise(raw: bytes | str | Json, reader: Reader) -> Event | None:
         return _recognise_other(envelope, raw)
     # An edit that adds a mention is reported as a mention too, under the old message's ts.
     sort = EDIT if event.edited and event.type == "app_mention" else sort_message(event)
+    source = source_of(event, raw)
     # Not event_id: a mention arrives twice, under two of those.
     id = f"{event.channel}:{event.ts}"
     if sort is not MESSAGE:
         id += ":edit" if sort is EDIT else ""
         if event.deleted:
-            sort = LIFECYCLE.replace(retracts=f"{event.channel}:{event.deleted}")
+            target = f"{event.channel}:{event.deleted}"
+            id = f"{target}:deleted"
+            sort = LIFECYCLE.replace(retracts=target)
+        elif sort is EDIT and (change := _rewording(event, reader)):
+            ts, source = change
+            sort = EDIT.replace(edits=f"{event.channel}:{ts}")
     elif not (event.user or event.bot_id):
         raise ValueError("a message needs a user or a bot_id")
-    source = source_of(event, raw)
     return Event(
         id=id,
         conversation_id=event.channel,
@@ -166,6 +172,24 @@ def recognise(raw: bytes | str | Json, reader: Reader) -> Event | None:
         text_for_agent=reader.text(source),
         raw=Parsed(sort, event, envelope.team_id),
     )
+
+
+def _rewording(event: Posted, reader: Reader) -> tuple[str, str] | None:
+    """The ts and the new source of a message, if its author has changed its words.
+
+    Slack also sends `message_changed` for a link's preview, and for each step of our own draft.
+    """
+    try:
+        message = Stored.read(event.message)
+    except ValueError:
+        return None
+    if reader.is_self(message):
+        return None
+    source = source_of(message, event.message)
+    with suppress(ValueError):  # Without the earlier version, any change may be one of words.
+        if source == source_of(Stored.read(event.previous_message), event.previous_message):
+            return None
+    return message.ts, source
 
 
 def sort_message(message: Stored) -> EventClass:

@@ -7,11 +7,13 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-from channels_demo.slack.events import TEAM, SlackEvents, file_object, profile_object
+from channels_demo.slack.events import TEAM, SlackEvents, file_object, profile_object, tombstone
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import File, Person, Post, Room
 
-MAX_POST, MAX_EDIT = 40_000, 4000
+MAX_POST = 40_000
+MAX_EDIT = 4000
+_SENDS = ("chat.postMessage", "chat.update", "chat.delete", "files.completeUploadExternal")
 
 
 class _RefusedError(Exception):
@@ -28,7 +30,7 @@ class SlackSimulator(SlackEvents):
         self._filled: set[str] = set()
 
     def is_send(self, method: str) -> bool:
-        return method in ("chat.postMessage", "chat.update", "files.completeUploadExternal")
+        return method in _SENDS
 
     def target_of(self, method: str, body: Json) -> str | None:
         return str(body.get("channel") or body.get("channel_id"))
@@ -46,6 +48,7 @@ class SlackSimulator(SlackEvents):
             "auth.test": self._identify,
             "chat.postMessage": self._post_message,
             "chat.update": self._update,
+            "chat.delete": self._delete,
             "conversations.open": self._open,
             "conversations.replies": self._replies,
             "users.info": self._user_info,
@@ -76,7 +79,7 @@ class SlackSimulator(SlackEvents):
     def _publish(self, room: Room, body: Json, text: str, **details: Any) -> Post:
         root = None
         if body.get("thread_ts"):
-            parent = self._post(room, body["thread_ts"], "invalid_thread_ts")
+            parent = self._root(room, body["thread_ts"], "invalid_thread_ts")
             root = parent.thread or parent
             self.statuses.pop(root.id, None)
         ts = self.post_id(room)
@@ -97,6 +100,14 @@ class SlackSimulator(SlackEvents):
         self.revise(post, shown)
         return {"channel": room.id, "ts": post.id, "text": text, "message": self._message(post)}
 
+    def _delete(self, body: Json) -> Json:
+        room = self._room(body.get("channel"))
+        post = self._post(room, body.get("ts"), "message_not_found")
+        if post.author is not self.bot:
+            raise _RefusedError("cant_delete_message")
+        self.withdraw(post)
+        return {"channel": room.id, "ts": post.id}
+
     def _display(self, text: str, body: Json) -> tuple[str, bool]:
         names = {each.id: each.name for each in self.people.values()}
         names |= {each.id: each.name for each in self.rooms.values()}
@@ -108,15 +119,15 @@ class SlackSimulator(SlackEvents):
 
     def _replies(self, body: Json) -> Json:
         room = self._room(body.get("channel"))
-        root = self._post(room, body.get("ts"), "thread_not_found")
+        root = self._root(room, body.get("ts"), "thread_not_found")
         if (room.id, root.id) not in self.posts:  # Only taken to exist: nothing is known of it.
             return {"messages": [], "has_more": False}
         latest = float(body.get("latest") or "inf")
-        posts = [p for p in self.posts.values() if p.thread is root and float(p.id) < latest]
+        posts = [post for post in self._replies_to(root) if float(post.id) < latest]
         start = int(body.get("cursor") or 0)
         end = start + int(body.get("limit") or 1000)
         more = {"response_metadata": {"next_cursor": str(end)}} if posts[end:] else {}
-        first = self._message(root) | {"thread_ts": root.id}
+        first = tombstone(root) if root.deleted else self._message(root) | {"thread_ts": root.id}
         return {
             "messages": [first, *map(self._message, posts[start:end])],
             "has_more": bool(more),
@@ -134,7 +145,7 @@ class SlackSimulator(SlackEvents):
 
     def _set_status(self, body: Json) -> Json:
         room = self._room(body.get("channel_id"))
-        root = self._post(room, body.get("thread_ts"), "invalid_thread_ts")
+        root = self._root(room, body.get("thread_ts"), "invalid_thread_ts")
         self.statuses.pop(root.id, None)
         if body.get("status"):
             self.statuses[root.id] = body["status"]
@@ -174,6 +185,13 @@ class SlackSimulator(SlackEvents):
         if post := isinstance(ts, str) and self.find_post(room, ts):
             return post
         raise _RefusedError(error)
+
+    def _root(self, room: Room, ts: object, error: str) -> Post:
+        """A thread goes on under a deleted message for as long as it has replies."""
+        post = self.posts.get((room.id, str(ts)))
+        if post and post.deleted and self._replies_to(post):
+            return post
+        return self._post(room, ts, error)
 
     def _person(self, id: object) -> Person:
         if person := next((each for each in self.people.values() if each.id == id), None):

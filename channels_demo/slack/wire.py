@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.packaged import GoneError, Json
 from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
 from kernel import Media, NotDispatchedError, RateLimitedError, RefusedError
 
@@ -125,6 +125,7 @@ class Posted(Stored):
     edited: Any = None
     deleted_ts: Any = None
     message: Any = None  # In an edit, the new version.
+    previous_message: Any = None
 
     @property
     def deleted(self) -> Any:
@@ -181,6 +182,8 @@ def checked(method: str, response: Json) -> Json:
         raise SlackError(f"{method} may have failed: {error or 'the answer gives no result'}")
     scope = f" (add the scope {response['needed']})" if response.get("needed") else ""
     problem = f"Slack refused {method}: {error}{scope}"
+    if error == "message_not_found":
+        raise GoneError(problem)
     if error in _MAY_PASS:
         raise NotDispatchedError(problem)
     raise RefusedError(problem)

@@ -50,6 +50,9 @@ _UPDATES_WITH_MESSAGE = {
     "business_message": BUSINESS,
     "guest_message": GUEST,
 }
+# A business chat numbers its messages apart from the bot's own chat with the same id. Its edits and
+# deletions name no target, because they could only hit the wrong message.
+_OWN_EDITS = ("edited_message", "edited_channel_post")
 # For every other update, and for a message with nothing to read, a field's name tells its sort.
 _SORTS = {
     REACTION: "message_reaction*",
@@ -132,15 +135,24 @@ class TelegramAdapter(TelegramOutbound):
         # A group keeps its first id, and with it its policy, session and history.
         chat = self.state.old_ids.get(native, native)
         if sort is not MESSAGE:
-            id = f"{id}:{sort.reason or sort.kind}:{update.update_id}"
-            return Event(id=id, timestamp=when, raw_text=body.text, conversation_id=chat, raw=sort)
+            text = None
+            if name in _OWN_EDITS and not self._is_ours(message):
+                sort = EDIT.replace(edits=id)
+                when = (message.edit_date or message.date) * 1000
+                text = self._read(message, body).text
+            return Event(
+                id=f"{id}:{sort.reason or sort.kind}:{update.update_id}",
+                timestamp=when,
+                raw_text=body.text,
+                text_for_agent=text,
+                conversation_id=chat,
+                raw=sort,
+            )
 
         unread = extra = None
-        if message.forward_origin:  # Somebody else's words: they neither call nor command the bot.
-            reading = Reading(read(body).text, may_be_command=False)
-        else:
-            reading = read(body, self.bot_id, self.bot_name)
-            unread = body if reading.mentions_others and not self.bot_name else None
+        reading = self._read(message, body)
+        if reading.mentions_others and not self.bot_name:
+            unread = body
         if message.reply_to_message or message.external_reply or message.forward_origin:
             extra = self._supplemental(message)
         # A reply in General has a thread id too, but is in no topic.
@@ -154,6 +166,11 @@ class TelegramAdapter(TelegramOutbound):
             conversation_id=chat,
             raw=Incoming(message, where, reading, body.media, extra, unread),
         )
+
+    def _read(self, message: wire.Message, body: Body) -> Reading:
+        if message.forward_origin:  # Somebody else's words: they neither call nor command the bot.
+            return Reading(read(body).text, may_be_command=False)
+        return read(body, self.bot_id, self.bot_name)
 
     def preflight(self, event: Event) -> MaybeAsync[Preflight | None]:
         incoming: Incoming = event.raw

@@ -70,6 +70,9 @@ class TelegramEvents(Simulator):
     def edit_events(self, post: Post, old_text: str) -> list[Any]:
         return [self._update(edited_message=self._message(post))]
 
+    def deletion_events(self, post: Post) -> list[Any]:
+        raise UnsupportedError("Telegram does not tell a bot that a message was deleted")
+
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
         reaction = {
             "chat": _chat(post.room),
@@ -126,7 +129,7 @@ class TelegramEvents(Simulator):
         return message
 
     def _reply_fields(self, post: Post) -> Json:
-        if post.reply_to:
+        if post.reply_to and not post.reply_to.deleted:
             replied = self._envelope(post.reply_to) | self._content(post.reply_to)
         elif topic := post.thread:  # It answers nothing, yet "replies" to the topic's creation.
             replied = self._envelope(topic) | {

@@ -5,10 +5,17 @@ from pathlib import Path
 
 from channels_demo.telegram import markup, wire
 from channels_demo.telegram.reading import TelegramState
-from channels_demo.toolkit.packaged import Json, PreviewingAdapter, file_size
+from channels_demo.toolkit.packaged import (
+    DeletingAdapter,
+    GoneError,
+    Json,
+    PreviewingAdapter,
+    file_size,
+)
 from kernel import DeliveryInfo, Media, NotDispatchedError, RateLimitedError, RefusedError, Styled
 
 GENERAL_TOPIC = 1
+_GONE = ("message to edit not found", "message to delete not found", "MESSAGE_ID_INVALID")
 
 # Telegram shows these formats in the chat. Any other goes as a document.
 _SHOWN_AS = {
@@ -31,7 +38,7 @@ class TelegramRefusedError(RefusedError):
         self.moved_to = response.parameters and response.parameters.migrate_to_chat_id
 
 
-class TelegramOutbound(PreviewingAdapter):
+class TelegramOutbound(PreviewingAdapter, DeletingAdapter):
     """Every call takes its address from `_place`, so text, drafts and files cannot part ways."""
 
     channel = "telegram"
@@ -50,16 +57,14 @@ class TelegramOutbound(PreviewingAdapter):
         return await self._send("sendMessage", self._text(piece), info)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
-        chat, _, message = id.rpartition(":")
-        where = {
-            "chat_id": wire.native_id(chat) or _place(info)["chat_id"],
-            "message_id": int(message),
-        }
         try:
-            await self._call("editMessageText", where | self._text(piece))
+            await self._call("editMessageText", _locate(id, info) | self._text(piece))
         except TelegramRefusedError as error:
             if "message is not modified" not in error.description:  # It says so already.
                 raise
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        await self._call("deleteMessage", _locate(id, info))
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
         path = Path(media.path or "")
@@ -117,6 +122,8 @@ class TelegramOutbound(PreviewingAdapter):
         if response.error_code == 429:
             wait = response.parameters and response.parameters.retry_after
             raise RateLimitedError(wait or response.retry_after or 5)
+        if response.error_code == 400 and response.description.endswith(_GONE):
+            raise GoneError(f"Telegram refused {method}: {response.description}")
         # A proxy can answer 400 or 403 too, but only Telegram starts a description like this.
         is_telegrams = response.description.startswith(("Bad Request", "Forbidden"))
         if response.error_code == 413 or (response.error_code in (400, 403) and is_telegrams):
@@ -125,6 +132,12 @@ class TelegramOutbound(PreviewingAdapter):
             raise NotDispatchedError(f"Telegram refused {method}: {response.description}")
         # A gateway can fail after Telegram has posted the message.
         raise ConnectionError(f"{method} got {response.error_code} {response.description}")
+
+
+def _locate(id: str, info: DeliveryInfo) -> Json:
+    """The fields that name one of our messages. Its id names a chat only after a migration."""
+    chat, _, message = id.rpartition(":")
+    return {"chat_id": wire.native_id(chat) or _place(info)["chat_id"], "message_id": int(message)}
 
 
 def _place(info: DeliveryInfo) -> Json:

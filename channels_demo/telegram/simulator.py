@@ -12,6 +12,7 @@ from channels_demo.toolkit.scene import File, Post, Room
 from channels_demo.toolkit.simulator import UnsupportedError
 from kernel import RefusedError
 
+DELETE_SECONDS = 48 * 3600  # An older message cannot be deleted.
 _FIELDS = ("photo", "document", "video", "audio", "animation")
 _UPLOADS = {f"send{field.title()}": field for field in _FIELDS}
 
@@ -34,7 +35,7 @@ class TelegramSimulator(TelegramEvents):
     """
 
     def is_send(self, method: str) -> bool:
-        return method in ("sendMessage", "editMessageText", *_UPLOADS)
+        return method in ("sendMessage", "editMessageText", "deleteMessage", *_UPLOADS)
 
     def target_of(self, method: str, body: Json) -> str | None:
         return str(body.get("chat_id"))
@@ -64,6 +65,9 @@ class TelegramSimulator(TelegramEvents):
             return True
         if method == "editMessageText":
             return self._message(self._edit(body))
+        if method == "deleteMessage":
+            self._delete(body)
+            return True
         if self.is_send(method):
             return self._message(self._post(body, _UPLOADS.get(method)))
         raise ApiError("method not found", 404)
@@ -80,7 +84,8 @@ class TelegramSimulator(TelegramEvents):
 
     def _edit(self, body: Json) -> Post:
         room = self._room(body)
-        if not (post := self.posts.get((room.id, str(body.get("message_id"))))):
+        post = self.posts.get((room.id, str(body.get("message_id"))))
+        if post is None or post.deleted:
             raise ApiError("message to edit not found")
         if post.author is not self.bot:
             raise ApiError("message can't be edited")
@@ -92,6 +97,14 @@ class TelegramSimulator(TelegramEvents):
         self._entities[post] = entities
         self.revise(post, text)
         return post
+
+    def _delete(self, body: Json) -> None:
+        post = self.find_post(self._room(body), body.get("message_id"))
+        if post is None:
+            raise ApiError("message to delete not found")
+        if post.author is not self.bot or self.clock.now() - post.time >= DELETE_SECONDS:
+            raise ApiError("message can't be deleted")
+        self.withdraw(post)
 
     def _room(self, body: Json) -> Room:
         id = body.get("chat_id")

@@ -127,6 +127,7 @@ class Message(Content, kw_only=True):
     message_id: int
     date: int
     chat: Chat
+    edit_date: int | None = None
     user: User | None = field(default=None, name="from")
     sender_chat: Chat | None = None
     message_thread_id: int | None = None

@@ -5,7 +5,8 @@ import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, get_args
@@ -42,6 +43,10 @@ Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path`
 ImageLoader = Callable[[int], Awaitable[list[Media]]]  # Takes how many to download.
 
 _SELF = Admission.drop("self")
+
+
+class GoneError(RefusedError):
+    """The message that a call names has been deleted."""
 
 
 class Api(Protocol):
@@ -132,18 +137,26 @@ class PackagedAdapter(ABC):
         for media in payload.media:
             items = [*items, *self._attached(media, info)]
         parts = []
+        outdated: list[str] = []  # A draft that could not be edited, and is to be removed.
         idempotent = self.idempotent
         for number, item in enumerate(items):
             key = f"{info.key}-{number}" if idempotent else ""
             if not isinstance(item, Styled):
                 parts.append(Part("", partial(self.upload, item, info, key), idempotent))
             elif number == 0 and info.preview_id:
-                parts.append(Part(self.shown(item), partial(self._replace_draft, item, info, key)))
+                replace = partial(self._replace_draft, item, info, key, outdated)
+                parts.append(Part(self.shown(item), replace))
             else:
                 parts.append(
                     Part(self.shown(item), partial(self.post, item, info, key), idempotent)
                 )
-        return await self.pacer.send(parts, info)
+        delivered = await self.pacer.send(parts, info)
+        for draft in outdated:
+            await self._discard_draft(draft, info)
+        return delivered
+
+    async def _discard_draft(self, id: str, info: DeliveryInfo) -> None:  # noqa: B027
+        """Called for a draft that the reply has not replaced. Only some platforms can remove it."""
 
     def _attached(self, media: Media, info: DeliveryInfo) -> Sequence[Styled | Media]:
         if media.path and self.uploads:
@@ -154,15 +167,20 @@ class PackagedAdapter(ABC):
             raise RefusedError("media to send needs a path or a url")
         raise RefusedError(f"{self.channel} cannot upload files; give the media a url")
 
-    async def _replace_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+    async def _replace_draft(
+        self, piece: Styled, info: DeliveryInfo, key: str, outdated: list[str]
+    ) -> str | None:
+        """Edit the draft. If it is deleted or locked, post the text that people cannot see."""
         edit = partial(self.edit, str(info.preview_id), piece, info, key)
         try:
             await self.pacer.attempt(edit, info, idempotent=True)  # An edit twice is one edit.
-        except RateLimitedError:
-            raise
-        except NotDispatchedError:  # The draft is locked or deleted, so post what it lacks.
-            if parse_markdown((info.preview_text or "").strip()) != piece:
-                return await self.post(piece, info, key)
+        except RefusedError as error:
+            is_current = parse_markdown((info.preview_text or "").strip()) == piece
+            if isinstance(error, GoneError) or not is_current:
+                # An earlier attempt may have used `key` for an edit, and a repeat would be ignored.
+                id = await self.post(piece, info, f"{key}-new")
+                outdated.append(str(info.preview_id))
+                return id
         return info.preview_id
 
 
@@ -199,6 +217,28 @@ class PreviewingAdapter(PackagedAdapter):
         if id is None:
             raise LookupError(f"{self.channel} gave no id for the draft")
         return id
+
+
+class DeletingAdapter(PackagedAdapter):
+    """For a platform where the bot can remove its own messages."""
+
+    @abstractmethod
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        """Make the call that deletes one of our messages. Raise `GoneError` if there is none."""
+
+    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
+        """Remove a message that `deliver` or `preview` made. It is no error if that is gone."""
+
+        async def remove() -> None:
+            with suppress(GoneError):
+                await self.remove(message_id, info)
+
+        # The pacer notes in `info` that something may have been sent, so it gets a copy.
+        await self.pacer.attempt(remove, copy(info), idempotent=True)
+
+    async def _discard_draft(self, id: str, info: DeliveryInfo) -> None:
+        with suppress(Exception):  # The reply has arrived, and must not be reported as failed.
+            await self.delete(id, info)
 
 
 def own_echo(sender: Sender, conversation: Conversation) -> Preflight:

@@ -47,6 +47,7 @@ class Post:
     files: list[File] = field(default_factory=list)
     pings_room: bool = False  # It notified everybody.
     edits: int = 0
+    deleted: bool = False
     events: list[Any] = field(default_factory=list)  # What the platform sends the bot about it.
 
     def __repr__(self) -> str:

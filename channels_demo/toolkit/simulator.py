@@ -100,6 +100,9 @@ class Simulator(ABC):
     def edit_events(self, post: Post, old_text: str) -> list[Any]:
         raise UnsupportedError(f"the {self.platform} simulator has no edits")
 
+    def deletion_events(self, post: Post) -> list[Any]:
+        raise UnsupportedError(f"the {self.platform} simulator has no deletions")
+
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
         raise UnsupportedError(f"the {self.platform} simulator has no reactions")
 
@@ -115,7 +118,7 @@ class Simulator(ABC):
         raise UnsupportedError(f"the {self.platform} simulator cannot refuse a token")
 
     def is_send(self, method: str) -> bool:
-        """Does this call post or edit a message? Only those are made to fail."""
+        """Does this call post, edit or delete a message? Only those are made to fail."""
         return True
 
     def target_of(self, method: str, body: Json) -> str | None:
@@ -168,8 +171,20 @@ class Simulator(ABC):
 
     def edit(self, post: Post, text: str) -> list[Any]:
         """Change a message's text, and return the native events."""
-        old_text, post.text, post.edits = post.text, text, post.edits + 1
+        if post.deleted:
+            raise ValueError("that message is deleted, so nobody can edit it")
+        old_text = post.text
+        post.text = text
+        post.edits += 1
         return self.edit_events(post, old_text)
+
+    def delete(self, post: Post) -> list[Any]:
+        """Remove a message as its author would, and return the native events."""
+        if post.deleted:
+            raise ValueError("that message is deleted already")
+        events = self.deletion_events(post)
+        post.deleted = True
+        return events
 
     def react(self, who: str, post: Post, emoji: str = "👍") -> list[Any]:
         return self.reaction_events(post, self.person(who), emoji)
@@ -237,14 +252,21 @@ class Simulator(ABC):
         if "echoes" in self.features:
             self.echoes += events
 
+    def withdraw(self, post: Post) -> None:
+        """Show a deletion by the bot."""
+        if "echoes" in self.features:
+            self.echoes += self.deletion_events(post)
+        post.deleted = True
+
     def take_echoes(self) -> list[Any]:
-        echoes, self.echoes = self.echoes, []
+        echoes = self.echoes
+        self.echoes = []
         return echoes
 
     @property
     def sent(self) -> list[Post]:
-        """The bot's messages, oldest first."""
-        return [post for call in self.calls for post in call.posts]
+        """The bot's messages that people can see, oldest first."""
+        return [post for call in self.calls for post in call.posts if not post.deleted]
 
     # The scene.
 
@@ -296,11 +318,11 @@ class Simulator(ABC):
         return Room(wanted, wanted) if self.accept_any and id else None
 
     def find_post(self, room: Room, id: object) -> Post | None:
-        """The message that an API call names."""
+        """The message that an API call names, unless it is deleted."""
         post = self.posts.get((room.id, str(id)))
         if post is None and self.accept_any and id:
             return Post(str(id), room, Person("someone", "someone", "Someone"), "", 0)
-        return post
+        return None if post and post.deleted else post
 
     def split_mentions(self, text: str) -> list[str | Person]:
         """A text as plain runs and the people that it names. A broadcast is EVERYONE."""
@@ -311,7 +333,7 @@ class Simulator(ABC):
         ]
 
     def require(self, *features: str) -> None:
-        """Features by name, or "edits", "reactions" and "joins", which each have a method."""
+        """Features by name, or those with a method: edits, deletions, reactions and joins."""
         for feature in features:
             own = f"{feature[:-1]}_events"
             is_written = getattr(type(self), own, None) is not getattr(Simulator, own, None)

@@ -76,6 +76,16 @@ def test_a_kept_test_passes_and_fails_when_the_kernel_changes(tmp_path, monkeypa
         names["test_chat"]()
 
 
+async def test_a_deletion_is_kept_and_shown():
+    lab = Lab()
+    asked = await lab.say("ada", "@bot hi")
+    await lab.delete(asked)
+    await lab.delete(lab.answers(asked)[0])
+    assert "Ada deletes" in lab.text()
+    assert "bot: You said" not in lab.text()
+    assert not (await run_cell(lab.keep().source))["kept"].sim.sent
+
+
 def test_an_empty_lab_has_nothing_to_keep():
     with pytest.raises(ValueError, match="say something first"):
         Lab().keep()

@@ -63,7 +63,8 @@ async def test_a_damaged_event_never_raises(platform):
         post = sim.say("ada", "🌧 @bot /reset@bot and @bob", reply_to=quoted, attach="b.png")
         events = [*sim.say("ada", "hi", room="dm").events, *quoted.events, *post.events]
         events += [*sim.say("ada", "@bot so?", reply_to=post).events, *sim.react("bob", post)]
-        events += rarer_events(sim, post) + (sim.edit(post, "y") if platform != "feishu" else [])
+        events += rarer_events(sim, post) + sim.edit(post, "y")
+        events += sim.delete(quoted) if platform != "telegram" else []
         for raw in deepcopy(events):
             for _ in range(random.randint(1, 3)):
                 damage(raw, random)

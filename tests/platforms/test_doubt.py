@@ -17,8 +17,8 @@ async def test_a_draft_that_timed_out_is_not_followed_by_the_same_text(platform)
 
 
 @pytest.mark.parametrize("platform", RICH)
-async def test_a_draft_that_cannot_be_edited_is_followed_only_by_a_different_text(platform):
-    for pieces, shown in [(["Hi"], ["Hi"]), (["Hi", " there"], ["Hi", "Hi there"])]:
+async def test_a_draft_that_cannot_be_edited_gives_way_only_to_a_different_text(platform):
+    for pieces, shown in [(["Hi"], ["Hi"]), (["Hi", " there"], ["Hi there"])]:
         rig = rig_on(platform, lambda context, pieces=pieces: iter(pieces))
         rig.sim.fail("refused", after=1)
         await rig.say("ada", "hi", room="dm")
