@@ -9,8 +9,8 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
@@ -22,10 +22,20 @@ from kernel.limits import MAX_DEPTH
 
 MAX_EXPORT_BYTES = 1024**3
 MAX_SYNC_BYTES = 32 * 1024**2  # Also the longest line, since a sync response can be one.
+MAX_NAME = 1024  # Of a file in a zip. Every message's position repeats it.
+
+# A small file must not be able to fill the memory. Real exports unpack to about 10 times their size
+# and spend 15 bytes or more on a JSON value, so these limits leave them a wide margin.
+FREE_BYTES = 32 * 1024**2
+MAX_UNPACKING_RATIO = 100
+FREE_VALUES = 1_000_000  # A parsed value takes up to 250 bytes, however short its text is.
+MIN_BYTES_PER_VALUE = 8
+MAX_VALUES_PER_PACKED_BYTE = 3
 
 _SPACE = re.compile(r"\s*")
 _LAST_WORD = re.compile(r"[\w\\.-]*\s*")
 _DAMAGED = "the zip is damaged or incomplete; download it again"
+_UNPACK = "if you trust it, unpack it and give the folder"
 
 
 class RecordingError(ConfigError):
@@ -39,6 +49,7 @@ class File:
     name: str  # For messages. A file in a zip is `export.zip/general/2026-01-05.json`.
     size: int
     opener: Callable[[], IO[bytes]]
+    packed_size: int | None = None  # If it is in a zip.
 
     @cached_property
     def path(self) -> PurePosixPath:
@@ -93,11 +104,38 @@ class File:
             problem = "" if cut else f"not valid JSON at {where} ({error.msg}); fix or export again"
         except RecursionError:
             problem = f"JSON may nest at most {MAX_DEPTH} deep"
+        except MemoryError:
+            problem = "too large for this machine's memory; export a shorter period or fewer chats"
         except RecordingError:
             raise
         except ValueError:
             problem = "it holds a number too long to read; fix or export again"
         raise self.error(problem or "the JSON is truncated; download or export it again")
+
+
+class ValueBudget:
+    """How many more JSON values one source may hold. Its files share it, as they share memory."""
+
+    def __init__(self) -> None:
+        self.left = FREE_VALUES
+
+    def charge(self, file: File) -> None:
+        """Count a file's values without parsing it, and refuse it if they are too many."""
+        allowed = file.size // MIN_BYTES_PER_VALUE
+        limit = f"one for every {MIN_BYTES_PER_VALUE} bytes"
+        advice = "no chat export is that dense"
+        if file.packed_size is not None and file.packed_size * MAX_VALUES_PER_PACKED_BYTE < allowed:
+            allowed = file.packed_size * MAX_VALUES_PER_PACKED_BYTE
+            limit = f"{MAX_VALUES_PER_PACKED_BYTE} for every packed byte"
+            advice = _UNPACK
+        self.left += allowed
+        with file.open() as stream:
+            while block := stream.read(1024**2):
+                # One of these marks comes before every value in an array or an object.
+                self.left -= block.count(b",") + block.count(b"[") + block.count(b"{")
+                if self.left < 0:
+                    problem = f"more JSON values than the limit of {FREE_VALUES:,} plus {limit}"
+                    raise file.error(f"{problem}; {advice}")
 
 
 def find_files(source: Any) -> tuple[str, list[File], bool]:
@@ -127,11 +165,16 @@ def find_files(source: Any) -> tuple[str, list[File], bool]:
     return file.name, _members(file) if zipped else [file], zipped
 
 
-def check_size(name: str, files: Iterable[File]) -> None:
+def check_size(name: str, files: list[File]) -> None:
     """Before any is read. A zip's member cannot unpack to more than it declares."""
-    if sum(file.size for file in files) > MAX_EXPORT_BYTES:
+    unpacked = sum(file.size for file in files)
+    if unpacked > MAX_EXPORT_BYTES:
         advice = "export a shorter period or fewer chats"
         raise RecordingError(f"{name}: more than the limit of 1 GiB unpacked; {advice}")
+    packed = sum(file.size if file.packed_size is None else file.packed_size for file in files)
+    if unpacked > FREE_BYTES + MAX_UNPACKING_RATIO * packed:
+        limit = f"32 MiB plus {MAX_UNPACKING_RATIO} times its size"
+        raise RecordingError(f"{name}: it unpacks to more than the limit of {limit}; {_UNPACK}")
 
 
 def _on_disk(path: Path) -> File:
@@ -164,16 +207,28 @@ def _members(file: File) -> list[File]:
     except UnicodeDecodeError:
         raise file.error("its file names are not UTF-8; unpack it and give the folder") from None
 
+    members = archive.infolist()
+    if sum(info.compress_size for info in members) > file.size:  # The limits rely on these sizes.
+        raise file.error(_DAMAGED)
+    if any(len(info.filename) > MAX_NAME for info in members):
+        raise file.error(f"a name in it is over the limit of {MAX_NAME:,} characters")
+
     def open_member(info: zipfile.ZipInfo) -> IO[bytes]:
-        try:
-            return archive.open(info)
-        except RuntimeError:
-            advice = "unpack it and give the folder"
-            raise file.error(f"it has a password or an unusual compression; {advice}") from None
+        # zipfile unpacks bzip2 and LZMA with no bound on memory, whatever size a member declares.
+        if info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            with suppress(RuntimeError):
+                return archive.open(info)
+        advice = "unpack it and give the folder"
+        raise file.error(f"it has a password or an unusual compression; {advice}")
 
     return [
-        File(f"{file.name}/{info.filename}", info.file_size, partial(open_member, info))
-        for info in archive.infolist()
+        File(
+            f"{file.name}/{info.filename}",
+            info.file_size,
+            partial(open_member, info),
+            info.compress_size,
+        )
+        for info in members
         if not info.is_dir() and _is_content(info.filename)
     ]
 

@@ -5,13 +5,14 @@ from itertools import islice
 from typing import Any
 
 from channels_demo.platforms import adapter_class
-from channels_demo.replay.files import File, RecordingError, check_size, find_files
+from channels_demo.replay.files import File, RecordingError, ValueBudget, check_size, find_files
 from channels_demo.replay.readers import element, irc, native, slack, telegram
 from channels_demo.replay.readers.base import Reader
 from channels_demo.replay.recording import Recording
 
 TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".txt", ".weechatlog")
 SAMPLE_LINES = 200
+SAMPLE_CHARACTERS = 1024**2
 EXPECTED = (
     "give native events as JSON or JSON Lines, a Slack export (zip or folder), "
     "Telegram Desktop's result.json, Element's JSON export or an IRC log ([HH:MM] <nick> text)"
@@ -46,7 +47,7 @@ def open_recording(source: Any, platform: str | None = None) -> Recording:
             found = _read_bundle(name, files, platform, passed_over)
         else:
             check_size(name, files)
-            found = [_read_file(files[0], platform)]
+            found = [_read_file(files[0], platform, ValueBudget())]
         for reader in found:
             # The adapter judges native events. An export can only be for its own platform.
             if platform and reader.platform not in (platform, None):
@@ -78,8 +79,11 @@ def _read_bundle(
 ) -> list[Reader]:
     """A folder or zip: one export, or else captures and logs in the order of their names."""
     texts = sorted((f for f in files if f.path.suffix.lower() in TEXT_SUFFIXES), key=_in_order)
+    budget = ValueBudget()
     if slack.is_export(texts):
         check_size(name, texts)
+        for file in texts:
+            budget.charge(file)
         return [slack.SlackExport(texts)]
     # The rest of such an export is attachments, which can be JSON and logs too.
     texts = [f for f in texts if f.path.name.lower() in ("result.json", "export.json")] or texts
@@ -87,7 +91,7 @@ def _read_bundle(
     readers = []
     for file in texts:
         try:
-            readers.append(_read_file(file, platform))
+            readers.append(_read_file(file, platform, budget))
         except _NotARecording:
             notes.append(f"{file.name} is not a recording, and was passed over.")
     if not readers:
@@ -101,7 +105,7 @@ def _in_order(file: File) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
 
 
-def _read_file(file: File, platform: str | None) -> Reader:
+def _read_file(file: File, platform: str | None, budget: ValueBudget) -> Reader:
     head = file.head(1024)
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise file.error("this is UTF-16 text; save it as UTF-8")
@@ -110,10 +114,11 @@ def _read_file(file: File, platform: str | None) -> Reader:
     if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", head):
         raise _NotARecording(f"{file.name}: {HTML}")
 
-    lines = [line for _, line in islice(file.lines(), SAMPLE_LINES)]
+    lines = _sample(file)
     if not lines:
         raise _NotARecording(f"{file.name}: the file is empty; {EXPECTED}")
     if native.is_json_lines(file, lines):
+        budget.charge(file)
         return native.JsonLines(file, platform)
     if irc.is_log(lines):
         return irc.IrcLog(file)
@@ -123,8 +128,21 @@ def _read_file(file: File, platform: str | None) -> Reader:
         return native.IrcCapture(file)
     # A bracket may also open a timestamp, in figures or in words.
     if re.match(r"\s*(\{|\[(?!\d+[-:/.]\d|[A-Z]))", lines[0]):
+        budget.charge(file)
         return _read_json(file, platform)
     raise _NotARecording(f"{file.name}: this is neither JSON nor an IRC log; {EXPECTED}")
+
+
+def _sample(file: File) -> list[str]:
+    """The first lines, cut short, because they are parsed before the file's values are counted."""
+    lines: list[str] = []
+    length = 0
+    for _, line in islice(file.lines(), SAMPLE_LINES):
+        lines.append(line[:SAMPLE_CHARACTERS])
+        length += len(lines[-1])
+        if length > 4 * SAMPLE_CHARACTERS:
+            break
+    return lines
 
 
 def _read_json(file: File, platform: str | None) -> Reader:

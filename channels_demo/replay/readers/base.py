@@ -10,6 +10,7 @@ ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError, OverflowError)
 UNREADABLE = "unreadable"
 NOT_A_MEMBER = "in a direct conversation that the bot is not part of"
 LAST_TIME = 32_503_680_000  # The year 3000.
+MAX_NAME_LENGTH = 256  # A name is repeated in the label of every room that its owner is in.
 
 
 class Participant(NamedTuple):
@@ -24,7 +25,9 @@ class Participant(NamedTuple):
     @classmethod
     def of(cls, id: Any, name: Any, username: Any, is_bot: Any = False, real: Any = None) -> Self:
         """From a file's values, which can be of any type."""
-        name, username, real = (str(each) if each else None for each in (name, username, real))
+        name, username, real = (
+            str(each)[:MAX_NAME_LENGTH] if each else None for each in (name, username, real)
+        )
         return cls(str(id), name, username, is_bot is True, real)
 
     def __str__(self) -> str:
