@@ -16,7 +16,7 @@ shared_conversation = shared(Conversation)
 
 
 class Recent(OrderedDict[K, V]):
-    """Keeps what was put in last."""
+    """A mapping that drops its oldest entry when it has more than `limit`."""
 
     def __init__(self, limit: int) -> None:
         super().__init__()

@@ -16,7 +16,9 @@ class SimClock(Clock):
     """
 
     def __init__(self, start: float = START, *, jumps: bool = True, pace: float = 0) -> None:
-        self.time, self.jumps, self.pace = start, jumps, pace
+        self.time = start
+        self.jumps = jumps
+        self.pace = pace
         self._timers: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
         self._sleeping: set[asyncio.Future[None]] = set()
@@ -65,5 +67,5 @@ class SimClock(Clock):
 
 async def settle() -> None:
     """Let every task that is ready run until it waits again."""
-    for _ in range(25):  # asyncio does not tell when it is idle; this is more than a run needs.
+    for _ in range(25):  # asyncio does not tell when it is idle, and a run needs fewer rounds.
         await asyncio.sleep(0)

@@ -11,10 +11,12 @@ import re
 from unicodedata import east_asian_width
 
 # Unicode sets these two aside for a program's own use. The parser takes them for letters.
-_LETTER, _FLAG = "\ufdd0", "\ufdd1"
-_PUNCTUATION = f"%{_FLAG}%"  # Like _LETTER, it stands for nothing and only sways its neighbours.
-_BORDER = f"|%{_FLAG}-%"  # So does this, the start of a table's row.
-_SPACE = f" %{_FLAG}+%"  # And this.
+_LETTER = "\ufdd0"
+_FLAG = "\ufdd1"
+# `reveal` deletes _LETTER and these three. They only change how the parser reads the marks nearby.
+_PUNCTUATION = f"%{_FLAG}%"
+_BORDER = f"|%{_FLAG}-%"  # The parser takes it for the start of a table's row.
+_SPACE = f" %{_FLAG}+%"
 # A stand-in has punctuation at both ends, so emphasis opens and closes beside it as it would have.
 _STAND_INS = {ord(mark): f"%{_FLAG}{ord(mark)}%" for mark in "\\`*_~[]<&:|" + _LETTER + _FLAG}
 _MEANINGS = {stand_in: chr(code) for code, stand_in in _STAND_INS.items()}
@@ -78,18 +80,20 @@ _RULES = re.compile(
 _POWER = re.compile(r"(?<=[A-Za-z0-9)\]])\*\*(?![a-z]{2,}\*\*)[A-Za-z(]")
 _MARK = re.compile(r"[][\\`*_~<&]|(?<=\\)\||^:$")  # A colon only if it is the whole match.
 _EMPHASIS = re.compile(r"(?<!\\)[*_~]")
-# The parser would make our two characters out of their entities, too.
-_OURS = re.compile(f"{_LETTER}|{_FLAG}|&(?=#0*6497[67];|#(?i:x0*fdd[01]);)")
+# A source's own _LETTER and _FLAG are hidden too, even as entities, which the parser would decode.
+_RESERVED = re.compile(f"{_LETTER}|{_FLAG}|&(?=#0*6497[67];|#(?i:x0*fdd[01]);)")
 
 
 def hide(source: str) -> str:
     """The source, with only those marks left that its writer meant as Markdown."""
-    return _RULES.sub(_hide_match, "\n" + _OURS.sub(_stand_in, source))
+    return _RULES.sub(_hide_match, "\n" + _RESERVED.sub(_stand_in, source))
 
 
 def reveal(text: str) -> str:
     """A text from the parser, with its hidden marks put back."""
-    return text if text.isascii() else _STAND_IN.sub(lambda it: _MEANINGS.get(it[0], ""), text)
+    return (
+        text if text.isascii() else _STAND_IN.sub(lambda found: _MEANINGS.get(found[0], ""), text)
+    )
 
 
 def _stand_in(mark: re.Match[str]) -> str:
@@ -100,14 +104,14 @@ def _hide_match(found: re.Match[str]) -> str:
     match found.lastgroup:
         case None:
             return _MARK.sub(_stand_in, found[0])
-        case "target":  # Its escapes are real. And it may turn out to be no link's after all.
+        case "target":  # A link's address keeps its escapes, so only emphasis marks are hidden.
             return _EMPHASIS.sub(_stand_in, found[0])
-        case "table":  # Right below a line of text, the parser wants a border to begin one.
+        case "table":  # Right below a line of text, the parser needs a border to begin a table.
             return found[0] + _BORDER
-        case "tildes":  # They may close, but the parser opens before anything but a space.
+        case "tildes":  # The added space lets these tildes close a strike, but not open one.
             return found[0] + _SPACE
         case "stars":
-            return _sway(found)
+            return _guide_asterisks(found)
         case "formula":
             margin = found["margin"]
             first, *lines = _MARK.sub(_stand_in, found["formula"]).split("\n")
@@ -121,12 +125,13 @@ def _as_text(line: str, margin: int) -> str:
     return line[:start] + _LETTER + line[start:]
 
 
-def _sway(stars: re.Match[str]) -> str:
-    """A second opinion on whether asterisks with no space beside them open and close."""
-    text, (start, end) = stars.string, stars.span()
+def _guide_asterisks(stars: re.Match[str]) -> str:
+    """Tell the parser whether asterisks with no space beside them can open or close emphasis."""
+    text = stars.string
+    start, end = stars.span()
     # Chinese and Japanese put no space after the punctuation that ends a bold phrase.
     if east_asian_width(text[start - 1]) in "WF" or east_asian_width(text[end]) in "WF":
-        return _LETTER + stars[0] + _LETTER  # Between letters they do both.
+        return _LETTER + stars[0] + _LETTER  # Between letters, asterisks can open and close.
     if _POWER.match(text, start):  # x**y
-        return _LETTER + stars[0] + _PUNCTUATION  # Here they can only close.
+        return _LETTER + stars[0] + _PUNCTUATION  # Before punctuation, they can only close.
     return stars[0]

@@ -44,7 +44,7 @@ Events = Iterator[tuple[Any, Any]]  # Each with its place in the source, in byte
 
 
 def flatten(source: str) -> Styled:
-    """The text and spans of some Markdown, or the source itself if that is out of all measure."""
+    """The text and spans of some Markdown, or the source if it is too deep or has too many cells."""
     text = mend(source)  # The parser takes only valid Unicode.
     text = hide(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd"))
     if "|" in text and _most_cells(text) > len(text) + SPARE_CELLS:
@@ -61,17 +61,21 @@ class _Writer:
     """Each method starts after an element's Start event, and reads up to its End."""
 
     def __init__(self, events: Events, source: bytes, *, in_cell: bool = False) -> None:
-        self.events, self.source, self.in_cell = events, source, in_cell
+        self.events = events
+        self.source = source
+        self.in_cell = in_cell
         self.out = StringIO()
         self.spans: list[Span] = []
         self.open: list[str] = []
-        self.lists = 0  # How many are open.
+        self.lists = 0  # How many lists are open.
 
     def write_children(self, depth: int) -> str:
-        """Returns the last run of text among them."""
+        """Write an element's children, and return the last run of text among them."""
         if depth > MAX_NESTING:
             raise RecursionError
-        write, text, last = self.out.write, "", None
+        write = self.out.write
+        text = ""
+        last = None
         value: Any
         for event, place in self.events:
             # "Rule", {"Text": "a"}, {"Start": "Strong"} or {"Start": {"List": 1}}
@@ -90,7 +94,8 @@ class _Writer:
             elif kind in _STYLES:
                 self.write_styled(_STYLES[kind], depth + 1)
             elif kind == "Code":
-                self.write_code(text := reveal(value), "code")
+                text = reveal(value)
+                self.write_code(text, "code")
             elif kind == "List":
                 self.write_list(value is not None, depth + 1)
             elif kind in ("Link", "Image"):
@@ -111,7 +116,8 @@ class _Writer:
         if style in self.open:  # No platform nests a style in itself.
             self.write_children(depth)
             return
-        index, start = len(self.spans), self.out.tell()
+        index = len(self.spans)
+        start = self.out.tell()
         self.open.append(style)
         self.write_children(depth)
         self.open.pop()
@@ -123,26 +129,32 @@ class _Writer:
     def write_code(self, code: str, style: Any, language: str = "") -> None:
         if code:
             start = self.out.tell()
-            self.spans.append(Span(start, start + self.out.write(code), style, language))
+            self.out.write(code)
+            self.spans.append(Span(start, start + len(code), style, language))
 
     def write_code_block(self, fenced: bool, place: dict[str, int]) -> None:
         fence = fenced and _FENCE.search(self.source, place["start"])
-        info = reveal(fence[1].decode()).strip() if fence else ""  # With its backslashes.
+        info = reveal(fence[1].decode()).strip() if fence else ""  # The parser drops backslashes.
         language = found[0] if (found := _LANGUAGE.match(info)) else ""
         if caption := info.removeprefix(language).strip():  # Often a file's name.
-            self.out.write(caption + "\n")  # Outside the code, which people copy.
+            self.out.write(caption + "\n")  # People copy the code, so the caption stays outside.
         code = "".join(event["Text"] for event, _ in self.children())
         self.write_code(reveal(code).removesuffix("\n"), "pre", language)
 
     def write_list(self, numbered: bool, depth: int) -> None:
-        indent, gap, marker, written, number = "   " * self.lists, "", "•", b"", 0
+        indent = "   " * self.lists
+        gap = ""
+        marker = "•"
+        written = b""  # The number that the agent gave the item before.
+        number = 0
         self.lists += 1
         for event, place in self.events:
             if "End" in event:
                 break
             if numbered and (found := _NUMBER.search(self.source, place["start"])):
                 # Keep the agent's own numbers, unless it repeats one and leaves the counting to us.
-                written, number = found[1], number + 1 if found[1] == written else int(found[1])
+                number = number + 1 if found[1] == written else int(found[1])
+                written = found[1]
                 marker = f"{number}{found[2].decode()}"
             self.out.write(f"{gap}{indent}{marker} ")
             self.write_children(depth + 1)
@@ -150,7 +162,8 @@ class _Writer:
         self.lists -= 1
 
     def write_link(self, link: dict[str, str], place: dict[str, int], depth: int) -> None:
-        kind, url = link["link_type"], reveal(link["dest_url"])
+        kind = link["link_type"]
+        url = reveal(link["dest_url"])
         if kind == "Email":
             url = "mailto:" + url
         if not _SAFE_LINK.match(url) and (
@@ -173,7 +186,8 @@ class _Writer:
         written = self.source[place["start"] : place["end"]].decode().rstrip("\n")
         inner = (row.lstrip(" \t>").removeprefix("|").rstrip(" \t|") for row in written.split("\n"))
         cells = map(len, map(_CELL_BORDER.split, inner))
-        columns, height = len(rows[0]), sum(max(map(len, row)) for row in rows)
+        columns = len(rows[0])
+        height = sum(max(map(len, row)) for row in rows)
         # The parser drops cells that have no heading.
         if max(cells) > columns or columns * height > len(written) + SPARE_CELLS:
             margin = self.source[self.source.rfind(b"\n", 0, place["start"]) + 1 : place["start"]]
@@ -188,7 +202,7 @@ class _Writer:
         )
 
     def cell(self, depth: int) -> list[str]:
-        """Its lines, with no styles."""
+        """The lines of a table's cell, with no styles."""
         writer = _Writer(self.events, self.source, in_cell=True)
         writer.write_children(depth)
         return writer.out.getvalue().replace("\\|", "|").split("\n")
@@ -216,7 +230,7 @@ def _punycode(name: str) -> str:
 
 
 def _most_cells(text: str) -> int:
-    """As many as the parser could make: a table ends at an empty line, if not before."""
+    """An upper bound on the parser's cells. A table ends at an empty line, if not before."""
     return sum(
         block.count("\n") * max((r.count("|") for r in _UNDER_HEADINGS.findall(block)), default=0)
         for block in text.split("\n\n")

@@ -70,7 +70,8 @@ def to_markdown(piece: Styled) -> str:
             return f"[{inner}]({span.value.replace('(', '%28').replace(')', '%29')})"
         if span.style == "quote":
             return "> " + inner.replace("\n", "\n> ")
-        mark, words = _MARKS[span.style], inner.strip()  # A mark beside a space is no mark.
+        mark = _MARKS[span.style]
+        words = inner.strip()  # Markdown ignores a mark that has a space on its inner side.
         return inner.replace(words, mark + words + mark, 1) if words else inner
 
     return weave(piece, wrap, lambda text: _MARKUP.sub(r"\\\g<0>", text))

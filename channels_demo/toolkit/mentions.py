@@ -20,7 +20,8 @@ def without_address(parts: Sequence[str], *, bare: bool = False) -> str:
     A `bare` name is an ordinary word, not marked as a mention, so only punctuation makes it a call.
     """
     after = _AFTER_NAME if bare else _AFTER_MENTION
-    text, at = parts[0], 1
+    text = parts[0]
+    at = 1
     while at < len(parts) and (not text or _NO_WORDS.fullmatch(text)):
         if not (gap := after.match(parts[at + 1])):
             break
@@ -31,6 +32,7 @@ def without_address(parts: Sequence[str], *, bare: bool = False) -> str:
         name, end = parts[-2:]
         is_command = text.startswith("/") and len(text.split(maxsplit=1)) == 1
         if _FULL_STOP.fullmatch(end) and (is_command or _BEFORE_LAST.search(text[-20:])):
-            text, name = text.rstrip().rstrip(",，"), ""
+            text = text.rstrip().rstrip(",，")
+            name = ""
         text += name + end
     return text.strip()

@@ -1,4 +1,4 @@
-"""What would leave a bot deaf without a word: a wrong id, or a look-up that failed."""
+"""Reports two faults that would otherwise be silent: a wrong bot id, and a failed look-up."""
 
 import re
 

@@ -173,7 +173,7 @@ class PackagedAdapter(ABC):
         """Edit the draft. If it is deleted or locked, post the text that people cannot see."""
         edit = partial(self.edit, str(info.preview_id), piece, info, key)
         try:
-            await self.pacer.attempt(edit, info, idempotent=True)  # An edit twice is one edit.
+            await self.pacer.attempt(edit, info, idempotent=True)  # Repeating an edit is harmless.
         except RefusedError as error:
             is_current = parse_markdown((info.preview_text or "").strip()) == piece
             if isinstance(error, GoneError) or not is_current:
@@ -190,7 +190,7 @@ class PreviewingAdapter(PackagedAdapter):
     preview_interval = 1.0
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
-        """A draft is never worth a wait: during a cool-down it is skipped."""
+        """Post or edit the draft. A cool-down skips it, since a wait would slow the agent."""
         target = info.reply.target
         # One message's worth is all that is shown, so a long block is not parsed again and again.
         pieces = self.pieces(parse_markdown(text[: 2 * self.limit]), info)
@@ -206,7 +206,7 @@ class PreviewingAdapter(PackagedAdapter):
         return info.preview_id
 
     async def _post_draft(self, piece: Styled, info: DeliveryInfo) -> str:
-        """Without its id, a draft could not be replaced, and the reply would follow it."""
+        """Post a draft and return its id, which the reply needs in order to replace it."""
         post = partial(self.post, piece, info, f"{info.key}-draft")
         try:
             id = await post()
@@ -277,7 +277,7 @@ def _readable_size(path: Path) -> int:
 
 
 async def _download_all(download: Download, media: tuple[Media, ...]) -> list[Any]:
-    """A file that cannot be fetched keeps its place, and costs none of the others."""
+    """Download every file. One that fails leaves its error in its place, and the rest go on."""
 
     async def fetch(item: Media) -> Media:
         return await download(item) if item.id or item.url else item

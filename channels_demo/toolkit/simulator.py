@@ -45,7 +45,7 @@ CAST = {"ada": "Ada", "bob": "Bob", "eve": "Eve", "hal": "Hal"}  # Hal is anothe
 ROOMS = ("general", "random")
 EVERYONE = Person("everyone", "everyone", "everyone")
 
-# Set by whoever wants the calls that its own task makes, among others that overlap with it.
+# Tasks can overlap, so one that wants a list of only its own API calls sets this.
 CALL_LOG: ContextVar[list[Call]] = ContextVar("call_log")
 
 
@@ -69,7 +69,8 @@ class Simulator(ABC):
         accept_any: bool = False,
     ) -> None:
         """With `accept_any`, rooms and messages that a call names are taken to exist."""
-        self.clock, self.accept_any = clock or SimClock(), accept_any
+        self.clock = clock or SimClock()
+        self.accept_any = accept_any
         self.serial = count(1)
         name = bot_name or "bot"
         self.bot = Person(name, bot_id or self.person_id("bot", 0), name, is_bot=True)
@@ -335,7 +336,9 @@ class Simulator(ABC):
     def require(self, *features: str) -> None:
         """Features by name, or those with a method: edits, deletions, reactions and joins."""
         for feature in features:
-            own = f"{feature[:-1]}_events"
-            is_written = getattr(type(self), own, None) is not getattr(Simulator, own, None)
-            if not (is_written or feature in self.features):
+            method = f"{feature[:-1]}_events"
+            is_overridden = getattr(type(self), method, None) is not getattr(
+                Simulator, method, None
+            )
+            if not (is_overridden or feature in self.features):
                 raise UnsupportedError(f"the {self.platform} simulator has no {feature}")

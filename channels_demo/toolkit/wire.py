@@ -27,7 +27,7 @@ T = TypeVar("T")
 _SPARE = object()
 _TEXT = (bytes, str, bytearray)
 
-# A field or an item that counts as absent if it has the wrong shape, and so costs no message.
+# Such a field or item counts as absent if it has the wrong shape, so the message is still read.
 Spare: TypeAlias = Annotated[T, _SPARE]
 Maybe: TypeAlias = Spare[T | None]
 Id = Annotated[str, Meta(min_length=1)]
@@ -74,7 +74,8 @@ def parsed(raw: object) -> Any:
 
 def _repaired(value: Any, kind: Any) -> Any:
     """`value` without the spare parts that do not fit `kind`."""
-    origin, inner = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    inner = get_args(kind)
     if origin in (Annotated, Union, UnionType):
         return _repaired(value, inner[0])
     if origin in (list, tuple) and isinstance(value, list | tuple):
@@ -82,7 +83,7 @@ def _repaired(value: Any, kind: Any) -> Any:
     if origin is dict and isinstance(value, dict):
         return _fitting((key, item, inner[1]) for key, item in value.items())
     if isinstance(kind, type) and issubclass(kind, Wire) and isinstance(value, dict):
-        return _fitting((key, value[key], of) for key, of in _fields(kind) if key in value)
+        return _fitting((key, value[key], part) for key, part in _fields(kind) if key in value)
     if kind in (bool, int, float):  # pydantic knows more spellings, such as "yes" and " 1".
         with suppress(ValueError):
             return _lax(kind).validate_python(value)

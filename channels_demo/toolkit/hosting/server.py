@@ -24,7 +24,8 @@ class Server(ABC):
     url: str
 
     def __init__(self, sim: Simulator, port: int = 0) -> None:
-        self.sim, self._port = sim, port
+        self.sim = sim
+        self._port = port
         sim.clock = Clock()
         self.pending: list[Json] = []  # Events that the bot has not acknowledged.
         self.contents: dict[str, bytes] = {}  # By file name. Any other file holds its own name.

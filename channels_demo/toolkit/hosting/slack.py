@@ -82,12 +82,13 @@ class SlackServer(Server):
         answer = self._local(await self.forward(request, method, body))
         if "upload_url" in answer:
             self._slots[answer["file_id"]] = body["filename"]
-        if wait := answer.pop("retry_after", None):  # Slack has it in the header alone.
+        if wait := answer.pop("retry_after", None):  # Slack gives the wait only in a header.
             return web.json_response(answer, status=429, headers={"Retry-After": str(wait)})
         return web.json_response(answer)
 
     async def _link(self, request: web.Request) -> web.WebSocketResponse:
-        socket = self.socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse()
+        self.socket = socket
         await socket.prepare(request)
         await socket.send_json({"type": "hello"})
         offered: dict[str, Json] = {}  # By envelope id. A new socket is offered them all again.
@@ -110,7 +111,8 @@ class SlackServer(Server):
         with suppress(ConnectionError):
             while True:
                 for event in await self.until(fresh, None):
-                    offered[envelope := f"envelope-{next(self._envelopes)}"] = event
+                    envelope = f"envelope-{next(self._envelopes)}"
+                    offered[envelope] = event
                     kind = "slash_commands" if "command" in event else "events_api"
                     await socket.send_json(
                         {"type": kind, "envelope_id": envelope, "payload": event}

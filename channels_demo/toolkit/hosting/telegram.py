@@ -13,7 +13,7 @@ _TEXTS = ("text", "caption", "file_id")  # In a form, any other value may be JSO
 
 class TelegramServer(Server):
     token = "5000:simulated-telegram-token"
-    _poll: object = None  # The latest one. It ends the one before.
+    _poll: object = None  # Marks the latest getUpdates call, because a new call ends the old one.
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -22,7 +22,8 @@ class TelegramServer(Server):
         ]
 
     async def _answer(self, request: web.Request) -> web.Response:
-        method, body = request.match_info["method"], await self._read(request)
+        method = request.match_info["method"]
+        body = await self._read(request)
         if request.match_info["token"] != self.token:
             answer = _error(401, "Unauthorized")
         elif method == "getUpdates":
@@ -50,7 +51,8 @@ class TelegramServer(Server):
     async def _updates(self, body: Json) -> Json:
         offset = body.get("offset", 0)
         self.pending = [update for update in self.pending if update["update_id"] >= offset]
-        poll = self._poll = object()
+        poll = object()
+        self._poll = poll
         self.notify()
         with suppress(TimeoutError):
             await self.until(lambda: self.pending or self._poll is not poll, body.get("timeout", 0))
