@@ -1,13 +1,13 @@
 """The contract between a platform and the kernel. An adapter inherits nothing."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from pydantic import Field
 
 from kernel.access import Access
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, wrong_return
+from kernel.calls import MaybeAsync, call, wrong_return
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.facts import (
     Conversation,
@@ -123,9 +123,7 @@ async def ask(adapter: object, name: str, argument: object) -> Any:
     if hook is None:
         return None
     allowed, instead = _RETURNS[name]
-    answer = hook(argument)
-    if isinstance(answer, Awaitable):
-        answer = await answer
+    answer = await call(hook, argument)
     if not isinstance(answer, allowed):
         raise wrong_return(name, answer, instead)
     if type(answer) is Admission:

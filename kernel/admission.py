@@ -17,7 +17,7 @@ REASONS = {
     "quoted_bot": "it quotes the bot",
     "bot_thread_participant": "the bot takes part in this thread",
     "native": "the platform marks it as meant for the bot",
-    "command": "a control command from a listed sender",
+    "command": "a control command that the sender may use",
     "mention_not_required": "no mention is needed here",
     "assembled": "the caller supplied the context",
     # observe_only
@@ -32,6 +32,7 @@ REASONS = {
     "notice": "an automated notice, which must never be answered",
     "encrypted": "encrypted, which the kit cannot read",
     "merged": "merged into one turn with an earlier message",
+    "stopped": "stopped with /stop",
     # drop
     "not_an_event": "not an event",
     "malformed": "malformed",
@@ -48,6 +49,7 @@ REASONS = {
     "sender_not_allowed": "the sender is not on the allowlist",
     "command_not_allowed": "the sender may not use control commands",
     "missing_mention": "no mention",
+    "deleted": "deleted before it was answered",
     "queue_full": "too many turns are waiting in this session",
     "error": "something failed before a decision",
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 from kernel.errors import ContractError
@@ -10,11 +11,16 @@ T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 Warn = Callable[[str, BaseException], None]  # Takes what was tried, and how it failed.
 
+# All of users' async code is awaited through this, so that a server can set it to a time limit.
+AROUND: ContextVar[Callable[[Awaitable[Any]], Awaitable[Any]]] = ContextVar(
+    "around", default=lambda work: work
+)
+
 
 async def call(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function and, if it is async, wait for it. The caller checks what comes back."""
     value = function(*args)
-    return await value if isinstance(value, Awaitable) else value
+    return await AROUND.get()(value) if isinstance(value, Awaitable) else value
 
 
 async def notify(name: str, warn: Warn, listener: Callable[..., Any] | None, *news: Any) -> None:

@@ -7,9 +7,13 @@ import time
 class Clock:
     """The real time."""
 
+    _offset = float("-inf")
+
     def now(self) -> float:
-        """Seconds since the epoch."""
-        return time.time()
+        """Seconds since the epoch. It never goes back, or a wait that is over would start again."""
+        steady = time.monotonic()
+        self._offset = max(self._offset, time.time() - steady)
+        return steady + self._offset
 
     async def sleep(self, seconds: float) -> None:
         """A wait that holds up work. A simulated clock jumps over it."""

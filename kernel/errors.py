@@ -39,6 +39,13 @@ class RateLimitedError(NotDispatchedError):
         self.retry_after = retry_after
 
 
+def is_permanent(error: BaseException | None) -> bool:
+    """Is it a `PermanentError`, or did one cause it?"""
+    return error is not None and (
+        isinstance(error, PermanentError) or is_permanent(error.__cause__)
+    )
+
+
 _SECRET = re.compile(
     r"""(?ix)
       \b(?:xox[a-z]|xapp|sk|syt|mct|gh[pousr])[-_][\w.-]{6,}     # well-known token prefixes

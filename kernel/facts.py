@@ -28,6 +28,10 @@ class Event(Model):
     conversation_id: str | None = Field(None, description="Lets other rooms pass a slow hook.")
     raw: Any = Field(None, repr=False, exclude=True, description="Whatever later hooks need.")
 
+    @property
+    def text(self) -> str:
+        return self.raw_text if self.text_for_agent is None else self.text_for_agent
+
 
 class EventClass(Model):
     """What sort of event it is."""

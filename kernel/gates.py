@@ -32,6 +32,7 @@ class Prior(NamedTuple):
     approved: bool = False  # The sender's pairing code was approved.
     thread_joined: bool = False  # The bot takes part in the message's thread.
     bot_resting: bool = False  # The sender is a bot that the loop guard has paused.
+    is_own: bool = False  # Its command acts on no turn or session but the sender's own.
 
 
 def decide_access(facts: Facts, policy: Policy, prior: Prior) -> Access:
@@ -42,7 +43,7 @@ def decide_access(facts: Facts, policy: Policy, prior: Prior) -> Access:
         dm = given.dm or _dm_access(facts, policy, prior)
     else:
         group = _group_access(facts, policy)
-    commands = given.commands or _command_access(facts, policy, group)
+    commands = given.commands or _command_access(facts, policy, prior, group)
 
     implicit = message.implicit_mentions
     if prior.thread_joined:
@@ -84,13 +85,15 @@ def _group_access(facts: Facts, policy: Policy) -> GroupAccess:
     return group.replace(route_allowed=False) if here.groups == "disabled" else group
 
 
-def _command_access(facts: Facts, policy: Policy, group: GroupAccess | None) -> CommandAccess:
+def _command_access(
+    facts: Facts, policy: Policy, prior: Prior, group: GroupAccess | None
+) -> CommandAccess:
     lists = [policy.allow_from, group.allow_from] if group else [policy.allow_from]
     if policy.command_allow_from is not None:
         lists = [policy.command_allow_from]
     is_operator = any(is_listed(facts.channel, facts.sender.id, each) for each in lists if each)
     return _decide_command(
-        (Authorizer(configured=True, allowed=is_operator),),
+        (Authorizer(configured=True, allowed=is_operator or prior.is_own),),
         has_control_command=facts.message.first_word in policy.commands,
     )
 
@@ -129,7 +132,7 @@ def group_gate(facts: Facts, policy: Policy) -> Admission | None:
 
 
 def command_gate(facts: Facts, policy: Policy) -> Admission | None:
-    """Keep control commands for the people who are listed."""
+    """Keep control commands for listed people, unless one concerns only its sender."""
     commands = facts.access.commands
     return Admission.drop("command_not_allowed") if commands and commands.should_block else None
 

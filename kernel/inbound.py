@@ -1,7 +1,7 @@
 """The nine stages that take a platform's event to an agent's reply. Start at `receive`.
 
 A stage returns what it made, or an `Admission` that ends the run. However the run ends, `finalize`
-follows once and gives back all that it held. G1, G2 and so on are the guarantees, which are listed
+follows once and gives back all that it held. G1, G2 and so on name the guarantees, which are listed
 in this package's `__init__.py`.
 """
 
@@ -16,15 +16,15 @@ from typing import Any
 from kernel import limits
 from kernel.adapter import NO_PREFLIGHT, Adapter, Preflight, ask, combine
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, finish, notify
+from kernel.calls import MaybeAsync, call, finish, notify
 from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import Hooks, NoDelivery
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.errors import ContractError, describe
-from kernel.extras import hints
+from kernel.extras import control, corrections, hints
 from kernel.extras.bursts import Burst, Bursts, Member, merge
-from kernel.extras.durable import Outbox, open_outbox
+from kernel.extras.durable import Outbox
 from kernel.extras.loop_guard import LoopGuard
 from kernel.extras.pairing import Pairing
 from kernel.extras.prepared import Prepared
@@ -58,13 +58,18 @@ async def receive(run: Run, raw: object) -> None:
         return
     if await authorize(run, facts):
         return
-    await run.kernel.scheduler.take_turn(run.result, partial(answer, run, facts, early))
+    attempt, give_up = partial(answer, run, facts), partial(_give_up, run, facts)
+    await _unless_called_off(
+        run, partial(run.kernel.scheduler.take_turn, run.result, attempt, give_up)
+    )
 
 
-async def answer(run: Run, facts: Facts, early: Preflight) -> None:
-    """Stages six to eight, which are the turn. The ninth is called by `Inbound._complete`."""
+async def answer(run: Run, facts: Facts) -> None:
+    """Stages six to eight: one attempt at the turn. `Inbound._complete` calls the ninth."""
     try:
-        context = await assemble(run, facts, early)
+        context = await assemble(run, facts)
+        if isinstance(context, Admission):
+            return
         await record(run, context)
         await dispatch(run, context)
     finally:
@@ -82,9 +87,11 @@ class Run:
     log: Log | None
     arrival: Place | None = None  # Its place among its conversation's events, up to the gates.
     claims: list[str] = field(default_factory=list)  # The events that only this run may answer.
-    burst: Burst | None = None  # The quick messages that share its turn.
+    members: list[Member] = field(default_factory=list)  # Its message, or all those of its burst.
+    burst: Burst | None = None
     turn: Place | None = None  # Its place in its session's queue.
     thread: Place | None = None  # Shows other runs that an answer in this thread is on its way.
+    own_answer: str | None = None  # For a /stop, what the kernel says in the agent's place.
     loan: Loan | None = None  # The pending history that its turn reads.
     outbox: Outbox | None = None  # What it has sent, if the delivery is durable.
     observers: asyncio.Future[list[Result | BaseException]] | None = None
@@ -120,10 +127,10 @@ async def classify(run: Run, event: Event) -> Admission | None:
     event_class = result.event_class = await ask(run.adapter, "classify", event)
     if event_class is None:
         return None
-    if event_class.retracts and event.conversation_id:
-        await _wait_for_earlier_events(run)  # The deleted message may still be on its way in.
-        room = join_key(result.channel, result.account, "group", event.conversation_id)
-        await run.kernel.store.retract_history(room, event_class.retracts)
+    if event_class.retracts:
+        await _correct(run, event, event_class.retracts, None)
+    if event_class.edits:
+        await _correct(run, event, event_class.edits, event.text)
     if not event_class.can_start_agent_turn:
         return Admission.handled(event_class.reason or event_class.kind)
     return None
@@ -148,8 +155,7 @@ async def preflight(run: Run, event: Event) -> Preflight | Admission:
         given = await ask(run.adapter, "resolve", event)
     if not isinstance(given, Facts):
         return verdict
-    result.resolved = combine(result.channel, result.account, event, early, given)
-    return await _check_early_drop(run, result.resolved, verdict)
+    return await _check_early_drop(run, _note_facts(run, event, early, given), verdict)
 
 
 @stage(exits=["drop", "handled"])
@@ -159,21 +165,22 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
     given: Facts | Admission = await ask(run.adapter, "resolve", event)
     if isinstance(given, Admission):
         return given
-    facts = result.resolved = combine(result.channel, result.account, event, early, given)
+    facts = _note_facts(run, event, early, given)
     if len(facts.media) > limits.MAX_ATTACHMENTS:
         return limits.TOO_MANY_FILES
     if facts.admission and not facts.admission.runs_agent:
         return await _check_early_drop(run, facts, facts.admission)
 
-    # G13: a burst holds up its room, so a sender whom the policy refuses cannot open one.
     may_merge = early.debounce or result.policy.debounce or kernel.bursts.open
-    if may_merge and run.arrival and await _is_welcome(run, facts):
-        run.burst = kernel.bursts.join(Member(run.arrival, facts, early), result, run.claims)
+    # G13: a burst holds up its room, so a sender whom the policy refuses cannot open one.
+    if may_merge and await _is_welcome(run, facts):
+        run.burst = kernel.bursts.join(run.members[0], result, run.claims)
+    if run.burst and run.burst.leader is not result:
+        return await run.burst.follow(result)
     if run.burst:
-        if run.burst.leader is not result:
-            return await run.burst.follow(result)
         await kernel.bursts.wait_until_closed(run.burst)
-        facts = result.resolved = merge(run.burst.members, result.warn)[0]
+        run.members = run.burst.members
+        facts = result.resolved = merge(run.members, result.warn)[0]
     return await _add_route_and_access(run, facts)
 
 
@@ -183,27 +190,37 @@ async def authorize(run: Run, facts: Facts) -> Admission | None:
     result = run.result
     verdict, result.gate = judge(facts, result.policy)  # G2
     if result.gate:
-        if verdict.reason == "pairing_required" and not facts.is_silent:
-            _leave(run.arrival)  # G13: a slow notice must hold up nobody.
-            await run.kernel.pairing.offer(facts, result, partial(_say, run, facts))
+        await _tell_refused_sender(run, facts, verdict)
         return verdict
     result.admission = verdict
+    if facts.is_command and facts.message.first_word == "/stop":
+        running = run.kernel.queues.first("session", facts.session_key)
+        run.own_answer = control.stop(facts, running, bool(result.prior and result.prior.is_own))
     return _queue_for_session(run, facts)
 
 
-@stage()
-async def assemble(run: Run, facts: Facts, early: Preflight) -> Context:
+@stage(exits=["drop"])
+async def assemble(run: Run, facts: Facts) -> Context | Admission:
     """When the session is free, build what the agent will see."""
     kernel, result = run.kernel, run.result
     assert run.turn
     await kernel.scheduler.wait_for_session(run.turn)  # G6
+    members = await corrections.apply(kernel.store, run.members)  # G12
+    if not members:
+        return control.DELETED
+    current, early = merge(members, result.warn)
+    facts = facts.with_(
+        message=current.message,
+        media=current.media,
+        supplemental=current.supplemental,
+        admission=result.admission,
+    )
+
     if run.loan:  # This is a further attempt, and the history may have changed since the last.
         kernel.history.give_back(run.loan)
         run.loan = None
     if not facts.is_command:  # A /status must not use up the room's context.
         run.loan = await kernel.history.borrow(history_key(facts, early.history.key))
-    if run.burst:
-        early = merge(run.burst.members, result.warn)[1]
     is_follow_up = early.thread and result.prior and result.prior.thread_joined
     if is_follow_up and await kernel.sessions.exists(facts.session_key):
         early = early.replace(thread=None)  # The session has read the thread's past already.
@@ -212,7 +229,6 @@ async def assemble(run: Run, facts: Facts, early: Preflight) -> Context:
     if result.resolved and result.resolved.access.group is None:  # The adapter has no own rules.
         pending = mark_again(facts, result.policy, pending)
     facts = await load_supplements(facts, early, pending, result.policy, result.warn)
-    facts = facts.with_(admission=result.admission)
     result.context = build_context(facts, result.policy.context_visibility)  # G8
     return result.context
 
@@ -237,10 +253,14 @@ async def dispatch(run: Run, context: Context) -> None:
         if not context.is_silent:  # G9
             result.dispatch_result = await run.adapter.deliver()
         return
-    if kernel.store.persistent and getattr(run.adapter, "durable", False):
-        run.outbox = await open_outbox(kernel.store, result, context, run.loan)
-    dispatcher = Dispatcher(result, context, run.adapter, kernel.hooks, kernel.clock, run.outbox)
-    await dispatcher.run(kernel.agent_for(context.route.agent_id))
+    outbox = await _open_outbox(run, context)
+    if outbox and run.loan and not outbox.turn.complete:
+        outbox.turn.history = run.loan.ids
+    dispatcher = Dispatcher(result, context, run.adapter, kernel.hooks, kernel.clock, outbox)
+    if run.own_answer:
+        await dispatcher.run(lambda _: run.own_answer)
+    else:
+        await dispatcher.run(kernel.agent_for(context.route.agent_id))
 
 
 @stage()
@@ -260,22 +280,52 @@ async def finalize(run: Run) -> None:
 # Before the turn
 
 
+def _note_facts(run: Run, event: Event, early: Preflight, given: Facts) -> Facts:
+    result = run.result
+    result.resolved = combine(result.channel, result.account, event, early, given)
+    assert run.arrival
+    run.members = [Member(run.arrival, result.resolved, early)]
+    return result.resolved
+
+
 async def _wait_for_earlier_events(run: Run) -> None:
     """G6: a conversation's events pass the gates in arrival order, however slow their hooks."""
     assert run.arrival
     await run.kernel.scheduler.wait_for_gates(run.arrival)
 
 
+async def _correct(run: Run, event: Event, id: str, text: str | None) -> None:
+    """G12: give a message its new text, or with None delete it, wherever it is waiting."""
+    kernel, result = run.kernel, run.result
+    own_key = claim_key(result.channel, result.account, f"{event.id} corrects {id}")
+    if not await kernel.dedupe.claim(own_key):  # A redelivery would undo any later edit.
+        return
+    run.claims.append(own_key)
+    key = claim_key(result.channel, result.account, id)
+    await corrections.note(kernel.store, key, text)
+    await _wait_for_earlier_events(run)  # The message may still be on its way in.
+    account = join_key(result.channel, result.account)
+    if text is not None:
+        await kernel.store.edit_history(account, id, text)
+        return
+    if key in kernel.controls:
+        kernel.controls[key].delete(key)
+    await kernel.store.retract_history(account, id)
+
+
 async def _add_route_and_access(run: Run, facts: Facts) -> Facts:
     kernel, result = run.kernel, run.result
     await _wait_for_earlier_events(run)  # They may change what the kernel remembers.
+    route = facts.route or result.routing.route(facts)  # G7
     result.prior = await kernel.recall(facts, result.policy)
+    if facts.message.first_word in result.policy.commands:
+        running = kernel.queues.first("session", route.session_key)
+        is_own = control.concerns_only_sender(facts, result.routing, running)
+        result.prior = result.prior._replace(is_own=is_own)
     if kernel.loop_guard.is_resting(facts, result.policy, result.prior):
         result.prior = result.prior._replace(bot_resting=True)
-    result.facts = facts.with_(
-        route=facts.route or result.routing.route(facts),  # G7
-        access=decide_access(facts, result.policy, result.prior),
-    )
+    access = decide_access(facts, result.policy, result.prior)
+    result.facts = facts.with_(route=route, access=access)
     return result.facts
 
 
@@ -294,23 +344,91 @@ async def _is_welcome(run: Run, facts: Facts) -> bool:
     return not is_refused(facts.replace(access=access), policy)
 
 
+async def _tell_refused_sender(run: Run, facts: Facts, verdict: Admission) -> None:
+    """Send a stranger a pairing code, or tell an admitted sender that a command is not for them."""
+    kernel, result = run.kernel, run.result
+    is_for_others = facts.message.mentions_others and not facts.message.mentioned
+    is_refused_command = verdict.reason == "command_not_allowed" and not is_for_others
+    if not (is_refused_command or verdict.reason == "pairing_required"):
+        return
+    sender = "notice", facts.channel, facts.account, facts.sender.id
+    if facts.is_silent or facts.sender.is_bot or kernel.queues.length(*sender):
+        return
+    _leave(run.arrival)  # G13: a slow notice holds up nobody, and a sender has one at a time.
+    say = partial(_say, run, facts, kernel.hooks)
+    with kernel.queues.join(*sender):  # G1: a notice that fails is only a warning.
+        if is_refused_command:
+            text = f"You may not use {facts.message.first_word} here."
+            await notify("the notice", result.warn, partial(say, text))
+        else:
+            await kernel.pairing.offer(facts, result, say)
+
+
 def _queue_for_session(run: Run, facts: Facts) -> Admission | None:
     kernel = run.kernel
-    most = kernel.scheduler.max_waiting
-    if kernel.queues.length("session", facts.session_key) > most:  # One of them is running.
-        return Admission.drop("queue_full", detail=f"at most {most} may wait")
+    waiting = kernel.queues.length("session", facts.session_key) - 1  # The first is running.
+    if not run.own_answer and (refusal := kernel.scheduler.refusal(facts, waiting)):
+        return refusal
     run.turn = kernel.queues.join("session", facts.session_key)
     run.turn.task = asyncio.current_task()
+    if run.own_answer:
+        run.turn.move_to_second()
+    else:
+        run.turn.holder = control.Control(facts, run.claims)
     if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
         run.thread = kernel.queues.join("thread", thread)
     _leave(run.arrival)
     return None
 
 
-async def _say(run: Run, facts: Facts, text: str) -> None:
-    """Answer in the kernel's own words, through the same hooks as an agent's reply."""
-    kernel, context = run.kernel, build_context(facts)
-    dispatcher = Dispatcher(run.result, context, run.adapter, kernel.hooks, kernel.clock)
+# The turn
+
+
+async def _unless_called_off(run: Run, turn: Callable[[], Awaitable[None]]) -> None:
+    """Take the turn, and end it early on a /stop or a deletion."""
+    kernel, result = run.kernel, run.result
+    handle = run.turn.holder if run.turn else None
+    if not handle:
+        return await turn()
+    kernel.controls.update(dict.fromkeys(run.claims, handle))
+    try:
+        if verdict := await handle.guard(turn):
+            result.error = result.cancellation = None
+            result.end(result.trace[-1].stage if result.trace else "record", verdict)
+    finally:
+        for key in run.claims:
+            del kernel.controls[key]
+    if result.admission is control.DELETED and result.facts:
+        await notify("withdrawing", result.warn, partial(_give_up, run, result.facts, None))
+    return None
+
+
+async def _give_up(run: Run, facts: Facts, notice: str | None) -> None:
+    """G11: withdraw what was shown of an unfinished answer, and show a notice in its place."""
+    result = run.result
+    if outbox := await _open_outbox(run, facts):
+        outbox.give_up(keep_sent=outbox.turn.complete and notice is not None)
+    is_broken = any(each.reason == "hook_failed" for each in result.deliveries)
+    earlier = len(result.deliveries)
+    try:
+        await _say(run, facts, Hooks() if is_broken else run.kernel.hooks, notice)
+    finally:
+        if len(result.deliveries) > earlier:
+            result.notice = result.deliveries.pop()
+
+
+async def _open_outbox(run: Run, facts: Facts) -> Outbox | None:
+    kernel = run.kernel
+    is_durable = getattr(run.adapter, "durable", kernel.scheduler.durable)
+    if run.outbox is None and is_durable and kernel.store.persistent:
+        run.outbox = await Outbox.open(kernel.store, run.adapter, facts, run.result.event)
+    return run.outbox
+
+
+async def _say(run: Run, facts: Facts, hooks: Hooks, text: str | None) -> None:
+    """Answer in the kernel's own words."""
+    context = build_context(facts)
+    dispatcher = Dispatcher(run.result, context, run.adapter, hooks, run.kernel.clock, run.outbox)
     await dispatcher.run(lambda _: text)
 
 
@@ -329,15 +447,14 @@ async def _settle_history(run: Run) -> None:
     """
     kernel, result, facts = run.kernel, run.result, run.result.facts
     wait = not run.claims
-    if run.loan and not result.error:
+    if run.loan and result.admission.runs_agent and not result.error:
         # A reply that was resumed after a restart was written without the newer entries.
         read = run.outbox.turn.history if run.outbox else run.loan.ids
         await kernel.history.clear(run.loan.key, read, wait)
     if facts and result.admission.record_history and not (result.error or run.turn):
-        messages = [(facts, result.preflight or NO_PREFLIGHT)]
-        if run.burst:  # Each is an entry of its own, so that it can be deleted alone.
-            messages = [(m.facts.replace(access=facts.access), m.early) for m in run.burst.members]
-        for message, early in messages:
+        # Each message of a burst is an entry of its own, so that it can be deleted alone.
+        for _, given, early in await corrections.apply(kernel.store, run.members):
+            message = given.with_(access=facts.access)
             result.kept_in_history |= await keep_in_history(
                 kernel.history, message, early, result.policy, result.warn, wait
             )
@@ -356,6 +473,7 @@ async def _settle_claims(run: Run) -> None:
     result.retryable = _can_repeat(run)
     if result.retryable:
         return
+    _leave(run.arrival)  # The next event can read these writes, and share their commit.
     try:
         await run.kernel.dedupe.keep(run.claims)
     except BaseException:
@@ -372,7 +490,7 @@ async def _give_back(run: Run) -> None:
     result, context = run.result, run.result.context
     if result.retryable:
         run.kernel.dedupe.release(run.claims)
-    elif run.turn and context and context.route.observers and not result.cancellation:
+    elif context and context.route.observers and _has_had_turn(run):
         # They start before the session's next turn can, so that they keep its order too.
         observers = (_observe(run, context, agent) for agent in context.route.observers)
         run.observers = asyncio.gather(*observers, return_exceptions=True)
@@ -382,21 +500,30 @@ async def _give_back(run: Run) -> None:
     if run.burst and run.burst.leader is result:
         run.burst.finished.set()
     if hook := getattr(run.adapter, "finalize", None):
-        await finish(hook(result))
+        work = hook(result)
+        await finish(call(lambda: work) if isinstance(work, Awaitable) else None)
 
 
 def _can_repeat(run: Run) -> bool:
     result = run.result
     if not result.error:
         return result.admission.reason == "queue_full"
-    can_resume = run.outbox is not None and bool(result.cancellation or run.outbox.is_owed)
-    return can_resume or not (_has_spoken(run) or result.kept_in_history)
+    if result.notice or result.kept_in_history:
+        return False
+    can_resume = run.outbox is not None and bool(result.cancellation or run.outbox.can_resume)
+    return can_resume or not _has_spoken(run)
+
+
+def _has_had_turn(run: Run) -> bool:
+    result = run.result
+    return result.admission.runs_agent and not (run.own_answer or result.cancellation)
 
 
 def _has_spoken(run: Run) -> bool:
     if isinstance(run.adapter, Prepared):
         return run.adapter.has_started
-    return any(each.may_be_visible for each in run.result.deliveries)
+    shown = [*run.result.deliveries, *filter(None, [run.result.notice])]
+    return any(each.may_be_visible for each in shown)
 
 
 async def _observe(run: Run, context: Context, agent: str) -> Result:
@@ -440,6 +567,7 @@ class Inbound:
 
         self.accounts = hints.Accounts()
         self.queues = Queues()
+        self.controls: dict[str, control.Control] = {}  # Of each admitted event, by its claim.
         self.dedupe = Dedupe(self.store, self.clock)
         self.history = HistoryWindow(self.store)
         self.sessions = Sessions(self.store, self.clock)
@@ -523,11 +651,17 @@ async def _receive_assembled(run: Run, context: Context) -> None:
     """In place of `receive`, for a context that has skipped the first six stages."""
     result = run.result
     result.facts = result.context = context
+    run.members = [Member(Place(Queues(), None), context, NO_PREFLIGHT)]
     result.admission = context.admission or Admission.dispatch("assembled")
     verdict = _queue_for_session(run, context) if result.admission.runs_agent else result.admission
     if verdict:
         result.end("record", verdict)
-    elif run.turn:
-        await run.turn.wait()
-        await record(run, context)
-        await dispatch(run, context)
+    else:
+        await _unless_called_off(run, partial(_answer_assembled, run, context))
+
+
+async def _answer_assembled(run: Run, context: Context) -> None:
+    assert run.turn
+    await run.turn.wait()
+    await record(run, context)
+    await dispatch(run, context)

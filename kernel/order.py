@@ -6,7 +6,7 @@ import asyncio
 from collections import OrderedDict, deque
 from collections.abc import Hashable, Sequence
 from itertools import count
-from typing import Self
+from typing import Any, Self
 
 from kernel.clock import Clock
 from kernel.errors import ContractError
@@ -69,6 +69,9 @@ class Queues(dict[Hashable, deque["Place"]]):
         self.setdefault(key, deque()).append(place)
         return place
 
+    def first(self, *key: Hashable) -> Place | None:
+        return self[key][0] if key in self else None
+
     def length(self, *key: Hashable) -> int:
         return len(self.get(key, ()))
 
@@ -82,6 +85,7 @@ class Place:
         self.queues = queues
         self.key = key
         self.number = next(self._numbers)  # A later place has a higher one.
+        self.holder: Any = None  # What others may need to know of whoever holds it.
         self.task: object = None  # Set by a holder whose own code could join the queue behind it.
         self._called: asyncio.Event | None = None
         self._has_left = False
@@ -101,6 +105,12 @@ class Place:
             )
         self._called = asyncio.Event()
         await self._called.wait()
+
+    def move_to_second(self) -> None:
+        """Go next, ahead of all who wait."""
+        if not self.is_first:
+            self.queues[self.key].remove(self)
+            self.queues[self.key].insert(1, self)
 
     def leave(self) -> None:
         """From anywhere in the queue. Leaving twice does no harm."""

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from kernel.adapter import Preflight
 from kernel.admission import Admission, AdmissionKind
 from kernel.context import Context
-from kernel.delivery.contract import Settlement
+from kernel.delivery.contract import Delivered, Settlement
 from kernel.errors import describe
 from kernel.facts import Event, EventClass, Facts
 from kernel.gates import Prior
@@ -84,6 +84,8 @@ class Result:
     context: Context | None = None
     session: Session | None = None
     deliveries: list[Settlement] = field(default_factory=list)
+    draft: Delivered | None = None  # What is on screen of a block that is still streaming.
+    notice: Settlement | None = None  # What people were told in place of a reply that failed.
     dispatch_result: Any = None  # What a prepared dispatch returned.
 
     kept_in_history: bool = False
@@ -124,9 +126,16 @@ class Result:
             counts = Counter(each.label for each in self.deliveries)
             outcomes = (label if n == 1 else f"{label} ×{n}" for label, n in counts.items())
             sentences.append(f"Reply {', '.join(outcomes)}.")
+        if self.notice:
+            sentences.append(f"Notice {self.notice.label}.")
         if self.retryable:
             sentences.append("A redelivery is safe.")
         return " ".join(sentences)
+
+    def take_draft(self) -> Delivered | None:
+        """The draft, for the payload that replaces it. The next block starts a new one."""
+        draft, self.draft = self.draft, None
+        return draft
 
     def start_again(self) -> None:
         """Before a further attempt at the turn: the failure of the last one becomes a warning."""

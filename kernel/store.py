@@ -51,6 +51,9 @@ class Store(Protocol):
     async def retract_history(self, room: str, id: str) -> None:
         """Remove one entry from the window `room`, or from any whose key starts with `room:`."""
 
+    async def edit_history(self, room: str, id: str, body: str) -> None:
+        """Give one entry a new text, in the same windows."""
+
 
 class MemoryStore:
     """The default store: bounded, and gone when the process ends.
@@ -95,9 +98,16 @@ class MemoryStore:
             self._history.pop(key, None)
 
     async def retract_history(self, room: str, id: str) -> None:
-        for key in list(self._history):
-            if f"{key}:".startswith(f"{room}:"):
-                await self.clear_history(key, [id])
+        for window in self._windows_with(room, id):
+            del window[id]
+
+    async def edit_history(self, room: str, id: str, body: str) -> None:
+        for window in self._windows_with(room, id):
+            window[id] = window[id].replace(body=body)
+
+    def _windows_with(self, room: str, id: str) -> list[dict[str | None, Excerpt]]:
+        found = [key for key, window in self._history.items() if id in window]
+        return [self._history[key] for key in found if f"{key}:".startswith(f"{room}:")]
 
 
 def put_newest(rows: OrderedDict[str, T], key: str, value: T, capacity: int | None) -> None:

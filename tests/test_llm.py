@@ -10,6 +10,7 @@ from channels_demo.agents import make_agent
 from channels_demo.llm import MEMORY, LlmAgent, LlmError
 from channels_demo.rig import OPEN, Rig
 from channels_demo.serve import Bot, SimulatedTransport
+from channels_demo.toolkit.failures import outlook
 from kernel import InboundError, Media
 
 MODEL, KEY = "openai-chat:tiny", "plain-words-key"
@@ -31,6 +32,9 @@ class Server:
         if trouble == "refuse":
             key = request.headers["Authorization"].split()[1]
             return web.json_response({"error": {"message": f"bad key {key}"}}, status=401)
+        if isinstance(trouble, int):
+            quoted = f"cannot take {self.requests[-1]['messages']}"
+            return web.json_response({"error": {"message": quoted}}, status=trouble)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         for word, end in [("Light ", None), ("rain ", None), ("today.", "stop")]:
@@ -145,3 +149,47 @@ async def test_error_does_not_hold_the_api_key(server):
         await talk(Rig("telegram", agent=LlmAgent(MODEL)), "hi")
     story = "".join(traceback.format_exception(caught.value))
     assert "bad key ***" in story and KEY not in story
+
+
+@pytest.mark.parametrize(
+    ("trouble", "expected"),
+    [(400, "permanent"), (503, "outage"), (429, "outage"), (500, "unknown")],
+)
+async def test_an_error_says_whether_to_try_again_and_costs_one_call(server, trouble, expected):
+    server.script = [trouble]
+    result = await talk(Rig("telegram", agent=LlmAgent(MODEL), raises=False), "hi")
+    assert outlook(result.error) == expected and len(server.requests) == 1
+
+
+async def test_a_model_that_cannot_be_reached_is_an_outage(server, monkeypatch, unused_tcp_port):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{unused_tcp_port}/v1")
+    result = await talk(Rig("telegram", agent=LlmAgent(MODEL), raises=False), "hi")
+    assert outlook(result.error) == "outage"
+
+
+async def test_a_picture_that_the_model_refuses_is_left_out(server, tmp_path):
+    context = (await Rig("telegram").say("ada", "@bot look")).context
+    (tmp_path / "a.png").write_bytes(b"pixels")
+    server.script = [400]
+    media = [Media(path=str(tmp_path / "a.png"))]
+    assert [piece async for piece in LlmAgent(MODEL)(context.replace(media=media))]
+    assert ["image_url" in str(request) for request in server.requests] == [True, False]
+
+
+async def test_memory_that_the_model_refuses_is_dropped_and_never_quoted(server):
+    rig = Rig("telegram", agent=LlmAgent(MODEL), raises=False)
+    await talk(rig, "biopsy")
+    server.script = [500]
+    assert "biopsy" not in str((await talk(rig, "one")).error)
+    server.script = [400]
+    assert (await talk(rig, "two")).replies
+    await talk(rig, "three")
+    assert server.asked == ["two", "three"]
+
+
+async def test_a_paired_person_can_clear_their_own_memory(server):
+    rig = Rig("telegram", agent=LlmAgent(MODEL), policy=OPEN.replace(dm="pairing"))
+    await talk(rig, "hi")
+    await rig.inbound.pairing.approve((await rig.inbound.pairing.pending())[0].code)
+    await talk(rig, "one", "/reset", "two")
+    assert server.asked == ["two"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from os import PathLike, close
 from pathlib import Path
 from typing import Self
@@ -15,9 +16,12 @@ from channels_demo.serve.channel import Channel, Health, name_of
 from channels_demo.serve.files import downloads_beside, open_private, prune_downloads
 from channels_demo.serve.inbox import Inbox
 from channels_demo.serve.log import explain, log
+from channels_demo.serve.notices import Notices
+from channels_demo.serve.served_kernel import ServedKernel
+from channels_demo.serve.shares import STORED
 from channels_demo.serve.tables import RESENDS
-from channels_demo.serve.time_limit import TURN_SECONDS, TimedInbound
-from channels_demo.serve.turns import Turns
+from channels_demo.serve.time_limit import TURN_SECONDS, UncountedClock
+from channels_demo.serve.turns import MAX_TURNS, Turns
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import (
     Agent,
@@ -31,6 +35,7 @@ from kernel import (
     SqliteStore,
     StoreError,
 )
+from kernel.calls import AROUND
 
 DEFAULT_STORE = "state.db"
 DRAIN_SECONDS = 20.0
@@ -45,7 +50,7 @@ class Bot:
     `results` holds the newest `keep` final results. `record` is a JSON Lines file for `replay`.
     """
 
-    inbound: TimedInbound  # From `start` on. Its policy, routing, agent and log may be replaced.
+    inbound: ServedKernel  # From `start` on. Its policy, routing, agent and log may be replaced.
 
     def __init__(
         self,
@@ -60,6 +65,8 @@ class Bot:
         keep: int = 1000,
         drain_seconds: float = DRAIN_SECONDS,
         turn_seconds: float = TURN_SECONDS,
+        max_turns: int = MAX_TURNS,
+        notices: Notices | Mapping[str, str] | None = None,
     ) -> None:
         if not transports:
             raise ConfigError("channels: there is none; add a [[channels]] table")
@@ -68,11 +75,13 @@ class Bot:
             raise ConfigError(f"channels: {twice} is there twice; give one another `account`")
         if not turn_seconds > 0:
             raise ConfigError("turn_seconds: give a number of seconds above 0")
+        if not (isinstance(max_turns, int) and max_turns > 0):
+            raise ConfigError("max_turns: give a whole number above 0")
         self._turn_seconds = turn_seconds
         clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own of both.
         store = store or getattr(transports[0], "store", None) or DEFAULT_STORE
         self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
-        self._turns = Turns(self._plan.clock)
+        self._turns = Turns(self._plan.clock, max_turns, Notices.model_validate(notices or {}))
         self.transports = transports
         self.keep = keep
         self.drain_seconds = drain_seconds
@@ -92,14 +101,17 @@ class Bot:
         if self._services:
             raise RuntimeError("a bot starts once; make another on the same store")
         plan = self._plan
+        is_new = not (self.path.exists() and self.path.stat().st_size)
         self._store = store = SqliteStore(self.path)
+        if is_new:
+            log.info("new store %s: no pairings, sessions or waiting events", self.path)
         try:
-            self.inbound = TimedInbound(
+            self.inbound = ServedKernel(
                 plan.agent,
                 policy=plan.policy,
                 routing=plan.routing,
                 hooks=plan.hooks,
-                clock=plan.clock,
+                clock=UncountedClock(plan.clock),
                 store=store,
                 scheduler=self._turns,
             )
@@ -114,8 +126,11 @@ class Bot:
         for agent in plan.agent.values() if isinstance(plan.agent, Mapping) else [plan.agent]:
             if use_store := getattr(agent, "use_store", None):
                 use_store(store)
-        for work in (self._do_chores(), *(channel.supervise() for channel in self._channels)):
-            self._services.append(task := asyncio.create_task(work))
+        listening = (channel.supervise() for channel in self._channels)
+        for work in (self._do_chores(), self._turns.signs.watch(), *listening):
+            context = copy_context()  # Every task that a service starts inherits the time limit.
+            context.run(AROUND.set, self.inbound.limit_hook)
+            self._services.append(task := asyncio.create_task(work, context=context))
             task.add_done_callback(self._stop_if_failed)
         with suppress(TimeoutError):
             async with asyncio.timeout(CONNECT_SECONDS):
@@ -155,8 +170,8 @@ class Bot:
             elif behind := [t for t in self.transports if getattr(t, "pending", None)]:
                 await _first_of(behind[0].caught_up, self._stopped)  # type: ignore[attr-defined]
             else:
-                return
-        await self.wait()
+                return await self._inbox.flush()
+        return await self.wait()
 
     def subscribe(self, listener: Callable[[Result], object]) -> Callable[[], None]:
         """Call `listener` with each new result. Returns a function that ends this."""
@@ -250,7 +265,7 @@ class Bot:
                     await channel.transport.close()
                 except Exception as error:
                     log.warning("closing %s failed: %s", channel.name, explain(error))
-            log.info("stopped; %d events wait for the next start", inbox.waiting)
+            log.info("stopped; %d events wait for the next start", inbox.room.events[STORED])
         finally:
             await self._store.close()
             self._stopped.set()

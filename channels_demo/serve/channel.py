@@ -29,7 +29,7 @@ from kernel import (
     Styled,
     build_context,
 )
-from kernel.calls import call, finish
+from kernel.calls import call
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.extras.hints import identify
 
@@ -102,13 +102,12 @@ class Channel:
     async def accept(self, events: Sequence[Json | str], cursor: str | None = None) -> None:
         if events:
             await self.inbox.wait_for_room()
+        if events or cursor not in (None, self.cursor):
             payloads = [to_payload(event) for event in events]
-            await finish(self.inbox.add(self, payloads))
+            await self.inbox.add(self, payloads, cursor)
+            self.cursor = self.cursor if cursor is None else cursor
             if self.record:
                 append_lines(self.record, payloads)
-        if cursor is not None and cursor != self.cursor:
-            await self.inbound.store.put(CURSORS, self.name, cursor)
-            self.cursor = cursor
         self.health = Health(self.health.listening, self.inbound.clock.now(), None)
 
     async def welcomes(self, sender_id: str, room_id: str, *, direct: bool) -> bool:

@@ -15,7 +15,9 @@ from channels_demo.platforms import adapter_class
 from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot
 from channels_demo.serve.files import downloads_beside
 from channels_demo.serve.log import explain
+from channels_demo.serve.notices import Notices
 from channels_demo.serve.time_limit import TURN_SECONDS
+from channels_demo.serve.turns import MAX_TURNS
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import Agent, ConfigError, Policy, Routing
 from kernel.errors import list_problems, redact
@@ -31,7 +33,11 @@ class Config(Settings):
     store: Id = Field(DEFAULT_STORE, description="The SQLite file.")
     record: Id | None = Field(None, description="A JSON Lines file to append events to.")
     drain_seconds: float = Field(DRAIN_SECONDS, ge=0, le=3600, description="How long a stop waits.")
-    turn_seconds: float = Field(TURN_SECONDS, gt=0, description="How long an agent may take.")
+    turn_seconds: float = Field(
+        TURN_SECONDS, gt=0, description="How long an agent or hook may take."
+    )
+    max_turns: int = Field(MAX_TURNS, ge=1, description="How many turns may run at once.")
+    notices: Notices = Field(Notices(), description="What the bot says by itself.")
     policy: Policy = Field(Policy(), description="Who may talk to the bot.")
     routing: Routing = Field(Routing(), description="Which agent answers, in which session.")
     channels: list[dict[str, Any]] = Field([], repr=False, description="One table per account.")
@@ -46,7 +52,8 @@ class Config(Settings):
     @classmethod
     def read(cls, path: str | PathLike[str]) -> Self:
         """Read a file. The paths in it start from its folder."""
-        config, folder = cls.from_toml(path), Path(path).resolve().parent
+        config = cls.from_toml(path)
+        folder = Path(path).resolve().parent
         paths = {"store": config.store, "record": config.record}
         return config.replace(
             **{key: str(folder / Path(each).expanduser()) for key, each in paths.items() if each}
@@ -58,7 +65,16 @@ def bot_from_file(path: str | PathLike[str], adapter: Any = None, **overrides: A
     config = Config.read(path)
     if (folder := str(Path(path).resolve().parent)) not in sys.path:
         sys.path.insert(0, folder)  # As with a script, modules may lie beside it.
-    shared = ("store", "record", "drain_seconds", "turn_seconds", "policy", "routing")
+    shared = (
+        "store",
+        "record",
+        "drain_seconds",
+        "turn_seconds",
+        "max_turns",
+        "notices",
+        "policy",
+        "routing",
+    )
     options = {name: getattr(config, name) for name in shared} | overrides
     with _blaming(str(path)):
         transports = []

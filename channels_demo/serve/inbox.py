@@ -10,19 +10,21 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import Job
 from channels_demo.serve.log import explain, log, outcome_line
-from channels_demo.serve.tables import COUNTERS, INBOX, RETRIES, SET_ASIDE, Stored
-from channels_demo.serve.turns import Turns
+from channels_demo.serve.shares import STORED
+from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, RETRIES, SET_ASIDE, Stored
+from channels_demo.serve.turns import OVER_SHARE, Turns
 from kernel import ContractError, Inbound, InboundError, Place, Queues, Result, StoreError
+from kernel.delivery.outbox import OUTBOX
 from kernel.extras.hints import identify
+from kernel.order import SEEN
 
-MAX_WAITING = 10_000
-MAX_WAITING_BYTES = 64 * 1024 * 1024
-MAX_DEATHS = 5
+MAX_DEATHS = 6
 ALONE_SECONDS = 10  # How long a suspect's early hooks may hold up the events behind it.
 
 
@@ -34,9 +36,8 @@ class Inbox:
         self.store = inbound.store
         self.turns = turns
         self.report = report
-        self.waiting = 0
+        self.room = turns.room
         self.tasks: set[asyncio.Task[None]] = set()
-        self._bytes = 0
         self._last_number = 0
         self._channels: dict[str, Channel] = {}
         self._unfinished: defaultdict[str, list[Stored]] = defaultdict(list)
@@ -49,9 +50,23 @@ class Inbox:
         for _, event in await self.store.items(INBOX):
             self._unfinished[event.channel].append(event)
             self._last_number = max(self._last_number, event.number)
+        await self._renew([event for each in self._unfinished.values() for event in each])
         for name in self._unfinished.keys() - channels:
             left = len(self._unfinished.pop(name))
             log.warning("%d stored events wait for %s, which is not configured", left, name)
+
+    async def _renew(self, events: list[Stored]) -> None:
+        """Keep what stops these events from being answered twice, however long the bot was down.
+
+        All of it is read before the first write, which is when the store sweeps out old rows.
+        """
+        rows: list[tuple[Any, str, object]] = [(INBOX, event.key, event) for event in events]
+        for claim in filter(None, (event.claim for event in events)):
+            if await self.store.get(SEEN, claim):
+                rows.append((SEEN, claim, self.inbound.clock.now()))
+            if turn := await self.store.get(OUTBOX, claim):
+                rows.append((OUTBOX, claim, turn))
+        await asyncio.gather(*(self.store.put(*row) for row in rows))
 
     async def resume(self, channel: Channel, adapter: Any) -> None:
         """Start a channel's unfinished events, before it takes any new one."""
@@ -68,21 +83,30 @@ class Inbox:
 
     async def wait_for_room(self) -> None:
         """Back-pressure: what is not acknowledged stays with the platform."""
-        while self.waiting >= MAX_WAITING or self._bytes >= MAX_WAITING_BYTES:
+        while self.room.used(STORED) >= 1:
             self._has_room.clear()
             await self._has_room.wait()
 
-    async def add(self, channel: Channel, payloads: Sequence[str]) -> None:
-        """Store events in one commit, and start them."""
+    async def add(
+        self, channel: Channel, payloads: Sequence[str], cursor: str | None = None
+    ) -> None:
+        """Store events and their cursor in one commit, and start them."""
         events = []
         for payload in payloads:
             self._last_number += 1
             event = Stored(self._last_number, channel.name, payload, self.inbound.clock.now())
             await self.store.put(INBOX, event.key, event, wait=False)
             events.append(event)
+        if cursor is not None:
+            await self.store.put(CURSORS, channel.name, cursor, wait=False)
         await self.store.put(COUNTERS, "inbox", self._last_number)
         for event in events:
             self._start(Job(event, channel))
+
+    async def flush(self) -> None:
+        """Commit what is written, so that another process finds the store unlocked."""
+        with suppress(StoreError):
+            await self.store.put(COUNTERS, "inbox", self._last_number)
 
     async def take_retries(self) -> None:
         """Take back, as new arrivals, the events that the operator wants tried again."""
@@ -92,8 +116,7 @@ class Inbox:
                 await self.store.delete(RETRIES, key)
 
     def _start(self, job: Job) -> None:
-        self.waiting += 1
-        self._bytes += len(job.event.payload)
+        self.room.add(STORED, 1, len(job.event.payload))
         task = asyncio.create_task(self._work(job))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
@@ -115,7 +138,7 @@ class Inbox:
             if isinstance(error, asyncio.CancelledError) and is_ours:
                 await job.set_at_work(False)
                 raise
-            job.event.error = explain(error)
+            job.event.error = explain(error, job.result)
         finally:
             del self.turns.jobs[task]
             job.start.leave()
@@ -146,12 +169,18 @@ class Inbox:
     async def _finish(self, job: Job, result: Result | None) -> None:
         """The outcome is told before the event leaves, so a crash cannot leave it untold."""
         event = job.event
-        if result and (error := (result.merged_into or result).error or result.error):
-            event.error = explain(error, result)
+        if result:
             job.note(result)
             result.retryable = False
+            error = (result.merged_into or result).error or result.error
+            # A turn that was done when the store failed lacks only its claim, which is kept below.
+            is_done = isinstance(error, StoreError) and result.stage == "finalize"
+            event.error = explain(error, result) if error and not is_done else None
+        if result and result.facts and result.admission is OVER_SHARE:
+            await self.turns.tell_of_refusal(job, result.facts)
+        await self.turns.signs.take_back(job, result.facts if result else None)
         tell = log.warning if event.error else log.info
-        tell("%s", outcome_line(event, job.id, result))
+        tell("%s", outcome_line(event, result))
         if result:
             self.report(result)
         while True:
@@ -161,12 +190,16 @@ class Inbox:
             except StoreError as error:
                 log.error("event=%d cannot leave the inbox yet: %s", event.number, error)
                 await self.turns.sleep(5)
-        self.waiting -= 1
-        self._bytes -= len(event.payload)
+        self.room.add(STORED, -1, -len(event.payload))
         self._has_room.set()
 
     async def _remove(self, job: Job) -> None:
+        event = job.event
+        has_failed = bool(event.error or (job.result and job.result.error))
         await job.channel.save_state()
-        if job.event.error:
-            await self.store.put(SET_ASIDE, job.event.key, job.event, wait=False)
-        await self.store.delete(INBOX, job.event.key)
+        if has_failed and event.claim:  # A redelivery must not bring a second notice.
+            await self.inbound.dedupe.keep([event.claim])
+        if event.error:
+            await self.store.put(SET_ASIDE, event.key, event, wait=False)
+        # If a crash loses this write, the event only runs again as a duplicate.
+        await self.store.delete(INBOX, event.key, wait=has_failed)

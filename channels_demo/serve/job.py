@@ -8,7 +8,7 @@ from channels_demo.serve.tables import INBOX, Stored
 from kernel import Place, Result, StoreError
 from kernel.keys import claim_key
 
-SUSPECT_DEATHS = 2
+SUSPECT_DEATHS = 3
 
 
 @dataclass(eq=False)
@@ -17,10 +17,12 @@ class Job:
     channel: Channel
     is_resumed: bool = False  # An earlier process stored it.
     is_at_work: bool = False  # As the store has it.
-    retries: int = 0
-    id: str | None = None  # The event's id, once the adapter has read it.
+    result: Result | None = None  # Of its latest run, from when that is admitted or has ended.
     start: Place | None = None  # Its place among its channel's events that wait to start.
     held: AsyncExitStack = field(default_factory=AsyncExitStack)  # Until its attempt ends.
+    retries: int = 0
+    outage_seconds: float = 0
+    goes_without_context: bool = False
 
     @property
     def is_suspect(self) -> bool:
@@ -29,10 +31,10 @@ class Job:
 
     def note(self, result: Result) -> None:
         """Remember what the kernel has found out about the event."""
+        self.result = result
         self.event.session = result.session_key
         if result.event:
-            self.id = result.event.id
-            self.event.claim = claim_key(result.channel, result.account, self.id)
+            self.event.claim = claim_key(result.channel, result.account, result.event.id)
 
     async def set_at_work(self, at_work: bool) -> None:
         """Store whether the event is running now, so that the next process can count crashes.
@@ -40,10 +42,11 @@ class Job:
         A process that dies can write nothing. So the crash is added to the stored count beforehand,
         and taken off again when the event starts to wait.
         """
-        if at_work == self.is_at_work:
-            return
-        self.is_at_work = at_work
-        event = replace(self.event, deaths=self.event.deaths + at_work)
+        if at_work != self.is_at_work:
+            self.is_at_work = at_work
+            await self.save(wait=self.is_resumed)  # A new event shares its record stage's commit.
+
+    async def save(self, wait: bool = True) -> None:
+        event = replace(self.event, deaths=self.event.deaths + self.is_at_work)
         with suppress(StoreError):  # The run meets the same error, and is then retried.
-            # A new event's note can share the commit of its record stage.
-            await self.channel.inbound.store.put(INBOX, event.key, event, wait=self.is_resumed)
+            await self.channel.inbound.store.put(INBOX, event.key, event, wait)

@@ -1,22 +1,25 @@
 """The bot's log, and keeping tokens out of every log in the process."""
 
 import logging
+import re
 import traceback
-from typing import Any
+from collections.abc import Iterator
 from urllib.parse import quote
 
 from channels_demo.serve.tables import Stored
-from kernel import Result
+from channels_demo.toolkit.failures import without_words
+from kernel import Result, Supplemental
 from kernel.errors import describe
 
 log = logging.getLogger("channel_kit")
 log.addHandler(logging.NullHandler())
 
 _secrets: set[str] = set()
+_ERROR_TYPE = re.compile(r"(?:[^:]* failed: )?\w+")
 
 
 def keep_secret(value: str) -> None:
-    """Mask a value from now on, whoever logs it: SDKs log addresses that have tokens in them."""
+    """Mask a value from now on, whoever logs it: libraries log addresses with tokens in them."""
     if len(value := value.strip()) < 6:  # Masking so little would garble the log, and hide nothing.
         return
     if not _secrets:
@@ -32,30 +35,48 @@ def hide(text: str) -> str:
 
 
 def explain(error: BaseException, result: Result | None = None) -> str:
-    """An error in one line that can be logged and stored."""
+    """An error in one line that can be logged and stored. With a result, people's words go too."""
     return _safe(describe(error), result)
 
 
-def outcome_line(event: Stored, id: str | None, result: Result | None) -> str:
+def outcome_line(event: Stored, result: Result | None) -> str:
     """What became of an event. There is no result if it ended the process."""
-    fields: dict[str, Any] = {"event": event.number, "channel": event.channel, "id": id}
-    words = []
-    if result:
-        fields["id"] = result.event and result.event.id
-        fields |= {"admission": result.admission.kind, "reason": result.admission.reason}
-        fields["session"] = result.session_key
-        words += [result.summary, *(f"Warning: {each}." for each in result.warnings)]
-    if event.error:
-        words.append("Set aside." if result else f"Set aside: {event.error}.")
-    named = " ".join(f"{name}={value}" for name, value in fields.items() if value)
-    return f"outcome {named} | {_safe(' '.join(words), result)}"
+    line = f"outcome event={event.number} channel={event.channel}"
+    if event.claim:
+        line += f" id={event.claim.split(':', 2)[2]}"
+    if result is None:
+        return f"{line} | Set aside: {event.error}."
+    line += f" admission={result.admission.kind} reason={result.admission.reason}"
+    if result.session_key:
+        line += f" session={result.session_key}"
+    summary = result.summary
+    if result.error:
+        summary = summary.replace(describe(result.error).rstrip("."), explain(result.error, result))
+    warnings = "".join(f" Warning: {_safe(each, result)}." for each in result.warnings)
+    return _safe(f"{line} | {summary}{warnings}{' Set aside.' if event.error else ''}", None)
 
 
 def _safe(text: str, result: Result | None) -> str:
-    said = result.context.text if result and result.context else ""
-    if len(said) > 7 and result and (result.error or result.warnings):  # Errors quote their input.
-        text = text.replace(said, "…").replace(repr(said)[1:-1], "…")
-    return hide(text).encode(errors="replace").decode()
+    """The text after the error's type may quote anything that the agent was given or has said."""
+    text = hide(text)
+    if result:
+        start = _ERROR_TYPE.match(text)
+        end = start.end() if start else 0
+        text = text[:end] + without_words(text[end:], _peoples_words(result.merged_into or result))
+    return text.encode(errors="replace").decode()
+
+
+def _peoples_words(result: Result) -> Iterator[str]:
+    if result.event:
+        yield result.event.raw_text
+    else:
+        yield str(result.raw)
+    if facts := result.context or result.resolved:
+        extra = facts.supplemental or Supplemental()
+        excerpts = [*facts.message.inbound_history, *extra.thread, extra.quote, extra.forwarded]
+        yield from (each.body for each in excerpts if each)
+        yield from (facts.message.raw_body, facts.message.text)
+    yield from (each.payload.text for each in result.deliveries)
 
 
 def _masked(record: logging.LogRecord) -> logging.LogRecord:
@@ -64,9 +85,11 @@ def _masked(record: logging.LogRecord) -> logging.LogRecord:
     except Exception:  # The arguments do not fit the format; logging reports that by itself.
         return record
     if (safe := hide(message)) != message:
-        record.msg, record.args = safe, ()
+        record.msg = safe
+        record.args = ()
     if record.exc_info and record.exc_info[1]:
         story = "".join(traceback.format_exception(record.exc_info[1]))
         if (safe := hide(story)) != story:
-            record.exc_info, record.exc_text = None, safe
+            record.exc_info = None
+            record.exc_text = safe
     return record

@@ -59,7 +59,8 @@ class SimulatedTransport(Transport):
         self._news.set()
 
     async def connect(self) -> Any:
-        bot, make = self.sim.bot, self.adapter_class or adapter_class(self.sim.platform)
+        bot = self.sim.bot
+        make = self.adapter_class or adapter_class(self.sim.platform)
         return self.adapter_for(make, bot_id=bot.id, bot_name=bot.name)
 
     async def listen(self, intake: Intake) -> None:

@@ -1,6 +1,8 @@
 """What a bot keeps in its store, beside the kernel's own tables."""
 
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernel import Table
@@ -8,6 +10,8 @@ from kernel.delivery.outbox import UnknownSend
 
 # Slack and Feishu put credentials in their events. No adapter needs them.
 SECRET_KEYS = {"token", "response_url", "response_urls", "bot_access_token", "interactor_secret"}
+_SECRET_KEY = re.compile("|".join(f'"{key}":' for key in SECRET_KEYS))
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 @dataclass(slots=True)
@@ -23,6 +27,7 @@ class Stored:
     session: str | None = None
     claim: str | None = None  # Its key in the kernel's dedupe table.
     error: str | None = None
+    notice_id: str | None = None  # The message that says that its answer is on the way.
 
     @property
     def key(self) -> str:
@@ -42,10 +47,13 @@ STATES = Table("adapter_state", str)
 def to_payload(event: object) -> str:
     """An event as one line of JSON, without its credentials."""
     try:
-        clean = json.loads(
-            json.dumps(event),
-            object_pairs_hook=lambda pairs: {k: v for k, v in pairs if k not in SECRET_KEYS},
-        )
-        return json.dumps(clean, separators=(",", ":"))
+        payload = _encode(_without_secrets(event.items()) if isinstance(event, dict) else event)
+        if _SECRET_KEY.search(payload):  # Most events have none below the top.
+            payload = _encode(json.loads(payload, object_pairs_hook=_without_secrets))
+        return payload
     except RecursionError:  # It still gets an outcome, and the events around it are not refused.
         return "null"
+
+
+def _without_secrets(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
+    return {key: value for key, value in pairs if key not in SECRET_KEYS}

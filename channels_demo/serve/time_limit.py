@@ -1,64 +1,70 @@
-"""A time limit for agents, so that one that hangs does not hold its session for ever."""
+"""A time limit for users' code, so that an agent or hook that hangs holds no session for ever."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable
-from contextlib import aclosing
+from collections.abc import Awaitable
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
-from kernel import Agent, Context, Inbound
-from kernel.delivery.dispatcher import each_item
+from kernel import Clock, PermanentError
+from kernel.errors import describe
 
 TURN_SECONDS = 15 * 60.0
-_END = object()
+_timers: ContextVar[tuple[asyncio.Timeout, ...]] = ContextVar("timers", default=())
 
 
 class TurnTimeoutError(Exception):
-    """The agent took too long. Trying again would hold the session as long again."""
-
-
-class TimedInbound(Inbound):
-    """The kernel, with a limit on whichever agent it has at the time."""
-
-    turn_seconds = TURN_SECONDS
-
-    def agent_for(self, agent_id: str) -> Agent:
-        agent = super().agent_for(agent_id)
-
-        def timed(context: Context) -> Any:
-            reply, budget = agent(context), Budget(self.turn_seconds)
-            return budget.answer(reply) if isinstance(reply, Awaitable) else budget.stream(reply)
-
-        return timed
+    """An agent or hook took too long. Trying again would hold the session as long again."""
 
 
 class Budget:
-    """Runs down only while we wait for the agent: not while its words are sent or rate limited."""
+    """The seconds that one agent's turn, or one call of a hook, may take."""
 
-    def __init__(self, seconds: float) -> None:
-        self.seconds = self.left = seconds
+    def __init__(self, who: str, seconds: float) -> None:
+        self.who = who
+        self.seconds = seconds
+        self.left = seconds
 
-    async def answer(self, reply: Awaitable[Any]) -> Any:
-        return self.stream(await self._spend(reply))
-
-    def stream(self, reply: Any) -> Any:
-        return self._items(reply) if isinstance(reply, AsyncIterable) else reply
-
-    async def _items(self, reply: Any) -> AsyncIterator[Any]:
-        async with aclosing(each_item(reply)) as items:
-            while (item := await self._spend(anext(items, _END))) is not _END:
-                yield item
-
-    async def _spend(self, work: Awaitable[Any]) -> Any:
+    async def spend(self, work: Awaitable[Any]) -> Any:
         now = asyncio.get_running_loop().time
-        deadline = now() + self.left
+        timer = asyncio.timeout(self.left)
+        token = _timers.set((*_timers.get(), timer))
         try:
-            async with asyncio.timeout_at(deadline) as timer:
+            async with timer:
                 return await work
         except TimeoutError:
-            if not timer.expired():  # It is the agent's own.
+            if not timer.expired():  # It is the work's own.
                 raise
-            raise TurnTimeoutError(
-                f"the agent took over {self.seconds:g} s; if it needs longer, raise turn_seconds"
-            ) from None
+            advice = "if it needs longer, raise turn_seconds"
+            raise TurnTimeoutError(f"{self.who} took over {self.seconds:g} s; {advice}") from None
+        except (SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            # Left as it is, this would look like the end of the whole bot.
+            raise PermanentError(f"{self.who} raised {describe(error)}") from None
         finally:
-            self.left = deadline - now()
+            _timers.reset(token)
+            self.left = (timer.when() or 0) - now()
+
+
+class UncountedClock(Clock):
+    """A clock whose sleeps, such as a wait that the platform has asked for, cost no budget."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    async def sleep(self, seconds: float) -> None:
+        for timer in _timers.get():
+            with suppress(RuntimeError):  # The call that it timed has ended.
+                timer.reschedule((timer.when() or 0) + seconds)
+        await self._clock.sleep(seconds)
+
+    async def idle(self, seconds: float) -> None:
+        await self._clock.idle(seconds)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._clock, name)  # A simulated clock has more, such as `advance`.

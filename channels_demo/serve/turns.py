@@ -1,55 +1,78 @@
-"""A served bot's scheduler: a failed turn is tried again, and keeps its place in its session."""
+"""A served bot's scheduler: when a turn may begin, and what follows if it fails.
+
+A turn that is tried again keeps its place in its session, so nothing overtakes it.
+"""
 
 import asyncio
-import math
-from collections.abc import Awaitable, Callable
 
-from channels_demo.serve.job import Job
+from channels_demo.serve.job import SUSPECT_DEATHS, Job
 from channels_demo.serve.log import explain, log
-from channels_demo.serve.time_limit import TurnTimeoutError
-from kernel import Clock, Place, Result, Scheduler, StoreError
+from channels_demo.serve.notices import Notices, post
+from channels_demo.serve.retries import MAX_BACKOFF, OUTAGE_SECONDS, Retries
+from channels_demo.serve.shares import ADMITTED, Room, Slots
+from channels_demo.serve.signs import Signs
+from channels_demo.toolkit.failures import outlook
+from kernel import Admission, Clock, Facts, Place, Result, Scheduler
+from kernel.scheduler import Attempt, GiveUp
 
-MAX_FAILURES = 8
-MAX_BACKOFF = 60
+MAX_TURNS = 64
+NEW_SUSPECTS_AT_ONCE = 8
+OVER_SHARE = Admission.drop("queue_full", detail="the sender's share of the inbox is full")
 
 
 class Turns(Scheduler):
     """`jobs` says which stored event each task is running. Any other run is left alone."""
 
-    max_waiting = math.inf  # The inbox has its own limit, and loses nothing past it.
+    durable = True
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, max_turns: int, notices: Notices) -> None:
         self.clock = clock
+        self.room = Room()
+        self.notices = notices
+        self.signs = Signs(clock, notices.waiting)
         self.jobs: dict[object, Job] = {}
-        self._trial = asyncio.Lock()
-        self._sleeping: set[asyncio.Task[object]] = set()
         self.is_draining = False
+        self._slots = Slots(max_turns)
+        self._retries = Retries()
+        self._new_suspects = asyncio.Semaphore(NEW_SUSPECTS_AT_ONCE)
+        self._old_suspects = asyncio.Semaphore(1)
+        self._sleeping: set[asyncio.Task[object]] = set()
+        self._told_of_refusal: set[object] = set()
         self._left_for_later: set[str | None] = set()  # Sessions that wait for the next start.
 
-    async def take_turn(self, result: Result, attempt: Callable[[], Awaitable[None]]) -> None:
-        job = self.jobs.get(asyncio.current_task())
+    def current_job(self) -> Job | None:
+        return self.jobs.get(asyncio.current_task())
+
+    def refusal(self, facts: Facts, waiting: int) -> Admission | None:
+        job = self.current_job()
         if job is None:
+            return super().refusal(facts, waiting)
+        return None if job.is_resumed or self.room.admits(sender_of(facts)) else OVER_SHARE
+
+    async def take_turn(self, result: Result, attempt: Attempt, give_up: GiveUp) -> None:
+        job = self.current_job()
+        facts = result.facts
+        if job is None or facts is None:
             return await attempt()
         job.note(result)
+        self._count(job, facts, 1)
+        self.signs.begin(job, facts)
         try:
-            while True:
-                try:
-                    async with job.held:
-                        return await attempt()
-                except Exception:
-                    if not await self.wait_to_retry(job, result):
-                        raise
-                result.start_again()
+            return await self._see_through(job, result, attempt, give_up)
         except asyncio.CancelledError:
             if self.is_draining:
                 self._left_for_later.add(result.session_key)
             raise
+        finally:
+            self.signs.end(job, facts)
+            self._count(job, facts, -1)
 
     async def wait_for_session(self, place: Place) -> None:
-        job = self.jobs.get(asyncio.current_task())
-        if job is None:
+        job = self.current_job()
+        facts = job.result.facts if job and job.result else None
+        if job is None or facts is None:
             return await place.wait()
-        if job.is_suspect or not place.is_first:
+        if job.is_suspect or not (place.is_first and self._slots.is_free(sender_of(facts))):
             await job.set_at_work(False)
         if job.start:
             job.start.leave()
@@ -57,24 +80,24 @@ class Turns(Scheduler):
         if job.event.session in self._left_for_later:  # It would overtake an earlier message.
             raise asyncio.CancelledError
         if job.is_suspect:
-            # A crash during this wait was not its doing, and no two suspects share a crash.
-            await self.sleep(2 ** (job.event.deaths - 1))
-            await job.held.enter_async_context(self._trial)
-        return await job.set_at_work(True)
+            await self._wait_as_suspect(job)
+        if place.holder:  # A /stop has none. It needs no slot, and must not wait for one.
+            await self._slots.take(sender_of(facts), job.held)
+        await job.set_at_work(True)
+        return await asyncio.sleep(0)  # An edit that came in the same batch is noted first.
+
+    async def tell_of_refusal(self, job: Job, facts: Facts) -> None:
+        """Say that messages are being skipped, once until the sender's backlog has cleared."""
+        if sender_of(facts) not in self._told_of_refusal and not facts.is_silent:
+            self._told_of_refusal.add(sender_of(facts))
+            await post(job, facts, self.notices.busy)
 
     async def wait_to_retry(self, job: Job, result: Result) -> bool:
         """After a failure: back off and return True, or return False if it is final."""
         error = (result.merged_into or result).error or result.error
-        if not (error and result.retryable):
+        seconds = self._retries.delay(job, result, error) if error else None
+        if error is None or seconds is None:
             return False
-        # A failing store or a lost connection is not the event's fault, and will get better.
-        is_store_down = isinstance(error, StoreError) or isinstance(error.__cause__, StoreError)
-        if job.channel.health.listening and not is_store_down:
-            job.event.failures += 1
-        if job.event.failures >= MAX_FAILURES or isinstance(error, TurnTimeoutError):
-            return False
-        seconds = min(2**job.retries, MAX_BACKOFF)
-        job.retries += 1
         log.warning("retry event=%d in %d s: %s", job.event.number, seconds, explain(error, result))
         await job.set_at_work(False)
         await self.sleep(seconds)
@@ -96,3 +119,59 @@ class Turns(Scheduler):
         self.is_draining = True
         for task in self._sleeping:
             task.cancel()
+
+    async def _see_through(
+        self, job: Job, result: Result, attempt: Attempt, give_up: GiveUp
+    ) -> None:
+        """End in an answer, the agent's silence, or one notice."""
+        while True:
+            try:
+                async with job.held:
+                    await attempt()
+                break
+            except Exception:
+                task = asyncio.current_task()
+                if task and task.cancelling():  # The agent made its own error of a cancellation.
+                    raise asyncio.CancelledError from None
+                if await self.wait_to_retry(job, result):
+                    result.start_again()
+                    continue
+                self._retries.note_outcome(result, failed=True)
+                # A send that may have arrived is listed for the operator, and may need no notice.
+                if result.retryable or not any(e.outcome == "unknown" for e in result.deliveries):
+                    await self._tell_of_failure(job, result, give_up)
+                raise
+        self._retries.note_outcome(result, failed=False)
+        if job.goes_without_context:
+            result.warnings += ("the agent failed with its context, which was dropped",)
+        if any(each.reason == "hook_failed" for each in result.deliveries):
+            await self._tell_of_failure(job, result, give_up)
+
+    async def _tell_of_failure(self, job: Job, result: Result, give_up: GiveUp) -> None:
+        for _ in range(OUTAGE_SECONDS // MAX_BACKOFF):
+            try:
+                return await give_up(self.notices.failed)
+            except Exception as error:
+                result.warn("the notice", error)
+                if outlook(error) != "outage" or job.outage_seconds > OUTAGE_SECONDS:
+                    break
+            await self.sleep(MAX_BACKOFF / 4)
+        return None
+
+    async def _wait_as_suspect(self, job: Job) -> None:
+        """A crash during this wait is not its doing. And the fewer run, the fewer share a crash."""
+        crashes_since = job.event.deaths - SUSPECT_DEATHS
+        await self.sleep(2 ** (crashes_since + 1))
+        await job.held.enter_async_context(
+            self._old_suspects if crashes_since else self._new_suspects
+        )
+
+    def _count(self, job: Job, facts: Facts, sign: int) -> None:
+        for who in (sender_of(facts), ADMITTED):
+            self.room.add(who, sign, sign * len(job.event.payload))
+        if not self.room.events[sender_of(facts)]:
+            self._told_of_refusal.discard(sender_of(facts))
+
+
+def sender_of(facts: Facts) -> tuple[str, str, str]:
+    return facts.channel, facts.account, facts.sender.id

@@ -122,6 +122,10 @@ class Settlement:
         label = words.get(self.outcome, self.outcome) + (f" ({self.reason})" if self.reason else "")
         return label.replace("_", " ")
 
+    def raise_if_failed(self) -> None:
+        if self.error and self.outcome != "suppressed":
+            raise self.error
+
     def __repr__(self) -> str:
         return f"<Settlement {self.payload.kind} {self.label}>"
 
@@ -138,6 +142,7 @@ class Delivery:
     # Posts a draft, or edits `info.preview_id`, and returns its id. None: not shown this time.
     preview: Callable[[str, DeliveryInfo], MaybeAsync[str | None]] | None = None
     preview_interval: float = 1.0
+    delete: Callable[[str, DeliveryInfo], MaybeAsync[None]] | None = None
     typing: Callable[[bool, DeliveryInfo], MaybeAsync[None]] | None = None
     typing_interval: float = 4.0
 

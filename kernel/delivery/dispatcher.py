@@ -1,12 +1,12 @@
-"""The buffered block dispatcher: runs an agent and sends what it says, one payload at a time."""
+"""The buffered block dispatcher: runs an agent and sends what it says, one payload at a time.
 
-from __future__ import annotations
+G10: every send gets its place from the one frozen context, so no failure can change its audience.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterator
 from contextlib import aclosing
-from functools import partial
-from types import NoneType
+from dataclasses import dataclass, field
 from typing import Any
 from uuid import uuid4
 
@@ -23,143 +23,117 @@ from kernel.result import Result
 
 # Returns text, a Payload or None, or yields them. Plain or async.
 Agent = Callable[[Context], Any]
-_WHOLE = (str, Payload, NoneType)
 
 
+@dataclass
 class Dispatcher:
     """One turn's output. The first failed send ends it: a reply with a hole in it would mislead."""
 
-    def __init__(
-        self,
-        result: Result,
-        context: Context,
-        delivery: Any,
-        hooks: Hooks,
-        clock: Clock,
-        outbox: Outbox | None = None,
-    ) -> None:
-        self.result, self.context, self.delivery = result, context, delivery
-        self.hooks, self.clock = hooks, clock
-        self.turn_id = result.event.id if result.event else _assembled_turn_id(result, context)
-        self.silenced: str | None = None
-        if result.admission.kind == "observe_only":
-            self.silenced = "observe_only"
-        elif context.reply.source_reply_delivery_mode == "none":
-            self.silenced = "reply_mode_none"
-        self.draft: Draft | None = None
-        self.outbox = outbox
-        if outbox and not result.event:
-            self.turn_id = outbox.turn.id = outbox.turn.id or self.turn_id
-        self.finalizing: list[asyncio.Task[None]] = []
+    result: Result
+    context: Context
+    delivery: Any
+    hooks: Hooks
+    clock: Clock
+    outbox: Outbox | None = None
+    finalizing: list[asyncio.Task[None]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # A further reply to one message needs another id, or a platform would take it for a repeat.
+        self.turn_id = self.result.event.id if self.result.event else uuid4().hex
 
     async def run(self, agent: Agent) -> None:
+        """Send all that the agent says, and raise the first error that kept something back."""
+        earlier = len(self.result.deliveries)
         outbox = self.outbox
+        if outbox:
+            outbox.reached = 0
         try:
-            if outbox and outbox.turn.complete:  # It answered before a restart.
-                reply: Any = [entry.payload for entry in outbox.turn.entries]
-            else:
-                reply = agent(self.context)
-            if not isinstance(reply, _WHOLE):
+            is_stored = outbox and outbox.turn.complete
+            reply = outbox.stored_reply() if outbox and is_stored else agent(self.context)
+            if not isinstance(reply, str | Payload | None):
                 reply = await self._wait_for(reply)
+            last = _as_payload(reply)
             if outbox:
-                outbox.turn.complete = True
-            if reply is not None:
-                await self._send(_payload(reply) if isinstance(reply, str) else reply)
+                outbox.note_complete(last)
+            if last:
+                await self._send(last)
+            if outbox:
+                await outbox.withdraw(self._info("final"), draft_too=True)
         finally:
-            if self.draft and (shown := self.draft.hand_over()):  # Cut off in mid-sentence.
-                payload = _payload(shown.content or "", "block")
+            if shown := self.result.take_draft():  # It was cut off in mid-sentence.
+                payload = Payload(text=shown.content or "", kind="block")
                 self.result.deliveries.append(Settlement(payload, "partial", delivered=shown))
             if self.finalizing:
                 await finish(asyncio.gather(*self.finalizing))
-        if self.finalizing:
-            for settlement in self.result.deliveries:
-                _raise_if_failed(settlement)
+        for settlement in self.result.deliveries[earlier:]:
+            settlement.raise_if_failed()
 
     async def _wait_for(self, reply: Any) -> str | Payload | None:
         """See an async or streaming agent through to its last payload, typing meanwhile."""
-        typing = None
-        if not self.silenced and getattr(self.delivery, "typing", None):
-            typing = Typing(self.delivery, self._info("final"), self.result.warn)
-        try:
+        async with Typing(self.delivery, self._info("final"), self.result.warn):
             if isinstance(reply, Awaitable):
                 reply = await reply
-            if isinstance(reply, _WHOLE):
+            if isinstance(reply, str | Payload | None):
                 return reply
             if isinstance(reply, list | tuple):  # Whole messages, where a stream has fragments.
-                reply = (_payload(each) if isinstance(each, str) else each for each in reply)
-            if isinstance(reply, AsyncIterable | Iterator):
-                return await self._stream(reply)
-            raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
-        finally:
-            if typing:
-                await typing.stop()
+                reply = map(_as_payload, reply)
+            if not isinstance(reply, AsyncIterable | Iterator):
+                raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
+            async with aclosing(each_item(reply)) as items:
+                if self.outbox and not self.outbox.turn.complete:
+                    return await self.outbox.write_ahead(items, self._send_blocks)
+                return await self._send_blocks(items)
 
-    async def _stream(self, stream: Any) -> str | None:
-        # A hook may rewrite or cancel the text, so with one registered nothing is shown early.
-        show = getattr(self.delivery, "preview", None)
-        if show and not (self.silenced or self.hooks.may_rewrite):
-            show = partial(self.outbox.preview, self.delivery) if self.outbox else show
-            interval = getattr(self.delivery, "preview_interval", 1.0)
-            self.draft = Draft(show, interval, self.result.warn)
+    async def _send_blocks(self, items: AsyncIterable[str | Payload]) -> str | None:
+        """Send a stream block by block, and return the text that is left at its end."""
+        draft = Draft(self.delivery, self.result, self.outbox)
         blocks = Blocks()
-        async with aclosing(each_item(stream)) as items:
-            async for item in items:
-                if isinstance(item, str):
-                    for block in blocks.add(item):
-                        await self._send(_payload(block, "block"))
-                    if self.draft:
-                        await self.draft.update(blocks, self._info("block"))
-                elif isinstance(item, Payload):
-                    if text := blocks.flush():
-                        await self._send(_payload(text, "block"))
-                    await self._send(item)
-                elif item is not None:
-                    raise wrong_return("agent", item, "text or a Payload from each yield")
+        async for item in items:
+            if isinstance(item, Payload):
+                if text := blocks.flush():
+                    await self._send(_as_payload(text, "block"))
+                await self._send(item)
+                continue
+            for text in blocks.add(item):
+                await self._send(_as_payload(text, "block"))
+            if not self.hooks.may_rewrite:  # What a hook may change or cancel is not shown early.
+                await draft.update(blocks, self._info("block"))
         return blocks.flush() or None
 
     async def _send(self, payload: Payload) -> None:
+        settlement = Settlement(payload, "not_sent")
         info = self._info(payload.kind)
-        shown = self.draft.hand_over() if self.draft else None
-        if shown and shown.message_ids:
-            info.preview_id, info.preview_text = shown.message_ids[0], shown.content
-        send = Send(payload, info, self.delivery, self.hooks, self.result.warn, shown)
-        self.result.deliveries.append(send.settlement)
-        if finalizing := await send.start(self.silenced, self.outbox):
+        self.result.deliveries.append(settlement)
+        send = Send(settlement, info, self.delivery, self.hooks, self.result.warn, self.outbox)
+        if finalizing := await send.start(self.result.take_draft()):
             self.finalizing.append(finalizing)
-        _raise_if_failed(send.settlement)
+        settlement.raise_if_failed()
 
     def _info(self, kind: str) -> DeliveryInfo:
         index = len(self.result.deliveries)
         return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
 
 
-def _payload(text: str, kind: Any = "final") -> Payload:
-    return Payload(text=mend(text), kind=kind)
+def _as_payload(said: Any, kind: Any = "final") -> Any:
+    return Payload(text=mend(said), kind=kind) if isinstance(said, str) else said
 
 
-def _assembled_turn_id(result: Result, context: Context) -> str:
-    """Not equal for a further reply to the same message, which a platform would then ignore."""
-    if context.message_id and result.session:
-        return f"{context.message_id} {result.session.turns}"
-    return uuid4().hex
-
-
-def _raise_if_failed(settlement: Settlement) -> None:
-    if settlement.error and settlement.outcome != "suppressed":
-        raise settlement.error
-
-
-async def each_item(stream: Any) -> AsyncGenerator[Any, None]:
+async def each_item(stream: Any) -> AsyncGenerator[str | Payload, None]:
     """A plain or async stream as an async one. Closing it runs the agent's own clean-up."""
+    items = aiter(stream) if isinstance(stream, AsyncIterable) else _as_async(stream)
     try:
-        if isinstance(stream, AsyncIterable):
-            async for item in stream:
+        async for item in items:
+            if isinstance(item, str | Payload):
                 yield item
-        else:
-            for item in stream:
-                yield item
+            elif item is not None:
+                raise wrong_return("agent", item, "text or a Payload from each yield")
     finally:
-        if hasattr(stream, "aclose"):
-            await stream.aclose()
-        elif hasattr(stream, "close"):
+        if hasattr(items, "aclose"):
+            await items.aclose()
+        if isinstance(stream, Generator):
             stream.close()
+
+
+async def _as_async(stream: Iterator[Any]) -> AsyncGenerator[Any, None]:
+    for item in stream:
+        yield item

@@ -33,6 +33,8 @@ class Turn:
     draft_id: str | None = None
     draft_in_flight: str | None = None  # The text of one that is being posted, and has no id yet.
     complete: bool = False  # The agent has said everything, so it need not run again.
+    stream: list[str | Payload] | None = None  # All that it said, if the entries do not hold that.
+    withdrawals: int = 0  # Each changes the idempotency keys, so that a repeat is shown again.
     id: str | None = None  # The turn's id, for one that has no event to take it from.
 
 
@@ -49,5 +51,5 @@ class UnknownSend(Model):
     at: float = Field(description="When the doubt was noted, in seconds since the epoch.")
 
 
-OUTBOX = Table("outbox", Turn, keep_days=7)
+OUTBOX = Table("outbox", Turn, keep_days=31)  # It outlasts an event in a served bot's inbox.
 UNKNOWN_SENDS = Table("unknown_sends", UnknownSend, keep_days=30)

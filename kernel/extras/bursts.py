@@ -102,7 +102,8 @@ class Bursts:
             insort(burst.members, member, key=lambda each: each.arrival.number)
             burst.latest = now
             burst.wait = max(burst.wait, wait)
-            burst.claims.append(claims.pop())
+            burst.claims += claims
+            claims.clear()
             arrival.leave()
             return burst
         if burst:

@@ -1,196 +1,309 @@
-"""Durable delivery: each part of a reply is noted before and after it is sent.
+"""Durable delivery: each part of a reply is noted in an outbox before and after it is sent.
 
-When an unfinished event runs again, what was sent is skipped and the rest goes out. A part that was
-in flight is repeated only if the platform ignores repeats; otherwise it is kept for the operator.
+When a turn is attempted again, what was sent is skipped and the rest goes out. A part that was in
+flight is repeated only if the platform ignores repeats; otherwise it is listed for the operator.
+G11: if the agent was cut off and now answers otherwise, what it had said is withdrawn.
 """
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self, cast
+from uuid import uuid4
 
-from kernel.calls import call
-from kernel.context import Context
-from kernel.delivery.contract import DeliveryInfo, Payload
+from kernel.calls import call, finish
+from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS, Entry, Turn, UnknownSend
-from kernel.errors import NotDispatchedError, describe
+from kernel.errors import NotDispatchedError, describe, is_permanent
 from kernel.extras.pacer import MAX_ATTEMPTS, Part
-from kernel.history import Loan
+from kernel.facts import Event, Facts
 from kernel.keys import claim_key
-from kernel.result import Result
+from kernel.limits import mend
 from kernel.store import Store
 
+CUT_OFF = "(That answer was cut off. Please disregard it.)"
+Stream = AsyncIterable[str | Payload]
 
+
+@dataclass
 class Outbox:
-    """One turn's row in the store."""
+    """One turn's row in the store. It lasts through all attempts, even if the store is down."""
 
-    entry: Entry  # The payload that is being sent.
+    store: Store
+    delivery: Any
+    key: str
+    turn: Turn
+    reached: int = 0  # How many of the turn's entries this attempt has come to.
 
-    def __init__(self, store: Store, key: str, turn: Turn) -> None:
-        self.store, self.key, self.turn = store, key, turn
-        self._earlier = list(turn.entries)  # From before a restart, and not met again yet.
-        self._stored = bool(turn.entries or turn.draft_id or turn.draft_in_flight)
+    @classmethod
+    async def open(cls, store: Store, delivery: Any, context: Facts, event: Event | None) -> Self:
+        """The outbox that an earlier run of this turn left, or else a new one."""
+        if event:
+            key = claim_key(context.channel, context.account, event.id)
+        else:  # A context that the caller assembled is known again by what it says, and where.
+            what = f"{context.message_id} {context.reply} {context.message.body}"
+            key = f"{context.session_key} {_digest(Payload(text=what))}"
+        turn = await store.get(OUTBOX, key) or Turn([], id=None if event else uuid4().hex)
+        return cls(store, delivery, key, turn)
 
     async def close(self, wait: bool) -> None:
-        if self._stored:
-            await self.store.delete(OUTBOX, self.key, wait)
+        await self.store.delete(OUTBOX, self.key, wait)
 
     @property
-    def is_owed(self) -> bool:
-        """The whole reply is known, and some of it has not gone out."""
-        return self.turn.complete and any(len(e.ids) < e.parts for e in self.turn.entries)
+    def entry(self) -> Entry:
+        """The payload that is being sent."""
+        return self.turn.entries[self.reached - 1]
 
-    def recall(self, said: Payload, info: DeliveryInfo) -> Payload | None:
-        """If this payload was begun before, take it up again. Its hooks have had their say."""
-        for entry in self._earlier:
+    @property
+    def can_resume(self) -> bool:
+        """Could another attempt still add to what people see?"""
+        has_parts_left = any(len(each.ids) < each.parts for each in self.turn.entries)
+        return has_parts_left or self.turn.stream is not None or not self.turn.complete
+
+    # The agent's side
+
+    def stored_reply(self) -> Any:
+        """What the agent said in an earlier attempt, for a turn that is complete."""
+        if self.turn.stream is not None:
+            return iter(self.turn.stream)
+        return [each.payload for each in self.turn.entries]
+
+    async def write_ahead(
+        self, items: Stream, send: Callable[[Stream], Coroutine[Any, Any, str | None]]
+    ) -> str | None:
+        """Let the agent go on to its end and store what it said, whatever becomes of `send`."""
+        unsent: asyncio.Queue[str | Payload | None] = asyncio.Queue()
+        said: list[str | Payload] = []
+        is_cut_off = False
+
+        async def follow() -> AsyncIterator[str | Payload]:
+            while (item := await unsent.get()) is not None and not is_cut_off:
+                yield item
+
+        sending = asyncio.create_task(send(follow()))
+        try:
+            async for item in items:
+                if isinstance(item, str) and said and isinstance(said[-1], str):
+                    said[-1] += item
+                else:
+                    said.append(item)
+                unsent.put_nowait(item)
+                await asyncio.sleep(0)  # The sender gets its turn even if the agent never waits.
+                if sending.done() and is_permanent(sending.exception()):
+                    return sending.result()  # Nobody will ever see the rest.
+            self.turn.stream = [mend(each) if isinstance(each, str) else each for each in said]
+            self.turn.complete = True
+            await self._save_soon()
+            unsent.put_nowait(None)
+            return await sending
+        except Exception:
+            is_cut_off = True
+            unsent.put_nowait(None)
+            await asyncio.wait([sending])  # Cancelling a send would leave it in doubt.
+            raise
+        finally:
+            sending.cancel()
+            await finish(asyncio.gather(sending, return_exceptions=True))
+
+    def note_complete(self, reply: Payload | None) -> None:
+        """The agent has finished. `reply` is what it returned, and is about to get an entry."""
+        turn = self.turn
+        if turn.entries and not turn.complete:  # Those are an earlier attempt's, not this reply.
+            turn.stream = [reply] if reply else []
+        turn.complete = True
+
+    def give_up(self, keep_sent: bool) -> None:
+        """Forget the reply, so that a notice or nothing can take its place."""
+        turn = self.turn
+        if keep_sent:
+            self._forget(0)
+        turn.complete = False
+        turn.stream = None
+
+    # The platform's side
+
+    def resume(self, said: Payload, info: DeliveryInfo) -> Payload | None:
+        """Take up the next entry, if an earlier attempt began to send this very payload."""
+        for entry in self.turn.entries[self.reached : self.reached + 1]:
             if entry.payload is said or entry.digest == _digest(said):
-                self._earlier.remove(entry)
                 self._take_up(entry, info)
                 return entry.payload
         return None
 
-    def begin(self, said: Payload, payload: Payload, info: DeliveryInfo) -> None:
-        entry = Entry(_digest(said), payload, info.index, info.preview_id or self.turn.draft_id)
-        self.turn.entries.append(entry)
-        self.turn.draft_id = None
-        self._take_up(entry, info)
+    async def begin(self, said: Payload, payload: Payload, info: DeliveryInfo) -> None:
+        """Add an entry for what the agent `said`, which the hooks have made into `payload`."""
+        turn = self.turn
+        if turn.draft_in_flight and self.reached == len(turn.entries):
+            await self._find_draft(turn.draft_in_flight, replace(info, turn_id=self._turn_id(info)))
+        await self.withdraw(info, draft_too=False)
+        draft_id = info.preview_id or turn.draft_id
+        turn.entries.append(Entry(_digest(said), payload, info.index, draft_id))
+        turn.draft_id = None
+        self._take_up(turn.entries[-1], info)
 
     def _take_up(self, entry: Entry, info: DeliveryInfo) -> None:
+        self.reached += 1
         # With the digest in its key, a platform cannot mistake a different answer for a repeat.
-        self.entry, info.turn_id = entry, f"{info.turn_id} {entry.digest}"
-        info.index, info.preview_id = entry.index, entry.preview_id
+        info.turn_id = f"{self._turn_id(info)} {entry.digest}"
+        info.index = entry.index
+        info.preview_id = entry.preview_id
 
-    async def preview(self, delivery: Any, text: str, info: DeliveryInfo) -> str | None:
-        """Show a draft: the same one as before a restart, and none of what is already sent."""
-        if self._earlier:
-            return None
-        turn, show = self.turn, delivery.preview
-        info.preview_id = turn.draft_id
-        if turn.draft_id:
-            id: str | None = await call(show, text, info)
-        elif turn.draft_in_flight is None:
-            id = await self._post_draft(show, text, info)
-        else:
-            id = await _find_draft(delivery, text, info)
-        if id and id != turn.draft_id:
-            turn.draft_id, turn.draft_in_flight = id, None
-            await self._save()
-        return id
+    def _turn_id(self, info: DeliveryInfo) -> str:
+        id = self.turn.id or info.turn_id
+        return f"{id} {self.turn.withdrawals}" if self.turn.withdrawals else id
 
-    async def _post_draft(self, show: Callable[..., Any], text: str, info: DeliveryInfo) -> Any:
-        """A draft is a message like any other, so it too is noted before it is posted."""
-        self.turn.draft_in_flight = text
-        try:
-            await self._announce()
-            id = await call(show, text, info)
-        except Exception:
-            self.turn.draft_in_flight = None
-            raise
-        if not id:
-            self.turn.draft_in_flight = None
-            await self._save()
-        return id
+    async def deliver(self, info: DeliveryInfo) -> object:
+        """Send the current entry: part by part through a durable pacer, or else as one part."""
+        delivery = self.delivery
+        payload = self.entry.payload
+        if getattr(delivery, "durable", False) and hasattr(delivery, "pacer"):
+            info.send_part = self._send_part
+            return await call(delivery.deliver, payload, info)
+        answer = None
 
-    async def send(self, part: Part, number: int, parts: int, info: DeliveryInfo) -> str | None:
-        """Send a part of the current payload, unless that was done or might have been."""
+        async def send_whole() -> str | None:
+            nonlocal answer
+            answer = await call(delivery.deliver, payload, info)
+            ids = answer.message_ids if isinstance(answer, Delivered) else ()
+            return ids[0] if len(ids) == 1 else None
+
+        await self._send_part(Part(payload.text, send_whole), 0, 1, info)
+        return answer
+
+    async def _send_part(self, part: Part, number: int, of: int, info: DeliveryInfo) -> str | None:
+        """Send a part, unless that was done or might have been."""
         entry = self.entry
         if number < len(entry.ids):
             return entry.ids[number]
-        repeatable = part.idempotent or (number == 0 and entry.preview_id is not None)
-        if (draft := self.turn.draft_in_flight) is not None:  # A crash has cost us its id.
+        entry.parts = of
+        may_repeat = part.idempotent or (number == 0 and entry.preview_id is not None)
+        if (draft := self.turn.draft_in_flight) is not None:  # We never learnt that draft's id.
             if draft.strip() == entry.payload.text.strip():
-                entry.in_flight, repeatable = True, False  # It said all that this part would.
+                entry.in_flight = True  # It said all that this part would.
+                may_repeat = False
             else:
-                await self._tell_operator("draft", draft, info)
+                await self._list_for_operator("draft", draft, info)
             self.turn.draft_in_flight = None
-        if entry.in_flight and not repeatable:
+        if entry.in_flight and not may_repeat:
             await self._leave_in_doubt(part, info)
             return None
 
-        entry.parts, entry.in_flight = parts, True
+        entry.in_flight = True
         try:
-            await self._announce()
-        except NotDispatchedError:
-            entry.in_flight = False
-            raise
-        try:
+            await self._save_before_sending()
             entry.ids.append(await part.send())
         except NotDispatchedError:
-            entry.in_flight = False  # A wait may follow, and a crash then loses nothing.
-            await self._save()
+            entry.in_flight = False  # A wait may follow, and a crash during it must lose nothing.
+            await self._save_soon()
             raise
         except Exception:
-            if not repeatable:
+            if not may_repeat:
                 await self._leave_in_doubt(part, info)
             raise
         entry.in_flight = False
-        await self._save(wait=False)  # If this is lost, the part is in doubt, but never doubled.
+        await self._save_soon()
         return entry.ids[-1]
 
-    async def send_whole(self, deliver: Callable[..., Any], info: DeliveryInfo) -> Any:
-        """For a delivery that has no pacer, and so no parts: all of `deliver` is one."""
-        payload, answers = self.entry.payload, []
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        """Show a draft, in the message that an earlier attempt used for one."""
+        turn = self.turn
+        # While entries are left from before, a draft might repeat what people can see already.
+        if turn.complete or turn.draft_in_flight or self.reached < len(turn.entries):
+            return None
+        info.turn_id = self._turn_id(info)
+        info.preview_id = turn.draft_id
+        if turn.draft_id:
+            return cast(str | None, await call(self.delivery.preview, text, info))
+        turn.draft_in_flight = text  # A draft is a message too, and is noted like one.
+        try:
+            await self._save_before_sending()
+            turn.draft_id = await call(self.delivery.preview, text, info)
+        except NotDispatchedError:
+            turn.draft_in_flight = None
+            raise
+        turn.draft_in_flight = None
+        await self._save_soon()
+        return cast(str | None, turn.draft_id)
 
-        async def send() -> None:
-            answers.append(await call(deliver, payload, info))
+    async def _find_draft(self, text: str, info: DeliveryInfo) -> None:
+        """An `idempotent` adapter can post a draft again to learn its id. No other can know it."""
+        for attempt in range(MAX_ATTEMPTS if getattr(self.delivery, "idempotent", False) else 0):
+            if id := await call(self.delivery.preview, text, info):
+                self.turn.draft_id = id
+                self.turn.draft_in_flight = None
+                return
+            await info.clock.sleep(2**attempt)  # An adapter skips a draft during a rate limit.
 
-        await self.send(Part(payload.text, send), 0, 1, info)
-        return answers[0] if answers else None
+    async def withdraw(self, info: DeliveryInfo, *, draft_too: bool) -> None:
+        """Take back what earlier attempts sent and this one has not said again."""
+        turn = self.turn
+        stale = turn.entries[self.reached :]
+        if not (stale or (draft_too and turn.draft_id)):
+            return
+        ids = [id for entry in stale for id in entry.ids]
+        draft_id = turn.draft_id
+        if stale and stale[-1].preview_id and not stale[-1].ids:
+            draft_id = stale[-1].preview_id
+        elif stale and stale[-1].in_flight:
+            await self._list_for_operator("cut-draft", stale[-1].payload.text, info)
+            ids.append(None)
+        if not await self._delete([*ids, draft_id] if draft_too and draft_id else ids, info):
+            turn_id = f"{self._turn_id(info)} cut off"
+            mark = replace(info, turn_id=turn_id, kind="final", preview_id=draft_id)
+            await call(self.delivery.deliver, Payload(text=CUT_OFF), mark)
+            draft_id = None
+        self._forget(self.reached)
+        turn.draft_id = None if draft_too else draft_id
+        await self._save()
+
+    async def _delete(self, ids: list[str | None], info: DeliveryInfo) -> bool:
+        """Delete the bot's messages, as far as that can be done. True if none is left."""
+        try:
+            for id in filter(None, ids):
+                await call(self.delivery.delete, id, info)
+        except Exception:  # The adapter has no such hook, or the platform refused.
+            return False
+        return None not in ids
+
+    def _forget(self, start: int) -> None:
+        del self.turn.entries[start:]
+        self.turn.withdrawals += 1
 
     async def _leave_in_doubt(self, part: Part, info: DeliveryInfo) -> None:
         entry = self.entry
-        await self._tell_operator(len(entry.ids), part.content, info)
+        await self._list_for_operator(len(entry.ids), part.content, info)
         entry.ids.append(None)
-        entry.in_flight, entry.in_doubt = False, True
+        entry.in_flight = False
+        entry.in_doubt = True
         await self._save()
 
-    async def _tell_operator(self, name: object, content: str, info: DeliveryInfo) -> None:
-        context = info.context
+    async def _list_for_operator(self, name: object, content: str, info: DeliveryInfo) -> None:
+        place = ("channel", "account", "sender", "conversation", "reply")
         doubt = UnknownSend(
-            channel=context.channel,
-            account=context.account,
-            sender=context.sender,
-            conversation=context.conversation,
-            reply=info.reply,
-            event_id=context.message_id,
+            **{field: getattr(info.context, field) for field in place},
+            event_id=info.context.message_id,
             content=content,
             at=info.clock.now(),
         )
         await self.store.put(UNKNOWN_SENDS, f"{info.key}-{name}", doubt)
 
-    async def _announce(self) -> None:
-        """Save before a send. What cannot be noted is not sent."""
+    async def _save_before_sending(self) -> None:
+        """What cannot be noted is not sent."""
         try:
             await self._save()
         except Exception as error:
             raise NotDispatchedError(f"the outbox failed ({describe(error)})") from error
 
-    async def _save(self, wait: bool = True) -> None:
-        self._stored = True
-        await self.store.put(OUTBOX, self.key, self.turn, wait)
+    async def _save_soon(self) -> None:
+        """If a crash loses this, a part is in doubt or the agent runs again. None is doubled."""
+        with suppress(Exception):
+            await self.store.put(OUTBOX, self.key, self.turn, False)
 
-
-async def _find_draft(delivery: Any, text: str, info: DeliveryInfo) -> Any:
-    """An `idempotent` adapter can post a draft again to learn its id. No other can know it."""
-    if getattr(delivery, "idempotent", False):
-        for attempt in range(MAX_ATTEMPTS):
-            if id := await call(delivery.preview, text, info):
-                return id
-            await info.clock.sleep(2**attempt)  # A draft is skipped during a rate limit.
-    return None
+    async def _save(self) -> None:
+        await self.store.put(OUTBOX, self.key, self.turn)
 
 
 def _digest(payload: Payload) -> str:
     return sha256(payload.model_dump_json().encode()).hexdigest()[:16]
-
-
-async def open_outbox(store: Store, result: Result, context: Context, loan: Loan | None) -> Outbox:
-    """The outbox of a turn: the one that an earlier attempt left, or else a new one."""
-    if result.event:
-        key = claim_key(result.channel, result.account, result.event.id)
-    else:  # A context that the caller assembled is known again by what it says, and where.
-        what = f"{context.message_id} {context.reply.model_dump_json()} {context.prompt}"
-        key = f"{context.session_key} {sha256(what.encode(errors='replace')).hexdigest()}"
-    turn = await store.get(OUTBOX, key) or Turn([])
-    if not turn.complete:
-        turn.history = loan.ids if loan else []
-    return Outbox(store, key, turn)

@@ -12,7 +12,8 @@ from kernel.errors import NotDispatchedError, RateLimitedError
 T = TypeVar("T")
 
 MAX_ATTEMPTS = 5
-MAX_WAIT_SECONDS = 15 * 60
+MIN_WAIT = 0.1
+MAX_WAIT_SECONDS = 15 * 60  # For one call, in all.
 
 
 @dataclass(slots=True)
@@ -43,43 +44,35 @@ class Pacer:
         self, send: Callable[[], Awaitable[T]], info: DeliveryInfo, *, idempotent: bool = False
     ) -> T:
         """Make one call. It is repeated only if it surely failed, or if repeating is harmless."""
-        doubt: Exception | None = None  # An attempt that may have arrived.
-        failure: Exception
+        doubts: list[Exception] = []  # Of the attempts that may have arrived.
+        waited = 0.0
         earlier = info.may_have_sent = bool(info.may_have_sent)
-        for attempt in range(MAX_ATTEMPTS):
-            if doubt or self._until:
-                await self._rest(info, attempt, doubt)
+        while True:
+            while wait := self.wait_left(info.reply.target, info.clock):
+                waited += max(wait, 1)
+                if waited > MAX_WAIT_SECONDS:
+                    raise doubts[-1] if doubts else RateLimitedError(wait)
+                await info.clock.sleep(wait)
             try:
                 info.may_have_sent = True
                 return await send()
-            except RateLimitedError as error:
-                info.may_have_sent = earlier or doubt is not None
-                self.cool_down(info.reply.target, error.retry_after, info.clock)
-                failure = error
+            except RateLimitedError as error:  # The platform asked for this wait: it is no attempt.
+                info.may_have_sent = earlier or bool(doubts)
+                self.cool_down(info.reply.target, max(error.retry_after, MIN_WAIT), info.clock)
             except NotDispatchedError as error:
-                failure = error
-                break
+                raise (doubts[-1] if doubts else error) from error.__cause__
             except Exception as error:
-                if not idempotent:
+                doubts.append(error)
+                if not idempotent or len(doubts) == MAX_ATTEMPTS:
                     raise
-                failure = doubt = error
-        raise doubt or failure
-
-    async def _rest(self, info: DeliveryInfo, attempt: int, doubt: Exception | None) -> None:
-        """Wait out the conversation's cool-down or, with none, back off after a failure."""
-        target, clock = info.reply.target, info.clock
-        if doubt and not self.wait_left(target, clock):
-            await clock.sleep(2 ** (attempt - 1))
-        while 0 < (wait := self.wait_left(target, clock)) <= MAX_WAIT_SECONDS:
-            await clock.sleep(wait)
-        if wait:
-            raise doubt or RateLimitedError(wait)
+                await info.clock.sleep(2 ** (len(doubts) - 1))
 
     async def send(self, parts: Sequence[Part], info: DeliveryInfo) -> Delivered:
         """Send every part. A failure after the first says which are visible."""
         ids: list[str] = []
         shown: list[str] = []
-        sent, reply, failure = 0, info.reply, None
+        sent = 0
+        failure = None
         try:
             for part in parts:
                 send = part.send
@@ -97,9 +90,9 @@ class Pacer:
         delivered = Delivered(
             content="\n".join(shown),
             message_ids=tuple(ids),
-            receipt={"to": reply.target, "parts": len(parts), "sent": sent},
-            thread_id=reply.message_thread_id,
-            reply_to_id=reply.reply_to_id,
+            receipt={"to": info.reply.target, "parts": len(parts), "sent": sent},
+            thread_id=info.reply.message_thread_id,
+            reply_to_id=info.reply.reply_to_id,
             visible_reply_sent=sent > 0,
         )
         if failure:

@@ -16,7 +16,7 @@ from kernel.store import Store, Table
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"  # No 0, O, 1 or I: people read these aloud.
 CODE_LENGTH = 8
 VALID_SECONDS = 60 * 60
-MAX_PENDING = 3
+MAX_PENDING = 1000  # Past that, the oldest request gives way.
 
 
 class PairingRequest(Model):
@@ -66,12 +66,14 @@ class Pairing:
         return requests
 
     async def request(self, facts: Facts) -> PairingRequest | None:
-        """A new request. None if the sender has one already, or too many others are waiting."""
+        """A new request, or None if the sender has one already."""
         async with self._lock:
-            here = (facts.channel, facts.account)
-            waiting = [r.sender_id for r in await self.pending() if (r.channel, r.account) == here]
-            if facts.sender.id in waiting or len(waiting) >= MAX_PENDING:
+            known = await self.store.get(REQUESTS, _key(facts))
+            if known and known.expires_at > self.clock.now():
                 return None
+            waiting = await self.pending()
+            if len(waiting) >= MAX_PENDING:
+                await self.withdraw(waiting[0])
             request = PairingRequest(
                 code="".join(self.random.choices(ALPHABET, k=CODE_LENGTH)),
                 channel=facts.channel,
@@ -110,5 +112,8 @@ class Pairing:
         await self.store.delete(REQUESTS, request.key)
 
     async def is_approved(self, facts: Facts) -> bool:
-        key = join_key(facts.channel, facts.account, facts.sender.id)
-        return await self.store.get(APPROVED, key) is not None
+        return await self.store.get(APPROVED, _key(facts)) is not None
+
+
+def _key(facts: Facts) -> str:
+    return join_key(facts.channel, facts.account, facts.sender.id)

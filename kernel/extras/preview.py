@@ -4,92 +4,91 @@ Both are courtesies. When one fails, the result carries a warning and the reply 
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from kernel.calls import Warn, call, finish
-from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo
+from kernel.calls import Warn, call, finish, notify
+from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, Payload
 from kernel.errors import NotDispatchedError
 from kernel.extras.blocks import Blocks
+from kernel.extras.durable import Outbox
 from kernel.limits import mend
+from kernel.result import Result
 
 MAX_TYPING_SECONDS = 120
+ONE_MESSAGE = 1000  # Characters that fit in one message wherever there are drafts.
 
 
 class Typing:
     """Shows typing from when the agent first has to wait, so an instant answer costs no call."""
 
     def __init__(self, delivery: Any, info: DeliveryInfo, warn: Warn) -> None:
-        self._delivery, self._info, self._warn = delivery, info, warn
+        self._hook = None if info.context.is_silent else getattr(delivery, "typing", None)
+        self._interval = getattr(delivery, "typing_interval", 4.0)
+        self._info = info
+        self._warn = warn
         self._task: asyncio.Task[None] | None = None
-        self._on = False
+
+    async def __aenter__(self) -> None:
         self._soon = asyncio.get_running_loop().call_soon(self._start)
 
+    async def __aexit__(self, *error: object) -> None:
+        self._soon.cancel()
+        if self._task:
+            self._task.cancel()
+            await finish(asyncio.wait([self._task]))
+
     def _start(self) -> None:
-        self._task = asyncio.create_task(self._renew())
+        if self._hook:
+            self._task = asyncio.create_task(self._renew())
 
     async def _renew(self) -> None:
-        interval = getattr(self._delivery, "typing_interval", 4.0)
-        deadline = self._info.clock.now() + MAX_TYPING_SECONDS
-        while self._info.clock.now() < deadline:
-            await self._show(True)
-            await self._info.clock.idle(interval)
-        await self._show(False)
-
-    async def _show(self, on: bool) -> None:
-        self._on = True  # Until a stop has really gone through.
+        clock = self._info.clock
+        deadline = clock.now() + MAX_TYPING_SECONDS
         try:
-            await call(self._delivery.typing, on, self._info)
-        except Exception as error:
-            self._warn("typing", error)
-        self._on = on
-
-    async def stop(self) -> None:
-        self._soon.cancel()
-        if task := self._task:
-            self._task = None
-            await finish(self._end(task))
-
-    async def _end(self, task: asyncio.Task[None]) -> None:
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-        if self._on:
-            await self._show(False)
+            while clock.now() < deadline:
+                await notify("typing", self._warn, self._hook, True, self._info)
+                await clock.idle(self._interval)
+        finally:
+            await finish(notify("typing", self._warn, self._hook, False, self._info))
 
 
 class Draft:
-    """The message that shows the current block while it streams."""
+    """The message that shows the current block while it streams. It is kept in `result.draft`."""
 
-    def __init__(self, show: Callable[..., Any], interval: float, warn: Warn) -> None:
-        self._show, self._interval, self._warn = show, interval, warn
+    def __init__(self, delivery: Any, result: Result, outbox: Outbox | None) -> None:
+        self._show = getattr(delivery, "preview", None)
+        if self._show and outbox:
+            self._show = outbox.preview
+        self._interval = getattr(delivery, "preview_interval", 1.0)
+        self._result = result
         self._due = float("-inf")
-        self._broken = False
-        self._shown: Delivered | None = None
 
     async def update(self, blocks: Blocks, info: DeliveryInfo) -> None:
         """Show the text so far, unless the platform's rate says it is too soon."""
-        if self._broken or info.clock.now() < self._due:
+        if not self._show or info.context.is_silent or info.clock.now() < self._due:
             return
-        text, before = mend(blocks.text), self._shown
+        result = self._result
+        text = mend(blocks.text)
+        before = result.draft
         if NO_REPLY.startswith(text.strip()):  # It may yet turn out to be silence.
             return
         if before and text.rstrip() == (before.content or "").rstrip():
             return  # Some platforms refuse an edit that changes nothing.
         info.preview_id = before.message_ids[0] if before else None
-        self._shown = before or Delivered(content=text)  # From here on it may be visible.
+        result.draft = before or Delivered(content=text)  # From here on it may be visible.
         try:
             id = await call(self._show, text, info)
-            self._shown = Delivered(content=text, message_ids=(id,)) if id else before
+            result.draft = Delivered(content=text, message_ids=(id,)) if id else before
         except Exception as error:
-            self._warn("preview", error)
-            self._broken = True
+            result.warn("preview", error)
+            self._show = None
             if isinstance(error, NotDispatchedError):
-                self._shown = before
+                result.draft = before
         self._due = info.clock.now() + self._interval
 
-    def hand_over(self) -> Delivered | None:
-        """What may be on screen, for the payload that replaces it. The next block starts afresh."""
-        shown, self._shown = self._shown, None
-        return shown
+
+def holds_all_of(draft: Delivered, payload: Payload) -> bool:
+    """Did a draft whose post got no answer hold this whole reply? Sending it might double it."""
+    if draft.message_ids or payload.media or len(payload.text) > ONE_MESSAGE:
+        return False
+    return (draft.content or "").strip() == payload.text.strip()

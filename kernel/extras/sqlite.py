@@ -8,12 +8,14 @@ import asyncio
 import json
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Collection
 from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -26,7 +28,7 @@ APPLICATION_ID = 0x43484B54  # "CHKT"
 DAY = 24 * 60 * 60
 HISTORY_DAYS = 30
 SWEEP_SECONDS = 60 * 60
-UNHURRIED_SECONDS = 0.02  # How long a write that nobody waits for may wait for company.
+UNHURRIED_SECONDS = 0.005  # How long a write that nobody waits for may wait for company.
 
 SCHEMA = f"""
 CREATE TABLE rows (
@@ -46,6 +48,7 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {VERSION};
 """
 FROM_1 = f"ALTER TABLE rows RENAME TO v1; {SCHEMA} INSERT INTO rows SELECT * FROM v1; DROP TABLE v1"
+_IN_ROOM = "key >= ? AND key < ? || ';' AND substr(key, ?, 1) IN ('', ':') AND id = ?"
 WRITES = {  # A journal names its changes by these keys.
     "put": """INSERT INTO rows VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
         SET value = excluded.value, written = excluded.written, expires = excluded.expires""",
@@ -55,10 +58,12 @@ WRITES = {  # A journal names its changes by these keys.
             (SELECT max(place) + 1 FROM history WHERE key = new.key), 1), id, value, keep, expires
         FROM (SELECT ? AS key, ? AS id, ? AS value, ? AS keep, ? AS expires) AS new""",
     "clear": "DELETE FROM history WHERE key = ? AND id IN (SELECT value FROM json_each(?))",
-    "retract": """DELETE FROM history WHERE key >= ? AND key < ? || ';' AND id = ?
-        AND substr(key, ?, 1) IN ('', ':')""",
+    "retract": f"DELETE FROM history WHERE {_IN_ROOM}",
+    "edit": f"""UPDATE history SET value = json_set(CAST(value AS TEXT), '$.body', ?)
+        WHERE {_IN_ROOM}""",
 }
-DAMAGED = "is damaged; restore a copy, or move it away to start afresh"
+RESTORE = "restore a copy, or move it away to start afresh"
+DAMAGED = f"is damaged; {RESTORE}"
 _CAUSES = {
     "SQLITE_BUSY": "is in use by another process or store; stop that one (in a notebook, "
     "`await bot.stop()` or `await store.close()`), or use another file",
@@ -75,6 +80,7 @@ class SqliteStore:
     """
 
     persistent = True
+    _last_writer: ClassVar[WeakValueDictionary[object, "SqliteStore"]] = WeakValueDictionary()
 
     def __init__(self, path: str | os.PathLike[str], *, guest: bool = False) -> None:
         self.path = Path(path).resolve()
@@ -84,10 +90,13 @@ class SqliteStore:
         self._next_sweep = float("inf") if guest else 0
         self._stamp = 0  # Orders the rows by their last write, even if the clock is set back.
         self._is_closed = False
+        lock_path = Path(f"{self.path}-lock")
         try:
             with ExitStack() as files:
+                if lock_path.exists() and self.path.exists() and not self.path.stat().st_size:
+                    raise StoreError(f"{self.path} has been emptied; {RESTORE}")
                 if not guest:  # The system frees this lock when its process dies.
-                    lock = files.enter_context(_connect(Path(f"{self.path}-lock"), guest, 0))
+                    lock = files.enter_context(_connect(lock_path, guest, 0))
                     lock.execute("BEGIN EXCLUSIVE")
                 self._db = files.enter_context(_connect(self.path, guest, 10))
                 self._check_and_upgrade(guest)
@@ -125,7 +134,10 @@ class SqliteStore:
         await self._write("clear", (key, json.dumps(list(ids))), wait)
 
     async def retract_history(self, room: str, id: str) -> None:
-        await self._write("retract", (room, room, id, len(room) + 1), wait=True)
+        await self._write("retract", (room, room, len(room) + 1, id), wait=True)
+
+    async def edit_history(self, room: str, id: str, body: str) -> None:
+        await self._write("edit", (body, room, room, len(room) + 1, id), wait=True)
 
     async def close(self) -> None:
         """Commit what was written, and let go of the file."""
@@ -164,6 +176,11 @@ class SqliteStore:
             self._timer = loop.call_later(UNHURRIED_SECONDS, self._commit)
 
     def _begin(self) -> None:
+        # A guest on the owner's own thread would wait in vain for the other's commit.
+        place = self.path, threading.get_ident()
+        if (other := self._last_writer.get(place)) and other is not self and not other._is_closed:
+            other._commit()
+        self._last_writer[place] = self
         self._db.execute("BEGIN IMMEDIATE")
         if (now := time.time()) >= self._next_sweep:
             self._db.execute("DELETE FROM rows WHERE expires < ?", (now,))
@@ -236,6 +253,8 @@ def _connect(path: Path, guest: bool, timeout: float) -> closing[sqlite3.Connect
 
 def _apply_journal(db: sqlite3.Connection) -> None:
     """Format 2 may hold acknowledged writes in a journal, left by a process that was killed."""
+    if not db.execute("SELECT 1 FROM journal").fetchone():
+        return
     with db:
         db.execute("BEGIN IMMEDIATE")
         for (changes,) in db.execute("SELECT changes FROM journal ORDER BY rowid").fetchall():
@@ -244,7 +263,7 @@ def _apply_journal(db: sqlite3.Connection) -> None:
                 db.execute(WRITES["put" if len(row) > 2 else "delete"], row)
             for name, values in steps:
                 db.execute(WRITES[name], values)
-        db.execute("DELETE FROM journal WHERE true")  # Without WHERE, it writes even if empty.
+        db.execute("DELETE FROM journal")
 
 
 @cache

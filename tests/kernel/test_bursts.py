@@ -42,8 +42,8 @@ async def test_an_unaddressed_burst_is_kept_message_by_message():
 
 async def test_a_command_does_not_wait_and_does_not_overtake():
     inbound, chat = make(policy=PATIENT, clock=SimClock(jumps=False)), Chat()
-    await run_all(inbound, chat, event("1"), event("2", "/stop"))
-    assert chat.sent == ["@bot hi", "/stop"]
+    await run_all(inbound, chat, event("1"), event("2", "/status"))
+    assert chat.sent == ["@bot hi", "/status"]
 
 
 async def test_someone_who_never_pauses_is_still_answered():

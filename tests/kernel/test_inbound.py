@@ -377,7 +377,7 @@ async def test_the_trace_grows_as_each_stage_ends():
     seen = []
 
     class Peek(Scheduler):
-        async def take_turn(self, result, attempt):
+        async def take_turn(self, result, attempt, give_up):
             seen.extend(result.trace.stages)
             await attempt()
 
@@ -394,7 +394,7 @@ async def test_a_scheduler_can_try_a_turn_again_and_nothing_overtakes_it():
         return context.text
 
     class Twice(Scheduler):
-        async def take_turn(self, result, attempt):
+        async def take_turn(self, result, attempt, give_up):
             try:
                 await attempt()
             except OSError:

@@ -18,6 +18,7 @@ from kernel import (
     build_context,
 )
 from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
+from kernel.extras.durable import CUT_OFF
 from tests.kernel.support import Chat, event, facts, failure, history, make, raising
 
 
@@ -118,11 +119,11 @@ async def test_a_stored_reply_goes_on_without_the_agent_or_the_hooks():
     assert shown(disk) == ["a", "b"]
 
 
-async def test_a_stream_that_comes_out_differently_is_sent_whole():
+async def test_a_stream_that_comes_out_differently_is_sent_whole_below_a_mark():
     moments = await crashes(in_blocks, idempotent=True)
     disk = next(disk for disk in moments if shown(disk) == ["a", "b"])
     await make(lambda _: "x y", store=disk).run(Words(disk, idempotent=True), event("1"))
-    assert shown(disk) == ["a", "b", "x", "y"]
+    assert shown(disk) == ["a", "b", *CUT_OFF.split(), "x", "y"]
 
 
 class Drafts(Words):

@@ -18,6 +18,7 @@ from kernel import (
     Routing,
     Sender,
 )
+from kernel.extras import pairing
 from tests.kernel.support import OPEN, Chat, Held, SlowStore, event, make, raising, reasons, run_all
 
 DM = {"room": "ada"}
@@ -109,7 +110,7 @@ async def test_a_stranger_gets_one_code_and_is_let_in_once_it_is_approved():
     (request,), (notice,) = await inbound.pairing.pending(), chat.sent
     assert len(request.code) == 8 and request.code in notice
     await inbound.pairing.approve(f" {request.code.lower()} ")
-    later = event("3", **DM), event("4"), event("5", "/reset", **DM)
+    later = event("3", **DM), event("4"), event("5", "/status", **DM)
     assert reasons(await run_all(inbound, chat, *later)) == [
         "direct_message",
         "sender_not_allowed",
@@ -118,11 +119,12 @@ async def test_a_stranger_gets_one_code_and_is_let_in_once_it_is_approved():
     assert not (await inbound.run(Chat(account="other"), event("6", **DM))).admission.runs_agent
 
 
-async def test_three_codes_may_be_pending_and_each_lasts_an_hour():
+async def test_strangers_cannot_block_pairing_and_a_code_lasts_an_hour(monkeypatch):
+    monkeypatch.setattr(pairing, "MAX_PENDING", 3)
     inbound, chat = make(policy=Policy(), store=SlowStore()), Chat()
     await run_all(inbound, chat, *(event(who, who=who, room=who) for who in "abcd"))
     pending = await inbound.pairing.pending()
-    assert len(chat.sent) == len(pending) == 3
+    assert len(chat.sent) == 4 and [each.sender_id for each in pending] == ["b", "c", "d"]
     inbound.clock.advance(3600)
     with pytest.raises(LookupError, match="an hour"):
         await inbound.pairing.approve(pending[0].code)

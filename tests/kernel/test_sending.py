@@ -55,7 +55,7 @@ async def test_one_cool_down_holds_sends_and_edits_in_one_conversation_only():
 @pytest.mark.parametrize(
     ("error", "idempotent", "times"),
     [
-        (RateLimitedError(1), False, [0, 1, 2, 3, 4]),
+        (RateLimitedError(100), False, list(range(0, 1000, 100))),
         (RateLimitedError(3600), False, [0]),
         (NotDispatchedError(), True, [0]),
         (TimeoutError(), False, [0]),

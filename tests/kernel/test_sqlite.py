@@ -184,3 +184,20 @@ async def test_a_retraction_reaches_every_window_that_starts_with_the_room(path)
         await store.append_history("room:", Excerpt(id="1"), 5)
         await store.retract_history("room", "1")
         assert await store.read_history("room:") == []
+
+
+async def test_a_store_file_that_was_emptied_is_refused(path):
+    await SqliteStore(path).close()
+    path.write_bytes(b"")
+    with pytest.raises(StoreError, match="has been emptied"):
+        SqliteStore(path)
+    path.unlink()
+    await SqliteStore(path).close()
+
+
+async def test_a_guest_on_the_owners_thread_can_write_while_a_commit_is_pending(path):
+    async with SqliteStore(path) as store:
+        await store.put(NOTES, "owner", "x", wait=False)
+        async with SqliteStore(path, guest=True) as guest:
+            await guest.put(NOTES, "guest", "x")
+        assert [key for key, _ in await store.items(NOTES)] == ["owner", "guest"]

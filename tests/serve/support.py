@@ -5,6 +5,10 @@ import sys
 from contextlib import suppress
 from subprocess import PIPE, STDOUT
 
+from channels_demo.serve import Notices
+
+FAILED, WAITING, BUSY = Notices().failed, Notices().waiting, Notices().busy
+
 
 def said(chat):
     return [post.text for post in chat.sim.sent]

@@ -6,7 +6,7 @@ import pytest
 
 from channels_demo.telegram import TelegramSimulator
 from channels_demo.toolkit.hosting import TelegramServer
-from tests.serve.support import Served
+from tests.serve.support import FAILED, Served
 
 AGENT = """
 import asyncio, sys
@@ -79,7 +79,7 @@ async def test_operator_sees_retries_and_dismisses_problems(serve, server):
         unknown = re.search(r"unknown-send (\S+)", listing)[1]
         assert "sent again" in await bot.command("problems", "resend", unknown)
         await bot.logs("arrived")
-        assert [post.text for post in server.sim.sent] == ["in doubt"] * 2
+        assert [post.text for post in server.sim.sent] == [FAILED, "in doubt", "in doubt"]
         assert "Dismissed" in await bot.command("problems", "dismiss", 1)
         assert "runs again" in await bot.command("problems", "retry", 2)
         await bot.logs("Reply sent")

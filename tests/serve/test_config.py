@@ -68,7 +68,7 @@ def test_error_names_the_file_and_the_key_and_no_token(write, text, message):
 @pytest.mark.parametrize(
     ("top", "ours", "theirs", "extra"),
     [
-        ("", "channels_demo.telegram.live", "telegram", "telegram"),
+        ("", "channels_demo.telegram.live", "aiohttp", "telegram"),
         ('agent = "llm:test"', "channels_demo.llm", "pydantic_ai", "llm"),
     ],
 )

@@ -6,13 +6,13 @@ from collections import Counter
 import pytest
 
 from channels_demo.platforms import PLATFORMS
-from channels_demo.serve import SimulatedTransport, inbox, operator, turns
+from channels_demo.serve import SimulatedTransport, inbox, operator, retries, shares
 from channels_demo.serve.tables import INBOX, SET_ASIDE, Stored, to_payload
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.clock import settle
 from kernel import Payload, SqliteStore
 from kernel.delivery.outbox import UNKNOWN_SENDS
-from tests.serve.support import FullDisk, Stuck, dm, next_result, parrot, said
+from tests.serve.support import FAILED, FullDisk, Stuck, dm, next_result, parrot, said
 
 
 async def set_aside(bot):
@@ -66,11 +66,11 @@ async def test_redelivery_after_a_restart_is_not_answered_again(start, chat):
 
 async def test_retry_backs_off_and_is_not_overtaken(start, chat, outcomes):
     began = chat.clock.now()
-    bot = await start(agent=failing(3, "1"))
+    bot = await start(agent=failing(2, "1"))
     dm(chat, 1, 2, 3)
     await bot.idle()
     assert said(chat) == ["1", "2", "3"]
-    assert chat.clock.now() - began == 1 + 2 + 4
+    assert chat.clock.now() - began == 1 + 2
     assert len(outcomes()) == 3
 
 
@@ -93,7 +93,7 @@ async def test_backlog_past_the_kernels_queue_is_neither_lost_nor_reordered(star
 
 
 async def test_full_inbox_leaves_events_with_the_platform(start, chat, monkeypatch):
-    monkeypatch.setattr(inbox, "MAX_WAITING", 2)
+    monkeypatch.setattr(shares, "MAX_WAITING", 2)
     bot = await start(agent=(agent := Stuck()))
     dm(chat, 1, 2)
     await chat.caught_up.wait()
@@ -106,11 +106,11 @@ async def test_full_inbox_leaves_events_with_the_platform(start, chat, monkeypat
 
 
 async def test_event_that_keeps_failing_is_set_aside_and_can_be_retried(start, chat, outcomes):
-    bot = await start(agent=failing(turns.MAX_FAILURES, "1"))
+    bot = await start(agent=failing(retries.MAX_FAILURES, "1"))
     dm(chat, 1, 2)
     await bot.idle()
     (event,) = await set_aside(bot)
-    assert said(chat) == ["2"] and event.error == "RuntimeError: the model is away"
+    assert said(chat) == [FAILED, "2"] and event.error == "RuntimeError: the model is away"
     assert ["Set aside" in line for line in outcomes()] == [True, False]
 
     async with SqliteStore(bot.path, guest=True) as store:
@@ -118,7 +118,7 @@ async def test_event_that_keeps_failing_is_set_aside_and_can_be_retried(start, c
     answered = next_result(bot)
     chat.clock.advance(2)
     await answered
-    assert said(chat) == ["2", "1"] and await set_aside(bot) == []
+    assert said(chat) == [FAILED, "2", "1"] and await set_aside(bot) == []
 
 
 async def test_send_in_doubt_is_set_aside_at_once_and_not_repeated(start, chat):
@@ -140,7 +140,7 @@ async def test_agent_that_exits_stops_only_its_own_event(start, chat, error):
     bot = await start(agent=agent)
     dm(chat, 1, 2)
     await bot.idle()
-    assert said(chat) == ["2"] and len(await set_aside(bot)) == 1
+    assert said(chat) == [FAILED, "2"] and len(await set_aside(bot)) == 1
 
 
 async def test_album_is_still_one_turn_when_it_is_retried(start, chat):
@@ -282,7 +282,9 @@ async def test_agent_that_hangs_is_set_aside_and_frees_its_session(start, chat, 
     dm(chat, 1, 2)
     await bot.idle()
     (event,) = await set_aside(bot)
-    assert said(chat) == ["2"] and "raise turn_seconds" in event.error and event.failures == 1
+    assert (
+        said(chat) == [FAILED, "2"] and "raise turn_seconds" in event.error and event.failures == 1
+    )
 
 
 async def test_wait_that_the_platform_orders_is_not_the_agents_time(start, chat):
@@ -318,7 +320,7 @@ async def test_unknown_send_is_resent_to_the_same_thread_with_the_same_words(sta
 async def test_suspect_whose_session_is_not_known_yet_is_not_overtaken(start, chat, tmp_path):
     (event,) = chat.sim.say("ada", "1", room="dm").events
     async with SqliteStore(tmp_path / "state.db") as store:
-        await store.put(INBOX, "1", Stored(1, "telegram:default", to_payload(event), 0, deaths=2))
+        await store.put(INBOX, "1", Stored(1, "telegram:default", to_payload(event), 0, deaths=3))
     chat.clock.jumps = False
     bot = await start(agent=parrot)
     dm(chat, 2)

@@ -1,0 +1,50 @@
+"""What a bot says by itself, so that nobody is left without a word."""
+
+from pydantic import Field
+
+from channels_demo.serve.job import Job
+from channels_demo.serve.log import explain, log
+from kernel import Facts, Result, build_context
+from kernel.calls import call
+from kernel.delivery.contract import DeliveryInfo
+from kernel.delivery.dispatcher import Dispatcher
+from kernel.model import Id, Settings
+
+
+class Notices(Settings):
+    """The wording of each notice."""
+
+    failed: Id = Field(
+        "Sorry, I could not answer that. Please try again.",
+        description="In the place of a reply that has failed for good.",
+    )
+    waiting: str = Field(
+        "Still working on it…",
+        description="When an answer is slow to begin. It is deleted afterwards. Empty: never.",
+    )
+    busy: Id = Field(
+        "Too many of your messages are waiting, so I am skipping new ones for now.",
+        description="Once, to somebody whose messages have filled their share of the inbox.",
+    )
+
+
+async def post(job: Job, facts: Facts, text: str) -> str | None:
+    """Post a notice beside a turn, and return its id. It gets one try, through the user's hooks."""
+    inbound = job.channel.inbound
+    result = Result(facts.channel, facts.account, inbound.policy, inbound.routing)
+    adapter = job.channel.adapter
+    try:
+        dispatcher = Dispatcher(result, build_context(facts), adapter, inbound.hooks, inbound.clock)
+        await dispatcher.run(lambda _: text)
+    except Exception as error:
+        log.warning("notice event=%d failed: %s", job.event.number, explain(error, job.result))
+    return next((id for each in result.deliveries for id in each.message_ids), None)
+
+
+async def delete(job: Job, facts: Facts, id: str) -> None:
+    """Take a notice away again, where the platform can."""
+    if hook := getattr(job.channel.adapter, "delete", None):
+        try:
+            await call(hook, id, DeliveryInfo(build_context(facts), job.channel.inbound.clock, id))
+        except Exception as error:
+            log.warning("notice event=%d stays: %s", job.event.number, explain(error, job.result))

@@ -1,0 +1,61 @@
+"""The kernel as a bot runs it: users' code is timed, and plain agents get a thread."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from contextlib import aclosing
+from typing import Any
+
+from channels_demo.serve.threads import is_async, run_in_thread
+from channels_demo.serve.time_limit import TURN_SECONDS, Budget
+from channels_demo.serve.turns import Turns
+from kernel import Agent, Context, Inbound, Supplemental, build_context
+from kernel.delivery.dispatcher import each_item
+
+_END = object()
+
+
+class ServedKernel(Inbound):
+    """It wraps whichever agent it has at the time, so `agent` can still be replaced."""
+
+    scheduler: Turns
+    turn_seconds = TURN_SECONDS
+
+    def limit_hook(self, work: Awaitable[Any]) -> Awaitable[Any]:
+        return Budget("a hook", self.turn_seconds).spend(work)
+
+    def agent_for(self, agent_id: str) -> Agent:
+        agent = super().agent_for(agent_id)
+
+        def served(context: Context) -> Any:
+            if (job := self.scheduler.current_job()) and job.goes_without_context:
+                context = _message_alone(context)
+            reply = agent(context) if is_async(agent) else run_in_thread(agent, context)
+            return _timed(reply, Budget("the agent", self.turn_seconds))
+
+        return served
+
+
+def _message_alone(context: Context) -> Context:
+    """The same without pending history and the thread's past."""
+    message = context.message.replace(inbound_history=(), body=None)
+    extra = context.supplemental or Supplemental()
+    quoted_files = sum(len(each.media) for each in (extra.quote, extra.forwarded) if each)
+    own_files = context.media[: len(context.media) - quoted_files]
+    facts = context.replace(message=message, supplemental=extra.replace(thread=()), media=own_files)
+    return build_context(facts, "all")  # What is left has been through the policy already.
+
+
+def _timed(reply: Any, budget: Budget) -> Any:
+    if isinstance(reply, Awaitable):
+        return _timed_answer(reply, budget)
+    return _timed_stream(reply, budget) if isinstance(reply, AsyncIterable) else reply
+
+
+async def _timed_answer(reply: Awaitable[Any], budget: Budget) -> Any:
+    answer = await budget.spend(reply)
+    return _timed_stream(answer, budget) if isinstance(answer, AsyncIterable) else answer
+
+
+async def _timed_stream(reply: Any, budget: Budget) -> AsyncIterator[Any]:
+    async with aclosing(each_item(reply)) as items:
+        while (item := await budget.spend(anext(items, _END))) is not _END:
+            yield item
