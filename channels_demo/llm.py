@@ -12,7 +12,7 @@ from pydantic_ai.models import Model
 
 from channels_demo.toolkit.failures import outlook, without_words
 from kernel import Context, Media, MemoryStore, PermanentError, Store
-from kernel.errors import redact
+from kernel.extras.safe_text import redact
 from kernel.keys import join_key
 from kernel.store import Table
 

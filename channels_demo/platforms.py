@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from channels_demo.toolkit.transport import build
-from kernel.errors import ContractError, did_you_mean
+from kernel.errors import ContractError
+from kernel.extras.safe_text import did_you_mean
 
 if TYPE_CHECKING:
     from channels_demo.toolkit.simulator import Simulator

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from kernel.model import Model, SortedSet
+from kernel.extras.settings import SortedSet
+from kernel.model import Model
 
 ImplicitMention = Literal["reply_to_bot", "quoted_bot", "bot_thread_participant", "native"]
 DmDecision = Literal["allow", "pairing", "deny"]

@@ -7,8 +7,9 @@ from pydantic import Field
 
 from kernel.access import Access
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, call, wrong_return
+from kernel.calls import MaybeAsync, awaited, wrong_return
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
+from kernel.extras.media import Media
 from kernel.facts import (
     Conversation,
     Event,
@@ -20,7 +21,6 @@ from kernel.facts import (
     Sender,
     Supplemental,
 )
-from kernel.media import Media
 from kernel.model import Model
 
 LazyMedia = Callable[[], MaybeAsync[Sequence[Media]]]
@@ -123,9 +123,11 @@ async def ask(adapter: object, name: str, argument: object) -> Any:
     if hook is None:
         return None
     allowed, instead = _RETURNS[name]
-    answer = await call(hook, argument)
+    answer = hook(argument)
     if not isinstance(answer, allowed):
-        raise wrong_return(name, answer, instead)
+        answer = await awaited(answer)
+        if not isinstance(answer, allowed):
+            raise wrong_return(name, answer, instead)
     if type(answer) is Admission:
         if name == "preflight":
             return Preflight(admission=answer)

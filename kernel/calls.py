@@ -19,7 +19,10 @@ AROUND: ContextVar[Callable[[Awaitable[Any]], Awaitable[Any]]] = ContextVar(
 
 async def call(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function and, if it is async, wait for it. The caller checks what comes back."""
-    value = function(*args)
+    return await awaited(function(*args))
+
+
+async def awaited(value: MaybeAsync[Any]) -> Any:
     return await AROUND.get()(value) if isinstance(value, Awaitable) else value
 
 
@@ -32,15 +35,14 @@ async def notify(name: str, warn: Warn, listener: Callable[..., Any] | None, *ne
         warn(name, error)
 
 
-async def finish(work: MaybeAsync[Any]) -> None:
+async def finish(work: Awaitable[Any]) -> None:
     """Let clean-up run to its end before a cancellation goes on. A second one interrupts it."""
-    if isinstance(work, Awaitable):
-        task = asyncio.ensure_future(work)
-        try:
-            await asyncio.shield(task)
-        except asyncio.CancelledError:
-            await asyncio.gather(task, return_exceptions=True)
-            raise
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 def wrong_return(name: str, value: object, instead: str) -> ContractError:

@@ -1,28 +1,20 @@
 """From facts to what the agent is given. Pure: the same facts always make the same context."""
 
-import re
 from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
 
-from kernel.errors import redact
-from kernel.facts import Excerpt, Facts, Route, Sender, Supplemental
-from kernel.media import Media, describe_media
+from kernel.extras.envelope import TITLES, format_excerpt, format_line, plain
+from kernel.extras.media import Media
+from kernel.extras.safe_text import make_preview
+from kernel.facts import Excerpt, Facts, Route, Supplemental
 from kernel.policy import Visibility
 from kernel.routing import Routing
 
 ContextKind = Literal["history", "thread", "quote", "forwarded"]
-PREVIEW_LENGTH = 40
-_STRUCTURE = re.compile(r"[][():\s]+")
 _NO_SUPPLEMENTS = Supplemental()
 _UNCHANGED = Facts.model_fields.keys() - {"message", "media", "supplemental", "route"}
-_TITLES = {
-    "thread": "[Earlier in this thread]",
-    "history": "[Since your last turn]",
-    "quote": "[Replying to]",
-    "forwarded": "[Forwarded from]",
-}
 
 
 class Context(Facts):
@@ -66,31 +58,32 @@ def is_visible(mode: Visibility, kind: ContextKind, sender_allowed: bool | None)
 
 def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
     """Filter other people's words, strip credentials from media, and write the envelope."""
-    message, where = facts.message, facts.conversation
+    message = facts.message
+    where = facts.conversation
     given = facts.supplemental or _NO_SUPPLEMENTS
     lines: list[str] = []
     hidden: list[ContextKind] = []
 
-    def show(kind: ContextKind, excerpts: Iterable[Excerpt | None]) -> tuple[Excerpt, ...]:
+    def show(kind: ContextKind, excerpts: Iterable[Excerpt]) -> tuple[Excerpt, ...]:
         shown = []
-        for each in filter(None, excerpts):
+        for each in excerpts:
             if is_visible(visibility, kind, each.sender_allowed):
                 shown.append(each.replace(media=_safe(each.media)) if each.media else each)
             elif kind not in hidden:
                 hidden.append(kind)
         if shown:
-            lines.extend([_TITLES[kind], *map(format_excerpt, shown)])
+            lines.extend([TITLES[kind], *map(format_excerpt, shown)])
         return tuple(shown)
 
-    thread = show("thread", given.thread)
-    history = show("history", message.inbound_history)
-    quote = next(iter(show("quote", [given.quote])), None)
-    forward = next(iter(show("forwarded", [given.forwarded])), None)
+    thread = given.thread and show("thread", given.thread)
+    history = message.inbound_history and show("history", message.inbound_history)
+    quote = given.quote and next(iter(show("quote", [given.quote])), None)
+    forward = given.forwarded and next(iter(show("forwarded", [given.forwarded])), None)
     if "forwarded" in hidden:  # Without this, a stranger's words would pass for the sender's.
         lines.append("[Forwarded from someone else]")
     origin = message.envelope_from or f"{facts.channel} {where.kind} {where.label or where.id}"
-    lines.append(f"[Current message, {_plain(origin)}]")
-    lines.append(_line(facts.sender, message.text, facts.media, message.sender_label))
+    lines.append(f"[Current message, {plain(origin)}]")
+    lines.append(format_line(facts.sender, message.text, facts.media, message.sender_label))
 
     body = "\n".join(lines) if message.body is None else message.body
     quoted_media = tuple(item for each in (quote, forward) if each for item in each.media)
@@ -103,41 +96,6 @@ def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> C
         route=facts.route or Routing().route(facts),
         hidden=tuple(hidden),
     )
-
-
-def make_preview(text: str) -> str:
-    """The start of a text, on one line and without credentials."""
-    # Redact more than is shown, so that a token is not cut down to something unrecognisable.
-    start = " ".join(redact(text[: PREVIEW_LENGTH + 40]).split())
-    return start[:PREVIEW_LENGTH] + ("…" if len(text) > PREVIEW_LENGTH else "")
-
-
-def format_excerpt(excerpt: Excerpt) -> str:
-    """One entry of an envelope."""
-    return _line(excerpt.sender, excerpt.body, excerpt.media)
-
-
-def indent(text: str) -> str:
-    """G8: only an entry's first line starts at the margin, so no text can pose as an entry."""
-    return "\n    ".join(text.splitlines())
-
-
-def _line(
-    sender: Sender | None, body: str, media: tuple[Media, ...], label: str | None = None
-) -> str:
-    if media:
-        body = f"{body} {describe_media(media)}".lstrip()
-    if sender is None:
-        return f"Someone: {indent(body)}"
-    name = label or sender.display_label or sender.name or sender.username
-    id = " ".join(sender.id.split())
-    who = f"{_plain(name)} ({id})" if name else id  # Anyone can call themselves Ada.
-    return f"{who}: {indent(body)}"
-
-
-def _plain(name: str) -> str:
-    """Without the marks that give an envelope its structure."""
-    return _STRUCTURE.sub(" ", name).strip()
 
 
 def _safe(media: tuple[Media, ...]) -> tuple[Media, ...]:

@@ -31,13 +31,14 @@ class Prior(NamedTuple):
 
     approved: bool = False  # The sender's pairing code was approved.
     thread_joined: bool = False  # The bot takes part in the message's thread.
-    bot_resting: bool = False  # The sender is a bot that the loop guard has paused.
     is_own: bool = False  # Its command acts on no turn or session but the sender's own.
+    bot_resting: bool = False  # The sender is a bot that the loop guard has paused.
 
 
 def decide_access(facts: Facts, policy: Policy, prior: Prior) -> Access:
     """Complete the parts of `facts.access` that the adapter left out."""
-    given, message = facts.access, facts.message
+    given = facts.access
+    message = facts.message
     dm = group = None
     if facts.conversation.kind == "direct":
         dm = given.dm or _dm_access(facts, policy, prior)
@@ -88,12 +89,15 @@ def _group_access(facts: Facts, policy: Policy) -> GroupAccess:
 def _command_access(
     facts: Facts, policy: Policy, prior: Prior, group: GroupAccess | None
 ) -> CommandAccess:
-    lists = [policy.allow_from, group.allow_from] if group else [policy.allow_from]
     if policy.command_allow_from is not None:
-        lists = [policy.command_allow_from]
-    is_operator = any(is_listed(facts.channel, facts.sender.id, each) for each in lists if each)
+        is_operator = is_listed(facts.channel, facts.sender, policy.command_allow_from)
+    else:
+        is_operator = is_listed(facts.channel, facts.sender, policy.allow_from)
+        is_operator |= group is not None and is_listed(
+            facts.channel, facts.sender, group.allow_from
+        )
     return _decide_command(
-        (Authorizer(configured=True, allowed=is_operator or prior.is_own),),
+        (Authorizer(True, is_operator or prior.is_own),),
         has_control_command=facts.message.first_word in policy.commands,
     )
 
@@ -170,6 +174,7 @@ def _why_admitted(facts: Facts) -> str:
     return "mention_not_required"
 
 
-def is_refused(facts: Facts, policy: Policy) -> bool:
+def is_refused(facts: Facts, policy: Policy, prior: Prior) -> bool:
     """Would the sender be refused here, whatever they had said?"""
+    facts = facts.with_(access=decide_access(facts, policy, prior))
     return any(gate(facts, policy) for gate in SENDER_GATES)

@@ -6,54 +6,21 @@ other turn sees them. So nothing is lost and nothing is shown twice.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from uuid import uuid4
 
-from kernel.adapter import LazyMedia
-from kernel.calls import MaybeAsync, call
-from kernel.context import format_excerpt, indent
 from kernel.facts import Excerpt
-from kernel.media import Media
 from kernel.order import Queues
-from kernel.store import MemoryStore, Store
+from kernel.store import Store
 
 
-class HistoryWindow:
+class PendingHistory:
     """The newest unanswered messages of each room or thread."""
 
-    def __init__(self, store: Store | None = None) -> None:
-        self.store = store or MemoryStore()
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self._borrowed: dict[str, frozenset[str | None]] = {}  # The ids that turns hold, by window.
         self._queues = Queues()  # One turn borrows from a window at a time.
-
-    async def record(
-        self,
-        key: str,
-        entry: Excerpt,
-        *,
-        limit: int = 50,
-        media: LazyMedia | None = None,
-        media_limit: int = 4,
-        should_record: Callable[[], MaybeAsync[bool]] | None = None,
-        wait: bool = True,
-    ) -> bool:
-        """Keep an entry. `media` is called only if it will be kept. Returns whether it was."""
-        if limit < 1 or (should_record and not await call(should_record)):
-            return False
-        files = entry.media
-        if media and media_limit:
-            files = tuple(await call(media)) or files
-            # A download takes time, and the message may be withdrawn meanwhile.
-            if should_record and not await call(should_record):
-                return False
-        if not files and not entry.body.strip():
-            return False
-        if files or not entry.id:
-            entry = entry.replace(id=entry.id or uuid4().hex, media=_bounded(files, media_limit))
-        await self.store.append_history(key, entry, limit, wait)
-        return True
 
     async def pending(self, key: str) -> list[Excerpt]:
         """The entries that the next turn would get, oldest first."""
@@ -62,17 +29,12 @@ class HistoryWindow:
         return [entry for entry in await self.store.read_history(key) if entry.id not in borrowed]
 
     async def borrow(self, key: str) -> Loan:
-        """Take the pending entries for one turn, which must then `give_back` the loan."""
+        """Take the pending entries for one turn, which must then `leave` the loan."""
         with self._queues.join(key) as place:
             await place.wait()
-            loan = Loan(key, await self.pending(key))
+            loan = Loan(self, key, await self.pending(key))
         self._borrowed[key] = self._borrowed.get(key, frozenset()).union(loan.ids)
         return loan
-
-    def give_back(self, loan: Loan) -> None:
-        """Let other turns see whatever is left of the entries."""
-        if others := self._borrowed.pop(loan.key, frozenset()).difference(loan.ids):
-            self._borrowed[loan.key] = others
 
     async def clear(
         self, key: str, ids: Collection[str | None] | None = None, wait: bool = True
@@ -83,27 +45,12 @@ class HistoryWindow:
         if ids:
             await self.store.clear_history(key, ids, wait)
 
-    async def build_pending_context(
-        self,
-        key: str,
-        current: str,
-        format_entry: Callable[[Excerpt], str] | None = None,
-        limit: int | None = None,
-    ) -> str:
-        """The newest entries and then the current message, for a channel that writes its own."""
-        entries = await self.pending(key)
-        if limit is not None:
-            entries = entries[max(len(entries) - limit, 0) :]
-        if not entries:
-            return current
-        lines = [indent(format_entry(e)) if format_entry else format_excerpt(e) for e in entries]
-        return "\n".join(["[Since your last turn]", *lines, "[Current message]", indent(current)])
-
 
 @dataclass(slots=True)
 class Loan:
     """The entries that one turn has taken from a window."""
 
+    history: PendingHistory
     key: str
     entries: list[Excerpt]
 
@@ -111,19 +58,9 @@ class Loan:
     def ids(self) -> list[str | None]:
         return [entry.id for entry in self.entries]
 
-
-def _bounded(media: Sequence[Media], limit: int) -> tuple[Media, ...]:
-    """Only the first few local images keep their file. The others keep their kind, as a trace."""
-    kept = []
-    for item in media:
-        if limit and item.category == "image" and item.path and _is_readable(item.path):
-            kept.append(item.replace(url=None))
-            limit -= 1
-        else:
-            kept.append(Media(kind=item.category, message_id=item.message_id))
-    return tuple(kept)
-
-
-def _is_readable(path: str) -> bool:
-    # `Path.is_file` would raise for a name that is too long.
-    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
+    def leave(self) -> None:
+        """Let other turns see whatever has not been cleared. Leaving twice does no harm."""
+        borrowed = self.history._borrowed
+        if others := borrowed.pop(self.key, frozenset()).difference(self.ids):
+            borrowed[self.key] = others
+        self.entries = []

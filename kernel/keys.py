@@ -8,7 +8,7 @@ from kernel.facts import Facts
 @lru_cache(maxsize=4096)
 def join_key(*parts: str) -> str:
     """The separator is escaped within each part. Case is kept, because ids depend on it."""
-    return ":".join(part.replace("%", "%25").replace(":", "%3A") for part in parts)
+    return ":".join([part.replace("%", "%25").replace(":", "%3A") for part in parts])
 
 
 def claim_key(channel: str, account: str, event_id: str) -> str:

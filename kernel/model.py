@@ -1,20 +1,13 @@
 """The base of every fact and setting: frozen, strict about names, short when printed."""
 
-from __future__ import annotations
-
-import tomllib
-from collections.abc import Iterable, Iterator
-from os import PathLike
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import core_schema
+from pydantic import BaseModel, ConfigDict, Field
 
-from kernel.errors import FIELDS, ConfigError, did_you_mean, list_problems
+from kernel.extras.safe_text import FIELDS
 
 Id = Annotated[str, Field(min_length=1)]
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 class Model(BaseModel):
@@ -48,54 +41,3 @@ class Model(BaseModel):
             value = getattr(self, name)
             if field.repr and value != field.get_default(call_default_factory=True):
                 yield name, value
-
-
-class Settings(Model):
-    """A model that people write by hand, in Python or in TOML."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}{did_you_mean(str(key), cls.model_fields)}")
-        return data
-
-    @classmethod
-    def from_toml(cls, path: str | PathLike[str]) -> Self:
-        """Read a file whose keys are this model's fields."""
-        try:
-            data = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-            title = cls.__name__.lower()  # As a table copied from a larger file has.
-            return cls.model_validate(data[title] if list(data) == [title] else data)
-        except OSError as error:
-            problem = str(error.strerror)
-        except UnicodeDecodeError:
-            problem = "not UTF-8 text; save it as UTF-8"
-        except tomllib.TOMLDecodeError as error:
-            problem = f"not valid TOML: {error}"
-        except ValidationError as error:
-            problem = list_problems(error)
-        raise ConfigError(f"{path}: {problem}")
-
-
-class SortedSet(frozenset[str]):
-    """A set of names that prints and iterates the same way in every process."""
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(sorted(super().__iter__()))
-
-    def __repr__(self) -> str:
-        return repr(list(self))
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        def build(value: Iterable[str], check: Any) -> SortedSet:
-            value = [value] if isinstance(value, str) else value
-            return value if isinstance(value, cls) else cls(name.strip() for name in check(value))
-
-        return core_schema.no_info_wrap_validator_function(
-            build,
-            handler(list[Id]),
-            serialization=core_schema.plain_serializer_function_ser_schema(list),
-        )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from itertools import count
-from typing import Any, Self
+from typing import Self
 
 from kernel.clock import Clock
-from kernel.errors import ContractError
-from kernel.store import Store, Table, put_newest
+from kernel.extras.memory import put_newest
+from kernel.store import Store, Table
 
 DEDUPE_SECONDS = 24 * 60 * 60  # Some platforms redeliver for more than seven hours.
 MAX_UNSAVED = 1000
@@ -60,17 +59,12 @@ class Dedupe:
             self._unsaved.pop(key, None)
 
 
-class Queues(dict[Hashable, deque["Place"]]):
+class Queues(dict[Hashable, list["Place"]]):
     """First come, first served, for each key. A queue exists only while somebody is in it."""
 
     def join(self, *key: Hashable) -> Place:
         """Take a place at once, to wait for it later."""
-        place = Place(self, key)
-        self.setdefault(key, deque()).append(place)
-        return place
-
-    def first(self, *key: Hashable) -> Place | None:
-        return self[key][0] if key in self else None
+        return Place(self, key)
 
     def length(self, *key: Hashable) -> int:
         return len(self.get(key, ()))
@@ -79,38 +73,22 @@ class Queues(dict[Hashable, deque["Place"]]):
 class Place:
     """One place in a queue."""
 
-    _numbers = count()
-
-    def __init__(self, queues: Queues, key: Hashable) -> None:
+    def __init__(self, queues: Queues, key: tuple[Hashable, ...]) -> None:
+        queues.setdefault(key, []).append(self)
         self.queues = queues
         self.key = key
-        self.number = next(self._numbers)  # A later place has a higher one.
-        self.holder: Any = None  # What others may need to know of whoever holds it.
-        self.task: object = None  # Set by a holder whose own code could join the queue behind it.
         self._called: asyncio.Event | None = None
         self._has_left = False
 
     @property
     def is_first(self) -> bool:
-        return self.queues[self.key][0] is self
+        return self._has_left or self.queues[self.key][0] is self
 
     async def wait(self) -> None:
         """Until everyone who joined earlier has left."""
-        if self.is_first:
-            return
-        if self.task and self.task is self.queues[self.key][0].task:
-            raise ContractError(
-                "a run inside a run would wait for itself; "
-                "yield a Payload instead, or start it with asyncio.create_task(...)"
-            )
-        self._called = asyncio.Event()
-        await self._called.wait()
-
-    def move_to_second(self) -> None:
-        """Go next, ahead of all who wait."""
         if not self.is_first:
-            self.queues[self.key].remove(self)
-            self.queues[self.key].insert(1, self)
+            self._called = asyncio.Event()
+            await self._called.wait()
 
     def leave(self) -> None:
         """From anywhere in the queue. Leaving twice does no harm."""
@@ -129,3 +107,7 @@ class Place:
 
     def __exit__(self, *error: object) -> None:
         self.leave()
+
+
+NOWHERE = Queues().join()  # The place of a run that has not joined a queue.
+NOWHERE.leave()

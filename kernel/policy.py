@@ -1,55 +1,15 @@
 """Who may talk to the bot, as people write it down. `gates.py` puts it to work."""
 
-from functools import lru_cache
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Literal, Self, cast, get_args
 
 from pydantic import AfterValidator, Field
 
 from kernel.access import GroupPolicy, ImplicitMention
+from kernel.extras.overrides import Override, Overrides
+from kernel.extras.settings import AnyCase, Commands, Senders, Settings, SortedSet
 from kernel.facts import Conversation, Sender
-from kernel.model import AnyCase, Settings, SortedSet
 
 Visibility = Literal["all", "allowlist", "allowlist_quote"]
-
-
-def _exact(senders: SortedSet) -> SortedSet:
-    if "*" in senders:
-        raise ValueError('ids match exactly; to admit everyone, set dm or groups to "open"')
-    if any(", " in sender for sender in senders):
-        raise ValueError('give each id its own quotes, as in ["U1", "U2"]')
-    return senders
-
-
-def _prefixed(commands: SortedSet) -> SortedSet:
-    for name in commands:
-        if name[:1].isalnum():  # It would never match, and the real command would go ungated.
-            raise ValueError(f'write a command as people type it, such as "/{name}"')
-    return SortedSet(map(str.lower, commands))
-
-
-Senders = Annotated[SortedSet, AfterValidator(_exact)]
-Commands = Annotated[SortedSet, AfterValidator(_prefixed)]
-
-
-class Override(Settings):
-    """Group settings for one conversation. Each that is left out comes from the policy."""
-
-    groups: Annotated[GroupPolicy, AnyCase] | None = Field(None, description="Who may talk here.")
-    group_allow_from: Senders | None = Field(None, description="The senders allowed here.")
-    group_allow_roles: SortedSet | None = Field(None, description="The roles allowed here.")
-    require_mention: bool | None = Field(None, description="Whether a mention is needed here.")
-
-
-class Overrides(dict[str, Override]):
-    """Read-only like the rest of a policy, because a change in place would not be checked."""
-
-    def _refuse(self, *args: Any, **options: Any) -> Any:
-        raise TypeError("a policy is frozen; write policy.replace(conversations=...)")
-
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Overrides, (dict(self),)
 
 
 class Policy(Settings):
@@ -88,12 +48,10 @@ class Policy(Settings):
         """This policy with the conversation's override applied, if it has one."""
         if not self.conversations or where.kind == "direct":
             return self
-        keys = _keys_by_id(tuple(self.conversations), channel)
-        ids = (where.native_channel_id, where.id, where.parent_id)
-        key = next((keys[id] for id in ids if id and id in keys), None)
-        if key is None:
+        override = cast(Overrides, self.conversations).find(channel, where)
+        if override is None:
             return self
-        changes = {name: new for name, new in self.conversations[key] if new is not None}
+        changes = {name: new for name, new in override if new is not None}
         # A room with a list of its own is closed to others, even where other rooms are open.
         if self.groups == "open" and changes.keys() & {"group_allow_from", "group_allow_roles"}:
             changes.setdefault("groups", "allowlist")
@@ -113,21 +71,12 @@ class Policy(Settings):
         if sender is None:
             return False
         has_role = where.kind != "direct" and not policy.group_allow_roles.isdisjoint(sender.roles)
-        return has_role or is_listed(channel, sender.id, policy.allowlist(where))
+        return has_role or is_listed(channel, sender, policy.allowlist(where))
 
 
-def is_listed(channel: str, id: str, senders: SortedSet) -> bool:
+def is_listed(channel: str, sender: Sender, senders: SortedSet) -> bool:
     """Does a list name this sender, by id alone or as `channel:id`?"""
-    return not senders.isdisjoint((id, f"{channel}:{id}", f"{channel.title()}:{id}"))
-
-
-@lru_cache
-def _keys_by_id(keys: tuple[str, ...], channel: str) -> dict[str, str]:
-    """The override's key for each id. An id that is all in one case matches a key in any case."""
-    exact = {key.strip(): key for key in keys}
-    for key in keys:  # A key that names the platform wins over a bare one.
-        platform, _, id = key.strip().partition(":")
-        if id and platform.lower() == channel.lower():
-            exact[id] = key
-    folded = {fold(id): key for id, key in exact.items() for fold in (str.lower, str.upper)}
-    return folded | exact
+    if not senders:
+        return False
+    id = sender.id
+    return id in senders or f"{channel}:{id}" in senders or f"{channel.title()}:{id}" in senders

@@ -11,7 +11,7 @@ from kernel.adapter import Preflight
 from kernel.admission import Admission, AdmissionKind
 from kernel.context import Context
 from kernel.delivery.contract import Delivered, Settlement
-from kernel.errors import describe
+from kernel.extras.safe_text import describe
 from kernel.facts import Event, EventClass, Facts
 from kernel.gates import Prior
 from kernel.policy import Policy
@@ -136,15 +136,6 @@ class Result:
         """The draft, for the payload that replaces it. The next block starts a new one."""
         draft, self.draft = self.draft, None
         return draft
-
-    def start_again(self) -> None:
-        """Before a further attempt at the turn: the failure of the last one becomes a warning."""
-        if self.error:
-            self.warn("an earlier attempt", self.error)
-        del self.trace[self.trace.stages.index("assemble") :]
-        self.stage = "finalize"
-        self.error = self.context = None
-        self.deliveries = []
 
     def end(self, stage: str, verdict: Admission) -> None:
         """Note the verdict that ends the run."""

@@ -50,8 +50,8 @@ def stage(exits: Sequence[AdmissionKind] = ()) -> Callable[[Step], Step]:
                 raise
             finally:
                 event = result.add_stage(name, status, perf_counter() - started, failure)
-                if run.log:
-                    await notify("log", result.warn, run.log, event)
+                if run.kernel.log:
+                    await notify("log", result.warn, run.kernel.log, event)
 
         return cast(Step, traced)
 

@@ -10,7 +10,7 @@ from channels_demo.checks.trial import Check, ExpectationError, Trial
 from channels_demo.platforms import PLATFORMS
 from channels_demo.toolkit.simulator import Simulator, UnsupportedError
 from kernel import ContractError
-from kernel.errors import did_you_mean
+from kernel.extras.safe_text import did_you_mean
 
 Platform = str | type[Simulator]
 

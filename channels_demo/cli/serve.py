@@ -72,7 +72,7 @@ async def _until_signalled(bot: Bot) -> None:
 
 class _OneLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from kernel.errors import describe, redact
+        from kernel.extras.safe_text import describe, redact
 
         text = record.getMessage()
         if record.name != "channel_kit":

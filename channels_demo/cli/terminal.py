@@ -75,7 +75,7 @@ def progress_bar(wanted: bool) -> Iterator[Callable[[int, int], None] | None]:
 def load_object(target: str) -> Any:
     """What `MODULE:NAME` names. As with `python -m`, the module may be in the current folder."""
     from channels_demo.agents import load
-    from kernel.errors import describe
+    from kernel.extras.safe_text import describe
 
     module, _, name = target.rpartition(":")
     if module.endswith(".py"):

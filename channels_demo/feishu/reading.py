@@ -8,7 +8,7 @@ from msgspec import structs
 from channels_demo.feishu.wire import Changed, Content, Element, Fetched, Incoming
 from channels_demo.toolkit.mentions import without_address
 from kernel import Media
-from kernel.media import MediaKind
+from kernel.extras.media import MediaKind
 
 _MEDIA: dict[str, MediaKind] = {
     "image": "image",

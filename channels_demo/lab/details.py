@@ -16,7 +16,7 @@ from channels_demo.lab import look
 from channels_demo.lab.look import Html, View, code, div, muted, table, tag
 from channels_demo.toolkit.scene import Call
 from kernel import Context, Facts, Result
-from kernel.errors import redact
+from kernel.extras.safe_text import redact
 
 CONCEPTS = {
     "conversation": "where it came from",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from kernel.calls import call
-from kernel.errors import describe
+from kernel.extras.safe_text import describe
 
 
 async def exercise(check: Callable[[], object]) -> None:

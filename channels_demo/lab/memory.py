@@ -9,7 +9,7 @@ from channels_demo.lab.details import scrub
 from channels_demo.lab.look import Html, div, muted, tag
 from channels_demo.rig import Rig, Step
 from kernel import Session
-from kernel.context import format_excerpt
+from kernel.extras.envelope import format_excerpt
 from kernel.keys import history_key
 
 SHOWN = 4

@@ -5,7 +5,7 @@ from typing import Any
 
 from channels_demo.toolkit.simulator import Simulator
 from kernel import Policy
-from kernel.model import Settings
+from kernel.extras.settings import Settings
 
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 

@@ -14,7 +14,7 @@ from channels_demo.lab.diagram import path
 from channels_demo.lab.look import LOOKS, Html, Shown, View, badge, div, fold, kind_of, muted, tag
 from channels_demo.rig import Step
 from kernel import STAGES, Result, Trace, describe_media
-from kernel.errors import describe
+from kernel.extras.safe_text import describe
 
 MAX_ROWS = 40
 _MARKS = {"done": "✓", "stopped": "■", "failed": "▲", "cancelled": "▲", "skipped": "·"}

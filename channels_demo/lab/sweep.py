@@ -16,9 +16,9 @@ from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
 from kernel.adapter import HOOKS
-from kernel.delivery.dispatcher import each_item
-from kernel.errors import describe
+from kernel.extras.blocks import each_item
 from kernel.extras.hints import identify
+from kernel.extras.safe_text import describe
 from kernel.store import Table
 
 if TYPE_CHECKING:

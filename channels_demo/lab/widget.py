@@ -14,7 +14,7 @@ import ipywidgets as w
 from channels_demo.lab import look
 from channels_demo.lab.look import Html, Shown
 from kernel.calls import call
-from kernel.errors import describe, redact
+from kernel.extras.safe_text import describe, redact
 
 T = TypeVar("T")
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"

@@ -21,7 +21,7 @@ from channels_demo.toolkit.downloads import DownloadError, climbs
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, bearer, read_upload
-from kernel import Media, NotDispatchedError
+from kernel import Media, RefusedError
 from kernel.facts import ReplyMode
 
 log = logging.getLogger("channel_kit.matrix")
@@ -115,7 +115,7 @@ class MatrixTransport(WebTransport):
         verb, _, target = method.partition(" ")
         path = target.partition("?")[0]
         if climbs(path):  # A sender chooses some ids, such as that of the event replied to.
-            raise NotDispatchedError(f"an id in the path of a {verb} leads out of it")
+            raise RefusedError(f"an id in the path of a {verb} leads out of it")
         target = quote(target.lstrip("/"), safe="/?&=+%:@!$")  # Escapes are left as they are.
         url = URL(f"{self.options.base_url}/{target}", encoded=True)
         headers = bearer(self._token)

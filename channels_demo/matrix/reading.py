@@ -14,7 +14,7 @@ from channels_demo.matrix.wire import Content, Direct, Member, Place, Relation, 
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.mentions import without_address
 from kernel import Media
-from kernel.media import MediaKind
+from kernel.extras.media import MediaKind
 
 MESSAGE_TYPES = ("m.room.message", "m.sticker")
 MAX_ROOMS = 10_000  # Past this, rooms that the bot is not in are forgotten.

@@ -18,7 +18,7 @@ from typing import IO, Any
 from unicodedata import normalize
 
 from kernel import ConfigError
-from kernel.limits import MAX_DEPTH
+from kernel.extras.limits import MAX_DEPTH
 
 MAX_EXPORT_BYTES = 1024**3
 MAX_SYNC_BYTES = 32 * 1024**2  # Also the longest line, since a sync response can be one.

@@ -15,8 +15,7 @@ from typing import Any
 from channels_demo.replay.readers.base import Entry
 from channels_demo.toolkit.scene import Call
 from kernel import Conversation, Facts, Result, Sender, describe_media
-from kernel.context import make_preview
-from kernel.errors import describe
+from kernel.extras.safe_text import describe, make_preview
 
 COLUMNS = (
     "position", "time", "room", "sender_name", "text", "admission", "reason", "stage", "gate",

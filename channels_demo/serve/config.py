@@ -20,8 +20,9 @@ from channels_demo.serve.time_limit import TURN_SECONDS
 from channels_demo.serve.turns import MAX_TURNS
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import Agent, ConfigError, Policy, Routing
-from kernel.errors import list_problems, redact
-from kernel.model import Id, Settings
+from kernel.extras.safe_text import list_problems, redact
+from kernel.extras.settings import Settings
+from kernel.model import Id
 
 
 class Config(Settings):

@@ -20,7 +20,7 @@ from channels_demo.serve.shares import STORED
 from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, RETRIES, SET_ASIDE, Stored
 from channels_demo.serve.turns import OVER_SHARE, Turns
 from kernel import ContractError, Inbound, InboundError, Place, Queues, Result, StoreError
-from kernel.delivery.outbox import OUTBOX
+from kernel.extras.durable import OUTBOX
 from kernel.extras.hints import identify
 from kernel.order import SEEN
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from channels_demo.serve.tables import Stored
 from channels_demo.toolkit.failures import without_words
 from kernel import Result, Supplemental
-from kernel.errors import describe
+from kernel.extras.safe_text import describe
 
 log = logging.getLogger("channel_kit")
 log.addHandler(logging.NullHandler())

@@ -8,7 +8,9 @@ from kernel import Facts, Result, build_context
 from kernel.calls import call
 from kernel.delivery.contract import DeliveryInfo
 from kernel.delivery.dispatcher import Dispatcher
-from kernel.model import Id, Settings
+from kernel.extras.notices import say
+from kernel.extras.settings import Settings
+from kernel.model import Id
 
 
 class Notices(Settings):
@@ -34,8 +36,7 @@ async def post(job: Job, facts: Facts, text: str) -> str | None:
     result = Result(facts.channel, facts.account, inbound.policy, inbound.routing)
     adapter = job.channel.adapter
     try:
-        dispatcher = Dispatcher(result, build_context(facts), adapter, inbound.hooks, inbound.clock)
-        await dispatcher.run(lambda _: text)
+        await say(Dispatcher(result, adapter, inbound.hooks, inbound.clock, None), facts, text)
     except Exception as error:
         log.warning("notice event=%d failed: %s", job.event.number, explain(error, job.result))
     return next((id for each in result.deliveries for id in each.message_ids), None)

@@ -8,7 +8,7 @@ from channels_demo.serve.threads import is_async, run_in_thread
 from channels_demo.serve.time_limit import TURN_SECONDS, Budget
 from channels_demo.serve.turns import Turns
 from kernel import Agent, Context, Inbound, Supplemental, build_context
-from kernel.delivery.dispatcher import each_item
+from kernel.extras.blocks import each_item
 
 _END = object()
 

@@ -10,7 +10,7 @@ from channels_demo.serve.bot import DEFAULT_STORE, Bot
 from channels_demo.serve.config import bot_from_file, make_transport
 from channels_demo.toolkit.transport import Transport
 from kernel import ConfigError
-from kernel.errors import did_you_mean
+from kernel.extras.safe_text import did_you_mean
 
 _running: dict[str, tuple[asyncio.AbstractEventLoop, Bot]] = {}
 

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import Any
 
 from kernel import Agent, Context, PermanentError
-from kernel.errors import describe
+from kernel.extras.safe_text import describe
 
 INSTANT_SECONDS = 0.005  # An answer that comes this soon is not worth a typing indicator.
 _END = object()

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from kernel import Clock, PermanentError
-from kernel.errors import describe
+from kernel.extras.safe_text import describe
 
 TURN_SECONDS = 15 * 60.0
 _timers: ContextVar[tuple[asyncio.Timeout, ...]] = ContextVar("timers", default=())

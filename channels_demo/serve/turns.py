@@ -13,7 +13,7 @@ from channels_demo.serve.shares import ADMITTED, Room, Slots
 from channels_demo.serve.signs import Signs
 from channels_demo.toolkit.failures import outlook
 from kernel import Admission, Clock, Facts, Place, Result, Scheduler
-from kernel.scheduler import Attempt, GiveUp
+from kernel.extras.scheduler import Attempt, GiveUp
 
 MAX_TURNS = 64
 NEW_SUSPECTS_AT_ONCE = 8
@@ -81,7 +81,7 @@ class Turns(Scheduler):
             raise asyncio.CancelledError
         if job.is_suspect:
             await self._wait_as_suspect(job)
-        if place.holder:  # A /stop has none. It needs no slot, and must not wait for one.
+        if not (facts.is_command and facts.message.first_word == "/stop"):  # That cannot wait.
             await self._slots.take(sender_of(facts), job.held)
         await job.set_at_work(True)
         return await asyncio.sleep(0)  # An edit that came in the same batch is noted first.
@@ -134,7 +134,7 @@ class Turns(Scheduler):
                 if task and task.cancelling():  # The agent made its own error of a cancellation.
                     raise asyncio.CancelledError from None
                 if await self.wait_to_retry(job, result):
-                    result.start_again()
+                    self.start_again(result)
                     continue
                 self._retries.note_outcome(result, failed=True)
                 # A send that may have arrived is listed for the operator, and may need no notice.

@@ -29,10 +29,10 @@ from channels_demo.toolkit.web import (
     proxy_for,
     read_upload,
 )
-from kernel import Media, NotDispatchedError
+from kernel import Media, RefusedError
+from kernel.extras.limits import MAX_EVENT_BYTES
+from kernel.extras.settings import AnyCase
 from kernel.facts import ReplyMode
-from kernel.limits import MAX_EVENT_BYTES
-from kernel.model import AnyCase
 
 SIGNATURE_SECONDS = 5 * 60  # An older request may be a replay.
 
@@ -122,7 +122,7 @@ class SlackTransport(WebTransport):
 
     async def _upload(self, url: URL, file: Path) -> Json:
         if not self.files.is_home(url):
-            raise NotDispatchedError(f"will not upload to {url.host}, which is not Slack")
+            raise RefusedError(f"will not upload to {url.host}, which is not Slack")
         answer = await self._request("an upload", "POST", url, await read_upload(file))
         return {"ok": True} if answer.status == 200 else _failure(answer)
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from channels_demo.telegram import wire
 from channels_demo.toolkit.mentions import without_address
 from kernel import Media, Styled, utf16_units
-from kernel.media import MediaKind
+from kernel.extras.media import MediaKind
 
 MAX_MIGRATIONS = 10_000
 

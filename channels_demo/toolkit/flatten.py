@@ -12,7 +12,7 @@ from pyromark import Markdown, Options
 
 from channels_demo.toolkit.dialect import hide, reveal
 from kernel import Span, Styled
-from kernel.limits import mend
+from kernel.extras.limits import mend
 
 MAX_NESTING = 24  # Anything deeper is no prose, and is sent as it was written.
 MAX_URL = 1000  # A longer address could not share a message with its label, so it becomes text.
@@ -44,7 +44,7 @@ Events = Iterator[tuple[Any, Any]]  # Each with its place in the source, in byte
 
 
 def flatten(source: str) -> Styled:
-    """The text and spans of some Markdown, or the source if it is too deep or has too many cells."""
+    """Markdown as text and spans, or unchanged if it is too deep or has too many cells."""
     text = mend(source)  # The parser takes only valid Unicode.
     text = hide(text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "\ufffd"))
     if "|" in text and _most_cells(text) > len(text) + SPARE_CELLS:

@@ -34,9 +34,9 @@ from kernel import (
     utf8_bytes,
 )
 from kernel.adapter import LazyMedia
-from kernel.errors import describe
+from kernel.extras.limits import mend
+from kernel.extras.safe_text import describe
 from kernel.facts import ReplyMode
-from kernel.limits import mend
 
 Json = dict[str, Any]
 Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.

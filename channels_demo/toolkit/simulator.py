@@ -18,7 +18,7 @@ from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.scene import Call, File, Person, Post, Room
 from kernel import Clock, NotDispatchedError
-from kernel.errors import did_you_mean
+from kernel.extras.safe_text import did_you_mean
 
 Feature = Literal[
     "threads",  # Named threads or topics inside a room.

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from channels_demo.toolkit.packaged import Json
 from kernel import ConfigError, ContractError
-from kernel.model import Id, Settings
+from kernel.extras.settings import Settings
+from kernel.model import Id
 
 
 class ChannelOptions(Settings):

@@ -17,7 +17,7 @@ from yarl import URL
 from channels_demo.toolkit.downloads import DownloadError, Downloads, Folder, read_at_most
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Transport, secret
-from kernel import Media, NotDispatchedError
+from kernel import Media, NotDispatchedError, RefusedError
 
 TRANSFER_SECONDS = 300  # For one upload or download.
 MAX_ANSWER_BYTES = 32 * 2**20
@@ -178,7 +178,7 @@ async def read_upload(path: Path) -> BytesIO:
     try:
         return BytesIO(await asyncio.to_thread(path.read_bytes))
     except OSError as error:
-        raise NotDispatchedError(f"cannot read {path.name}: {error.strerror}") from None
+        raise RefusedError(f"cannot read {path.name}: {error.strerror}") from None
 
 
 def proxy_for(url: URL) -> str | None:

@@ -21,7 +21,7 @@ from msgspec import Meta, Struct, ValidationError, convert, field, structs
 from msgspec.json import decode
 from pydantic import TypeAdapter
 
-from kernel.limits import mend_json
+from kernel.extras.limits import mend_json
 
 T = TypeVar("T")
 _SPARE = object()

@@ -1,21 +1,19 @@
 """What passes between the dispatcher and a platform."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from enum import Enum
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from kernel.calls import MaybeAsync
 from kernel.clock import Clock
 from kernel.context import Context
-from kernel.errors import describe
+from kernel.extras.limits import mend
+from kernel.extras.media import Media
+from kernel.extras.safe_text import describe
 from kernel.facts import ReplyPlan
 from kernel.keys import claim_key
-from kernel.limits import mend
-from kernel.media import Media
 from kernel.model import Model
 
 NO_REPLY = "NO_REPLY"
@@ -122,60 +120,13 @@ class Settlement:
         label = words.get(self.outcome, self.outcome) + (f" ({self.reason})" if self.reason else "")
         return label.replace("_", " ")
 
+    def end(self, outcome: Outcome, reason: str) -> None:
+        self.outcome = outcome
+        self.reason = reason
+
     def raise_if_failed(self) -> None:
         if self.error and self.outcome != "suppressed":
             raise self.error
 
     def __repr__(self) -> str:
         return f"<Settlement {self.payload.kind} {self.label}>"
-
-
-@dataclass(slots=True)
-class Delivery:
-    """How replies reach a platform. An adapter, or any object with these attributes, will do."""
-
-    deliver: Callable[[Payload, DeliveryInfo], MaybeAsync[Delivered | None]]
-    on_delivered: Callable[[Settlement, DeliveryInfo], MaybeAsync[None]] | None = None
-    on_error: Callable[[BaseException, DeliveryInfo], MaybeAsync[None]] | None = None
-    observe_message_sent: bool = False
-    durable: bool = False  # Keep an outbox, so that a reply survives a crash and is not doubled.
-    # Posts a draft, or edits `info.preview_id`, and returns its id. None: not shown this time.
-    preview: Callable[[str, DeliveryInfo], MaybeAsync[str | None]] | None = None
-    preview_interval: float = 1.0
-    delete: Callable[[str, DeliveryInfo], MaybeAsync[None]] | None = None
-    typing: Callable[[bool, DeliveryInfo], MaybeAsync[None]] | None = None
-    typing_interval: float = 4.0
-
-
-class NoDelivery:
-    """A delivery that shows nothing."""
-
-    def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
-        return Delivered(visible_reply_sent=False)
-
-
-class Cancel(Enum):
-    CANCEL = "cancel"
-
-
-CANCEL = Cancel.CANCEL
-
-
-@dataclass(frozen=True, slots=True)
-class Hooks:
-    """The two sending hooks return a replacement, None to leave things be, or CANCEL."""
-
-    reply_payload_sending: Sequence[
-        Callable[[Payload, DeliveryInfo], MaybeAsync[Payload | Cancel | None]]
-    ] = ()
-    message_sending: Sequence[Callable[[str, DeliveryInfo], MaybeAsync[str | Cancel | None]]] = ()
-    message_sent: Sequence[Callable[[Settlement, DeliveryInfo], MaybeAsync[None]]] = ()
-
-    def __post_init__(self) -> None:
-        for name in ("reply_payload_sending", "message_sending", "message_sent"):
-            if callable(hook := getattr(self, name)):  # One hook needs no list around it.
-                object.__setattr__(self, name, (hook,))
-
-    @property
-    def may_rewrite(self) -> bool:
-        return bool(self.reply_payload_sending or self.message_sending)

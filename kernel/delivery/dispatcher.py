@@ -4,52 +4,61 @@ G10: every send gets its place from the one frozen context, so no failure can ch
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import aclosing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
 from kernel.calls import finish, wrong_return
 from kernel.clock import Clock
 from kernel.context import Context
-from kernel.delivery.contract import DeliveryInfo, Hooks, Payload, Settlement
+from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
 from kernel.delivery.settlement import Send
-from kernel.extras.blocks import Blocks
+from kernel.extras.blocks import Blocks, each_item
 from kernel.extras.durable import Outbox
+from kernel.extras.hooks import Hooks
+from kernel.extras.limits import mend
 from kernel.extras.preview import Draft, Typing
-from kernel.limits import mend
+from kernel.facts import Facts
 from kernel.result import Result
+from kernel.store import Store
 
 # Returns text, a Payload or None, or yields them. Plain or async.
 Agent = Callable[[Context], Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Dispatcher:
-    """One turn's output. The first failed send ends it: a reply with a hole in it would mislead."""
+    """One run's output. The first failed send ends it: a reply with a hole in it would mislead."""
 
     result: Result
-    context: Context
     delivery: Any
     hooks: Hooks
     clock: Clock
+    store: Store | None  # Where to keep an outbox, if the delivery is durable.
     outbox: Outbox | None = None
-    finalizing: list[asyncio.Task[None]] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
-        # A further reply to one message needs another id, or a platform would take it for a repeat.
-        self.turn_id = self.result.event.id if self.result.event else uuid4().hex
+    @property
+    def has_spoken(self) -> bool:
+        """May people have seen anything?"""
+        return any(each.may_be_visible for each in self.result.deliveries)
 
-    async def run(self, agent: Agent) -> None:
+    async def open_outbox(self, facts: Facts) -> Outbox | None:
+        if self.store and not self.outbox:
+            self.outbox = await Outbox.open(self.store, self.delivery, facts, self.result.event)
+        return self.outbox
+
+    async def run(self, context: Context, agent: Agent) -> None:
         """Send all that the agent says, and raise the first error that kept something back."""
+        self.context = context
+        self._finalizing: list[asyncio.Task[None]] = []
+        # A further reply to one message needs another id, or a platform would take it for a repeat.
+        self._turn_id = self.result.event.id if self.result.event else uuid4().hex
         earlier = len(self.result.deliveries)
         outbox = self.outbox
-        if outbox:
-            outbox.reached = 0
         try:
-            is_stored = outbox and outbox.turn.complete
-            reply = outbox.stored_reply() if outbox and is_stored else agent(self.context)
+            reply = outbox.start_attempt(context, agent) if outbox else agent(context)
             if not isinstance(reply, str | Payload | None):
                 reply = await self._wait_for(reply)
             last = _as_payload(reply)
@@ -63,8 +72,8 @@ class Dispatcher:
             if shown := self.result.take_draft():  # It was cut off in mid-sentence.
                 payload = Payload(text=shown.content or "", kind="block")
                 self.result.deliveries.append(Settlement(payload, "partial", delivered=shown))
-            if self.finalizing:
-                await finish(asyncio.gather(*self.finalizing))
+            if self._finalizing:
+                await finish(asyncio.gather(*self._finalizing))
         for settlement in self.result.deliveries[earlier:]:
             settlement.raise_if_failed()
 
@@ -80,7 +89,7 @@ class Dispatcher:
             if not isinstance(reply, AsyncIterable | Iterator):
                 raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
             async with aclosing(each_item(reply)) as items:
-                if self.outbox and not self.outbox.turn.complete:
+                if self.outbox and not self.outbox.reply.complete:
                     return await self.outbox.write_ahead(items, self._send_blocks)
                 return await self._send_blocks(items)
 
@@ -106,34 +115,13 @@ class Dispatcher:
         self.result.deliveries.append(settlement)
         send = Send(settlement, info, self.delivery, self.hooks, self.result.warn, self.outbox)
         if finalizing := await send.start(self.result.take_draft()):
-            self.finalizing.append(finalizing)
+            self._finalizing.append(finalizing)
         settlement.raise_if_failed()
 
     def _info(self, kind: str) -> DeliveryInfo:
         index = len(self.result.deliveries)
-        return DeliveryInfo(self.context, self.clock, self.turn_id, kind, index)
+        return DeliveryInfo(self.context, self.clock, self._turn_id, kind, index)
 
 
 def _as_payload(said: Any, kind: Any = "final") -> Any:
     return Payload(text=mend(said), kind=kind) if isinstance(said, str) else said
-
-
-async def each_item(stream: Any) -> AsyncGenerator[str | Payload, None]:
-    """A plain or async stream as an async one. Closing it runs the agent's own clean-up."""
-    items = aiter(stream) if isinstance(stream, AsyncIterable) else _as_async(stream)
-    try:
-        async for item in items:
-            if isinstance(item, str | Payload):
-                yield item
-            elif item is not None:
-                raise wrong_return("agent", item, "text or a Payload from each yield")
-    finally:
-        if hasattr(items, "aclose"):
-            await items.aclose()
-        if isinstance(stream, Generator):
-            stream.close()
-
-
-async def _as_async(stream: Iterator[Any]) -> AsyncGenerator[Any, None]:
-    for item in stream:
-        yield item

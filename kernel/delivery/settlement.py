@@ -5,19 +5,17 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
-from kernel.calls import Warn, call, notify, wrong_return
+from kernel.calls import Warn, awaited, call, wrong_return
 from kernel.delivery.contract import (
-    CANCEL,
     NO_REPLY,
     Delivered,
     DeliveryInfo,
-    Hooks,
     PartialDeliveryError,
-    Payload,
     Settlement,
 )
 from kernel.errors import NotDispatchedError
 from kernel.extras.durable import Outbox
+from kernel.extras.hooks import Hooks
 from kernel.extras.preview import holds_all_of
 
 
@@ -61,7 +59,7 @@ class Send:
                 self.shown = first
             settlement.outcome = "unknown"
             return asyncio.create_task(self._finalize(first.finalization))
-        await self._report()
+        await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
         return None
 
     async def _prepare(self) -> bool:
@@ -70,18 +68,16 @@ class Send:
         if self._skip_if_blank():
             return False
         if self.info.context.is_silent:  # G9
-            settlement.outcome = "suppressed"
             is_muted = self.info.reply.mode == "none"
-            settlement.reason = "reply_mode_none" if is_muted else "observe_only"
+            settlement.end("suppressed", "reply_mode_none" if is_muted else "observe_only")
             return False
         said = settlement.payload
         if self.outbox and (begun := self.outbox.resume(said, self.info)):
             settlement.payload = begun  # The hooks have had their say in an earlier attempt.
             return True
-        if self.hooks.may_rewrite and (reason := await self._rewrite()):
-            settlement.outcome = "suppressed"
-            settlement.reason = reason
-            await self._report()
+        if reason := await self.hooks.rewrite(settlement, self.info, self.warn):
+            settlement.end("suppressed", reason)
+            await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
             return False
         if self._skip_if_blank():
             return False
@@ -97,32 +93,8 @@ class Send:
         if settlement.payload.media:
             settlement.payload = settlement.payload.replace(text="")
             return False
-        settlement.outcome = "skipped"
-        settlement.reason = "no_reply" if text else "empty"
+        settlement.end("skipped", "no_reply" if text else "empty")
         return True
-
-    async def _rewrite(self) -> str | None:
-        """Run both chains of hooks. Returns the reason if one of them stops the payload."""
-        settlement = self.settlement
-        chain: list[tuple[Any, type]] = [(h, Payload) for h in self.hooks.reply_payload_sending]
-        chain += [(hook, str) for hook in self.hooks.message_sending]
-        try:
-            for hook, kind in chain:
-                old = settlement.payload
-                new = await call(hook, old.text if kind is str else old, self.info)
-                if new is CANCEL:
-                    return "hook_cancelled"
-                if isinstance(new, kind):
-                    settlement.payload = new if isinstance(new, Payload) else old.replace(text=new)
-                elif new is not None:
-                    name = getattr(hook, "__name__", "hook")
-                    raise wrong_return(name, new, f"a {kind.__name__}, None or CANCEL")
-        except Exception as error:
-            # Sending anyway would leak what a broken redaction hook was there to hide.
-            settlement.error = error
-            self.warn("a sending hook", error)
-            return "hook_failed"
-        return None
 
     async def _deliver(self) -> object:
         if self.outbox:
@@ -134,10 +106,10 @@ class Send:
 
     async def _finalize(self, finalization: Awaitable[Any]) -> None:
         try:
-            self._settle(await call(lambda: finalization))
+            self._settle(await awaited(finalization))
         except Exception as error:
             self._fail(error)
-        await self._report()
+        await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
 
     def _settle(self, answer: object) -> None:
         """The outcome of a send or a finalization that returned."""
@@ -152,8 +124,7 @@ class Send:
         if answer.visible_reply_sent or self.shown:
             settlement.outcome = "sent"
         elif not answer.finalization:
-            settlement.outcome = "suppressed"
-            settlement.reason = "not_visible"
+            settlement.end("suppressed", "not_visible")
 
     def _fail(self, error: Exception) -> None:
         """The outcome of one that raised. Unless more is known, it stays unknown."""
@@ -164,13 +135,3 @@ class Send:
             settlement.delivered = shown
         elif isinstance(error, NotDispatchedError):
             settlement.outcome = "not_sent"
-
-    async def _report(self) -> None:
-        """Tell the listeners. They come after the fact, so their failures change nothing."""
-        settlement = self.settlement
-        for hook in self.hooks.message_sent if settlement.may_be_visible else ():
-            if any(getattr(self.delivery, name, 0) for name in ("observe_message_sent", "durable")):
-                await notify("message_sent", self.warn, hook, settlement, self.info)
-        name = "on_error" if settlement.error else "on_delivered"
-        listener = getattr(self.delivery, name, None)
-        await notify(name, self.warn, listener, settlement.error or settlement, self.info)

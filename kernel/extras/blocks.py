@@ -1,6 +1,11 @@
-"""Gathers a stream of text fragments into blocks that are worth a message each."""
+"""Reading an agent's stream, and gathering its text into blocks that are worth a message each."""
 
 import re
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterator
+from typing import Any
+
+from kernel.calls import wrong_return
+from kernel.delivery.contract import Payload
 
 MIN_BLOCK = 1500
 _PIECE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -13,10 +18,13 @@ class Blocks:
     """Cuts only between paragraphs and outside code, so each block is sound Markdown alone."""
 
     def __init__(self) -> None:
+        self._after_blank = False
+        self._start_block()
+
+    def _start_block(self) -> None:
         self._pieces: list[str] = []
         self._size = 0
         self._line: list[str] = []
-        self._after_blank = False
         self._fence = ""
         self._fence_column = 0
         self._margin = 0  # Where the text of the current list item starts; 0 outside a list.
@@ -47,24 +55,50 @@ class Blocks:
     def flush(self) -> str:
         """End the block here."""
         text = self.text.rstrip()
-        self._pieces, self._line, self._size, self._fence = [], [], 0, ""
-        self._margin, self._number = 0, ""
+        self._start_block()
         return text
 
     def _end_line(self) -> None:
-        line, self._line = "".join(self._line).expandtabs(4), []
-        after_blank, self._after_blank = self._after_blank, line.isspace()
+        line = "".join(self._line).expandtabs(4)
+        after_blank = self._after_blank
+        self._line = []
+        self._after_blank = line.isspace()
         if self._after_blank:
             return
-        indent, fence = len(line) - len(line.lstrip(" ")), _FENCE.match(line)
+        indent = len(line) - len(line.lstrip(" "))
+        fence = _FENCE.match(line)
         if indent < self._margin and (self._fence or fence or after_blank or _ITEM.match(line)):
-            self._margin, self._number, self._fence = 0, "", ""  # Its code ends with the item.
+            self._margin = 0
+            self._number = self._fence = ""  # An item's code ends with the item.
         if self._fence:
             is_bare = fence and fence[3].isspace() and len(fence[1]) == indent
             if is_bare and indent < self._fence_column + 4 and self._fence in line:
                 self._fence = ""
             return
         if not self._margin and (item := _ITEM.match(line)):
-            self._margin, self._number = item.end(), item[1] or ""
+            self._margin = item.end()
+            self._number = item[1] or ""
         if fence and (self._margin or indent < 4):  # Deeper, it is a line of indented code.
-            self._fence, self._fence_column = fence[2], len(fence[1]) if self._margin else 0
+            self._fence = fence[2]
+            self._fence_column = len(fence[1]) if self._margin else 0
+
+
+async def each_item(stream: Any) -> AsyncGenerator[str | Payload, None]:
+    """A plain or async stream as an async one. Closing it runs the agent's own clean-up."""
+    items = aiter(stream) if isinstance(stream, AsyncIterable) else _as_async(stream)
+    try:
+        async for item in items:
+            if isinstance(item, str | Payload):
+                yield item
+            elif item is not None:
+                raise wrong_return("agent", item, "text or a Payload from each yield")
+    finally:
+        if hasattr(items, "aclose"):
+            await items.aclose()
+        if isinstance(stream, Generator):
+            stream.close()
+
+
+async def _as_async(stream: Iterator[Any]) -> AsyncGenerator[Any, None]:
+    for item in stream:
+        yield item

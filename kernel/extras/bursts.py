@@ -11,31 +11,32 @@ from kernel.adapter import Preflight
 from kernel.admission import Admission
 from kernel.calls import Warn
 from kernel.clock import Clock
+from kernel.extras.limits import MAX_ATTACHMENTS
+from kernel.extras.media import Media
+from kernel.extras.supplements import load
 from kernel.facts import Facts
 from kernel.keys import history_key
-from kernel.limits import MAX_ATTACHMENTS
-from kernel.media import Media
 from kernel.order import Place
+from kernel.policy import Policy
 from kernel.result import InboundError, Result
-from kernel.supplements import load
 
 MAX_WAITS = 10  # Someone who never pauses is still answered.
 MAX_EVENTS = 100
 
 
 class Member(NamedTuple):
-    """One message of a burst."""
+    """A message as its adapter gave it, alone or as one of a burst."""
 
-    arrival: Place
     facts: Facts
     early: Preflight
+    number: int = 0  # A later arrival has a higher one.
 
 
 @dataclass(eq=False)
 class Burst:
     """The messages that will share a turn. The leader's run takes it, and settles every claim."""
 
-    key: Hashable
+    key: tuple[Hashable, ...]  # It starts with the queue that the leader holds up.
     members: list[Member]
     leader: Result
     claims: list[str]  # The leader's own list, which followers add to.
@@ -61,6 +62,9 @@ class Burst:
             await clock.sleep(left)
         self.closed.set()
 
+    def leave(self) -> None:
+        self.finished.set()
+
     async def follow(self, result: Result) -> Admission:
         """Wait for the leader's run, and fail if that does."""
         result.admission = Admission.handled("merged")
@@ -79,13 +83,18 @@ class Bursts:
         self.clock = clock
         self.open: dict[Hashable, Burst] = {}
 
-    def join(self, member: Member, result: Result, claims: list[str]) -> Burst | None:
+    def may_concern(self, early: Preflight, policy: Policy) -> bool:
+        return bool(early.debounce or policy.debounce or self.open)
+
+    def join(
+        self, member: Member, arrival: Place, result: Result, claims: list[str]
+    ) -> Burst | None:
         """Lead a burst or follow one. A follower hands over its claim, and leaves its place."""
-        arrival, facts, early = member
+        facts, early, _ = member
         policy = result.policy
         if facts.message.first_word in policy.commands:
             for other in self.open.values():
-                if other.members[0].arrival.key == arrival.key:
+                if other.key[0] == arrival.key:
                     other.closed.set()  # The command is behind it, and must not wait.
             return None
         # An adapter's zero turns the policy's wait off. Otherwise the longer wait holds.
@@ -99,7 +108,7 @@ class Bursts:
         now = self.clock.now()
         burst = self.open.get(key)
         if burst and not burst.closed.is_set() and burst.has_room_for(facts, now):
-            insort(burst.members, member, key=lambda each: each.arrival.number)
+            insort(burst.members, member, key=lambda each: each.number)
             burst.latest = now
             burst.wait = max(burst.wait, wait)
             burst.claims += claims
@@ -111,8 +120,8 @@ class Bursts:
         burst = self.open[key] = Burst(key, [member], result, claims, wait, now)
         return burst
 
-    async def wait_until_closed(self, burst: Burst) -> None:
-        """For the leader: wait until the sender has paused."""
+    async def gather(self, burst: Burst) -> list[Member]:
+        """For the leader: all the messages, once the sender has paused."""
         timer = asyncio.create_task(burst.close_when_quiet(self.clock, burst.latest))
         try:
             await burst.closed.wait()
@@ -120,12 +129,13 @@ class Bursts:
             timer.cancel()
             if self.open.get(burst.key) is burst:
                 del self.open[burst.key]
+        return burst.members
 
 
-def merge(members: list[Member], warn: Warn) -> tuple[Facts, Preflight]:
+def merge(members: list[Member], warn: Warn) -> Member:
     """One message from several. A mention in any part addresses them all."""
     if len(members) == 1:
-        return members[0].facts, members[0].early
+        return members[0]
     parts = [member.facts for member in members]
     messages = [part.message for part in parts]
     message = messages[0].replace(
@@ -149,12 +159,12 @@ def merge(members: list[Member], warn: Warn) -> tuple[Facts, Preflight]:
         media=partial(_load_media, members, warn),
         quote_media=next(filter(None, (member.early.quote_media for member in members)), None),
     )
-    return facts, early
+    return Member(facts, early)
 
 
 async def _load_media(members: list[Member], warn: Warn) -> list[Media]:
     media: list[Media] = []
-    for _, facts, early in members:
+    for facts, early, _ in members:
         if callable(early.media):
             media += await load("media", early.media, facts.media, warn)
         else:

@@ -55,7 +55,8 @@ def chunk(
     if 0 < len(text) <= limit and text == text.strip() and size(whole) <= limit:
         yield whole  # Most replies.
         return
-    start, stop, upcoming = 0, len(text.rstrip()), 0
+    start = upcoming = 0
+    stop = len(text.rstrip())
     share = limit  # How much text fills a piece, if its markup is as heavy as the last one's.
     near: list[Span] = []  # Only the spans that the next piece can touch: this keeps it linear.
 
@@ -73,7 +74,8 @@ def chunk(
             upcoming += 1
         furthest = None  # Where to go on, if a guess turns out far too short.
         if share < limit and start + 2 * share < stop and (guess := _gap(text, start, share)):
-            end, furthest = guess, end
+            furthest = end
+            end = guess
         elif start + 4 * share < end and too_long(start + share * 3 // 2 + 1):
             end = start + share * 3 // 2 + 1
         while True:

@@ -8,23 +8,56 @@ G11: if the agent was cut off and now answers otherwise, what it had said is wit
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any, Self, cast
 from uuid import uuid4
 
 from kernel.calls import call, finish
+from kernel.context import Context
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
-from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS, Entry, Turn, UnknownSend
-from kernel.errors import NotDispatchedError, describe, is_permanent
+from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
+from kernel.errors import NotDispatchedError, is_permanent
+from kernel.extras.limits import mend
 from kernel.extras.pacer import MAX_ATTEMPTS, Part
+from kernel.extras.safe_text import describe
 from kernel.facts import Event, Facts
 from kernel.keys import claim_key
-from kernel.limits import mend
-from kernel.store import Store
+from kernel.store import Store, Table
 
 CUT_OFF = "(That answer was cut off. Please disregard it.)"
 Stream = AsyncIterable[str | Payload]
+
+
+@dataclass(slots=True)
+class Entry:
+    """One payload, as the hooks left it, and how far it got."""
+
+    digest: str  # Of what the agent said, to know it again.
+    payload: Payload
+    index: int
+    preview_id: str | None
+    parts: int = 1
+    ids: list[str | None] = field(default_factory=list)  # One for each part that is done with.
+    in_flight: bool = False
+    in_doubt: bool = False
+
+
+@dataclass(slots=True)
+class Reply:
+    """All that one event's turn has tried to show."""
+
+    history: list[str | None]  # The pending entries that the agent was given.
+    entries: list[Entry] = field(default_factory=list)
+    draft_id: str | None = None
+    draft_in_flight: str | None = None  # The text of one that is being posted, and has no id yet.
+    complete: bool = False  # The agent has said everything, so it need not run again.
+    stream: list[str | Payload] | None = None  # All that it said, if the entries do not hold that.
+    withdrawals: int = 0  # Each changes the idempotency keys, so that a repeat is shown again.
+    id: str | None = None  # The turn's id, for one that has no event to take it from.
+
+
+OUTBOX = Table("outbox", Reply, keep_days=31)  # It outlasts an event in a served bot's inbox.
 
 
 @dataclass
@@ -34,7 +67,7 @@ class Outbox:
     store: Store
     delivery: Any
     key: str
-    turn: Turn
+    reply: Reply
     reached: int = 0  # How many of the turn's entries this attempt has come to.
 
     @classmethod
@@ -45,8 +78,8 @@ class Outbox:
         else:  # A context that the caller assembled is known again by what it says, and where.
             what = f"{context.message_id} {context.reply} {context.message.body}"
             key = f"{context.session_key} {_digest(Payload(text=what))}"
-        turn = await store.get(OUTBOX, key) or Turn([], id=None if event else uuid4().hex)
-        return cls(store, delivery, key, turn)
+        reply = await store.get(OUTBOX, key) or Reply([], id=None if event else uuid4().hex)
+        return cls(store, delivery, key, reply)
 
     async def close(self, wait: bool) -> None:
         await self.store.delete(OUTBOX, self.key, wait)
@@ -54,21 +87,25 @@ class Outbox:
     @property
     def entry(self) -> Entry:
         """The payload that is being sent."""
-        return self.turn.entries[self.reached - 1]
+        return self.reply.entries[self.reached - 1]
 
     @property
     def can_resume(self) -> bool:
         """Could another attempt still add to what people see?"""
-        has_parts_left = any(len(each.ids) < each.parts for each in self.turn.entries)
-        return has_parts_left or self.turn.stream is not None or not self.turn.complete
+        has_parts_left = any(len(each.ids) < each.parts for each in self.reply.entries)
+        return has_parts_left or self.reply.stream is not None or not self.reply.complete
 
     # The agent's side
 
-    def stored_reply(self) -> Any:
-        """What the agent said in an earlier attempt, for a turn that is complete."""
-        if self.turn.stream is not None:
-            return iter(self.turn.stream)
-        return [each.payload for each in self.turn.entries]
+    def start_attempt(self, context: Context, agent: Callable[[Context], Any]) -> Any:
+        """The agent's reply. One that has finished before is not run again."""
+        self.reached = 0
+        if not self.reply.complete:
+            self.reply.history = [entry.id for entry in context.history]
+            return agent(context)
+        if self.reply.stream is not None:
+            return iter(self.reply.stream)
+        return [each.payload for each in self.reply.entries]
 
     async def write_ahead(
         self, items: Stream, send: Callable[[Stream], Coroutine[Any, Any, str | None]]
@@ -93,8 +130,8 @@ class Outbox:
                 await asyncio.sleep(0)  # The sender gets its turn even if the agent never waits.
                 if sending.done() and is_permanent(sending.exception()):
                     return sending.result()  # Nobody will ever see the rest.
-            self.turn.stream = [mend(each) if isinstance(each, str) else each for each in said]
-            self.turn.complete = True
+            self.reply.stream = [mend(each) if isinstance(each, str) else each for each in said]
+            self.reply.complete = True
             await self._save_soon()
             unsent.put_nowait(None)
             return await sending
@@ -107,26 +144,26 @@ class Outbox:
             sending.cancel()
             await finish(asyncio.gather(sending, return_exceptions=True))
 
-    def note_complete(self, reply: Payload | None) -> None:
-        """The agent has finished. `reply` is what it returned, and is about to get an entry."""
-        turn = self.turn
-        if turn.entries and not turn.complete:  # Those are an earlier attempt's, not this reply.
-            turn.stream = [reply] if reply else []
-        turn.complete = True
+    def note_complete(self, last: Payload | None) -> None:
+        """The agent has finished. `last` is what it returned, and is about to get an entry."""
+        reply = self.reply
+        if reply.entries and not reply.complete:  # Those are an earlier attempt's, not this reply.
+            reply.stream = [last] if last else []
+        reply.complete = True
 
     def give_up(self, keep_sent: bool) -> None:
         """Forget the reply, so that a notice or nothing can take its place."""
-        turn = self.turn
+        reply = self.reply
         if keep_sent:
             self._forget(0)
-        turn.complete = False
-        turn.stream = None
+        reply.complete = False
+        reply.stream = None
 
     # The platform's side
 
     def resume(self, said: Payload, info: DeliveryInfo) -> Payload | None:
         """Take up the next entry, if an earlier attempt began to send this very payload."""
-        for entry in self.turn.entries[self.reached : self.reached + 1]:
+        for entry in self.reply.entries[self.reached : self.reached + 1]:
             if entry.payload is said or entry.digest == _digest(said):
                 self._take_up(entry, info)
                 return entry.payload
@@ -134,14 +171,16 @@ class Outbox:
 
     async def begin(self, said: Payload, payload: Payload, info: DeliveryInfo) -> None:
         """Add an entry for what the agent `said`, which the hooks have made into `payload`."""
-        turn = self.turn
-        if turn.draft_in_flight and self.reached == len(turn.entries):
-            await self._find_draft(turn.draft_in_flight, replace(info, turn_id=self._turn_id(info)))
+        reply = self.reply
+        if reply.draft_in_flight and self.reached == len(reply.entries):
+            await self._find_draft(
+                reply.draft_in_flight, replace(info, turn_id=self._turn_id(info))
+            )
         await self.withdraw(info, draft_too=False)
-        draft_id = info.preview_id or turn.draft_id
-        turn.entries.append(Entry(_digest(said), payload, info.index, draft_id))
-        turn.draft_id = None
-        self._take_up(turn.entries[-1], info)
+        draft_id = info.preview_id or reply.draft_id
+        reply.entries.append(Entry(_digest(said), payload, info.index, draft_id))
+        reply.draft_id = None
+        self._take_up(reply.entries[-1], info)
 
     def _take_up(self, entry: Entry, info: DeliveryInfo) -> None:
         self.reached += 1
@@ -151,8 +190,8 @@ class Outbox:
         info.preview_id = entry.preview_id
 
     def _turn_id(self, info: DeliveryInfo) -> str:
-        id = self.turn.id or info.turn_id
-        return f"{id} {self.turn.withdrawals}" if self.turn.withdrawals else id
+        id = self.reply.id or info.turn_id
+        return f"{id} {self.reply.withdrawals}" if self.reply.withdrawals else id
 
     async def deliver(self, info: DeliveryInfo) -> object:
         """Send the current entry: part by part through a durable pacer, or else as one part."""
@@ -179,13 +218,13 @@ class Outbox:
             return entry.ids[number]
         entry.parts = of
         may_repeat = part.idempotent or (number == 0 and entry.preview_id is not None)
-        if (draft := self.turn.draft_in_flight) is not None:  # We never learnt that draft's id.
+        if (draft := self.reply.draft_in_flight) is not None:  # We never learnt that draft's id.
             if draft.strip() == entry.payload.text.strip():
                 entry.in_flight = True  # It said all that this part would.
                 may_repeat = False
             else:
                 await self._list_for_operator("draft", draft, info)
-            self.turn.draft_in_flight = None
+            self.reply.draft_in_flight = None
         if entry.in_flight and not may_repeat:
             await self._leave_in_doubt(part, info)
             return None
@@ -208,42 +247,42 @@ class Outbox:
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         """Show a draft, in the message that an earlier attempt used for one."""
-        turn = self.turn
+        reply = self.reply
         # While entries are left from before, a draft might repeat what people can see already.
-        if turn.complete or turn.draft_in_flight or self.reached < len(turn.entries):
+        if reply.complete or reply.draft_in_flight or self.reached < len(reply.entries):
             return None
         info.turn_id = self._turn_id(info)
-        info.preview_id = turn.draft_id
-        if turn.draft_id:
+        info.preview_id = reply.draft_id
+        if reply.draft_id:
             return cast(str | None, await call(self.delivery.preview, text, info))
-        turn.draft_in_flight = text  # A draft is a message too, and is noted like one.
+        reply.draft_in_flight = text  # A draft is a message too, and is noted like one.
         try:
             await self._save_before_sending()
-            turn.draft_id = await call(self.delivery.preview, text, info)
+            reply.draft_id = await call(self.delivery.preview, text, info)
         except NotDispatchedError:
-            turn.draft_in_flight = None
+            reply.draft_in_flight = None
             raise
-        turn.draft_in_flight = None
+        reply.draft_in_flight = None
         await self._save_soon()
-        return cast(str | None, turn.draft_id)
+        return cast(str | None, reply.draft_id)
 
     async def _find_draft(self, text: str, info: DeliveryInfo) -> None:
         """An `idempotent` adapter can post a draft again to learn its id. No other can know it."""
         for attempt in range(MAX_ATTEMPTS if getattr(self.delivery, "idempotent", False) else 0):
             if id := await call(self.delivery.preview, text, info):
-                self.turn.draft_id = id
-                self.turn.draft_in_flight = None
+                self.reply.draft_id = id
+                self.reply.draft_in_flight = None
                 return
             await info.clock.sleep(2**attempt)  # An adapter skips a draft during a rate limit.
 
     async def withdraw(self, info: DeliveryInfo, *, draft_too: bool) -> None:
         """Take back what earlier attempts sent and this one has not said again."""
-        turn = self.turn
-        stale = turn.entries[self.reached :]
-        if not (stale or (draft_too and turn.draft_id)):
+        reply = self.reply
+        stale = reply.entries[self.reached :]
+        if not (stale or (draft_too and reply.draft_id)):
             return
         ids = [id for entry in stale for id in entry.ids]
-        draft_id = turn.draft_id
+        draft_id = reply.draft_id
         if stale and stale[-1].preview_id and not stale[-1].ids:
             draft_id = stale[-1].preview_id
         elif stale and stale[-1].in_flight:
@@ -255,7 +294,7 @@ class Outbox:
             await call(self.delivery.deliver, Payload(text=CUT_OFF), mark)
             draft_id = None
         self._forget(self.reached)
-        turn.draft_id = None if draft_too else draft_id
+        reply.draft_id = None if draft_too else draft_id
         await self._save()
 
     async def _delete(self, ids: list[str | None], info: DeliveryInfo) -> bool:
@@ -268,8 +307,8 @@ class Outbox:
         return None not in ids
 
     def _forget(self, start: int) -> None:
-        del self.turn.entries[start:]
-        self.turn.withdrawals += 1
+        del self.reply.entries[start:]
+        self.reply.withdrawals += 1
 
     async def _leave_in_doubt(self, part: Part, info: DeliveryInfo) -> None:
         entry = self.entry
@@ -282,7 +321,7 @@ class Outbox:
     async def _list_for_operator(self, name: object, content: str, info: DeliveryInfo) -> None:
         place = ("channel", "account", "sender", "conversation", "reply")
         doubt = UnknownSend(
-            **{field: getattr(info.context, field) for field in place},
+            **{each: getattr(info.context, each) for each in place},
             event_id=info.context.message_id,
             content=content,
             at=info.clock.now(),
@@ -299,10 +338,10 @@ class Outbox:
     async def _save_soon(self) -> None:
         """If a crash loses this, a part is in doubt or the agent runs again. None is doubled."""
         with suppress(Exception):
-            await self.store.put(OUTBOX, self.key, self.turn, False)
+            await self.store.put(OUTBOX, self.key, self.reply, False)
 
     async def _save(self) -> None:
-        await self.store.put(OUTBOX, self.key, self.turn)
+        await self.store.put(OUTBOX, self.key, self.reply)
 
 
 def _digest(payload: Payload) -> str:

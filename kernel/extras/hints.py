@@ -8,8 +8,11 @@ from weakref import WeakSet
 from pydantic import ValidationError
 
 from kernel.adapter import HOOKS
+from kernel.admission import Admission
 from kernel.context import Context
-from kernel.errors import FIELDS, ContractError
+from kernel.errors import ContractError
+from kernel.extras.memory import MemoryStore
+from kernel.extras.safe_text import FIELDS, describe
 from kernel.facts import Event
 from kernel.store import Store
 
@@ -25,10 +28,10 @@ def setting(name: str, value: T | None, kind: type[T]) -> T:
     return value or kind()
 
 
-def check_store(store: Store) -> Store:
-    if not hasattr(store, "append_history"):
+def check_store(store: Store | None) -> Store:
+    if store and not hasattr(store, "append_history"):
         raise ContractError('store has the wrong type; write store=SqliteStore("state.db")')
-    return store
+    return store or MemoryStore()
 
 
 def check_assembled(context: object, delivery: object) -> None:
@@ -38,14 +41,15 @@ def check_assembled(context: object, delivery: object) -> None:
         raise ContractError("a delivery needs deliver(payload, info): Delivery(deliver=...)")
 
 
-def is_adapters_slip(error: Exception) -> bool:
-    """A wrong field name, or seconds for milliseconds, is the adapter's fault, not the event's."""
-    if not isinstance(error, ValidationError) or error.title not in FIELDS:
-        return False
-    slips = {"extra_forbidden"}
-    if error.title == Event.model_config["title"]:
-        slips |= {"missing", "int_from_float"}
-    return any(problem["type"] in slips for problem in error.errors())
+def malformed(error: Exception) -> Admission:
+    """The verdict for an error of `ingest`. A slip in one of our own models is raised instead."""
+    if isinstance(error, ValidationError) and error.title in FIELDS:
+        slips = {"extra_forbidden"}  # A wrong field name, and below: seconds for milliseconds.
+        if error.title == Event.model_config["title"]:
+            slips |= {"missing", "int_from_float"}
+        if any(problem["type"] in slips for problem in error.errors()):
+            raise error
+    return Admission.drop("malformed", detail=describe(error))
 
 
 class Accounts:

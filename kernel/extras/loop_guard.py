@@ -3,11 +3,11 @@
 from collections import OrderedDict
 
 from kernel.clock import Clock
+from kernel.extras.memory import put_newest
 from kernel.facts import Facts
 from kernel.gates import Prior, decide_access
 from kernel.keys import join_key
 from kernel.policy import Policy
-from kernel.store import put_newest
 
 MAX_BOTS = 10_000
 
@@ -19,13 +19,13 @@ class LoopGuard:
         self.clock = clock
         self._bots: OrderedDict[str, tuple[list[float], float]] = OrderedDict()
 
-    def is_resting(self, facts: Facts, policy: Policy, prior: Prior) -> bool:
-        """Count a bot's message if it would be answered, and say whether it is one too many."""
+    def count(self, facts: Facts, policy: Policy, prior: Prior) -> Prior:
+        """Count a bot's message if it would be answered. `prior` learns if it is one too many."""
         if not (facts.sender.is_bot and policy.allow_bots) or facts.sender.is_self:
-            return False
+            return prior
         mentions = decide_access(facts, policy, prior).mentions
         if mentions and mentions.should_skip:
-            return False
+            return prior
         key = join_key(facts.channel, facts.account, facts.sender.id)
         now = self.clock.now()
         times, rest_until = self._bots.get(key, ([], now))
@@ -35,4 +35,4 @@ class LoopGuard:
                 times = []
                 rest_until = now + policy.bot_loop_rest
         put_newest(self._bots, key, (times, rest_until), MAX_BOTS)
-        return now < rest_until
+        return prior._replace(bot_resting=now < rest_until)

@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
 
 from pydantic import Field
 
@@ -10,7 +9,6 @@ from kernel.clock import Clock
 from kernel.facts import Facts
 from kernel.keys import join_key
 from kernel.model import Model
-from kernel.result import Result
 from kernel.store import Store, Table
 
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"  # No 0, O, 1 or I: people read these aloud.
@@ -84,20 +82,6 @@ class Pairing:
             )
             await self.store.put(REQUESTS, request.key, request)
             return request
-
-    async def offer(
-        self, facts: Facts, result: Result, say: Callable[[str], Awaitable[None]]
-    ) -> None:
-        """Send a stranger their code. G1: a gate never raises, so a failure is only a warning."""
-        try:
-            if request := await self.request(facts):
-                try:
-                    await say(request.notice)
-                finally:
-                    if any(each.outcome == "not_sent" for each in result.deliveries):
-                        await self.withdraw(request)  # Their next message then gets a new one.
-        except Exception as error:
-            result.warn("the pairing notice", error)
 
     async def approve(self, code: str) -> PairingRequest:
         """Let the holder of a code send direct messages from now on."""

@@ -11,7 +11,7 @@ from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, Payload
 from kernel.errors import NotDispatchedError
 from kernel.extras.blocks import Blocks
 from kernel.extras.durable import Outbox
-from kernel.limits import mend
+from kernel.extras.limits import mend
 from kernel.result import Result
 
 MAX_TYPING_SECONDS = 120

@@ -149,4 +149,4 @@ def assert_nothing_held(inbound):
     assert not inbound.queues and not inbound.history._queues
     assert not inbound.dedupe._claimed
     assert not inbound.history._borrowed
-    assert not inbound.bursts.open and not inbound.controls
+    assert not inbound.bursts.open

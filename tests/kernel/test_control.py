@@ -222,3 +222,15 @@ async def test_one_message_of_a_burst_can_be_corrected_alone(ask):
     inbound.policy = OPEN
     await inbound.run(chat, event("4"))
     assert "4711" not in chat.sent[0] and "no pin" in chat.sent[0] and "sum up" in chat.sent[0]
+
+
+@pytest.mark.parametrize("change", [edit("0", "no pin"), deletion("0")])
+async def test_a_queued_message_does_not_quote_what_was_edited_out_or_deleted(store, change):
+    inbound, chat = make(held := Held(), store=store), Editable()
+    await inbound.run(chat, event("0", "pin 4711"))
+    quoting = event("2", supplemental={"quote": {"id": "0", "body": "pin 4711"}})
+    _, queued = await start(inbound, chat, event("1"), quoting)
+    await inbound.run(chat, change)
+    held.go.set()
+    prompt = (await queued).context.prompt
+    assert "4711" not in prompt and ("no pin" in prompt) == ("edits" in change)

@@ -1,7 +1,7 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from kernel.errors import _SECRET, redact
+from kernel.extras.safe_text import _SECRET, redact
 
 PIECES = [
     *["xoxb", "sk", "BeArEr", "token", "key", "AKIA", "AIza", "eyJ", "12345", "%3A", "://"],

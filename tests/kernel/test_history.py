@@ -275,13 +275,14 @@ async def test_a_slow_read_does_not_return_what_another_turn_clears_meanwhile():
     window = HistoryWindow(SlowStore(delay=lambda: next(delays)))
     await window.record("k", Excerpt(body="talk"))
     first = await window.borrow("k")
+    assert first.entries
 
     async def end_turn():
         await window.clear("k", first.ids)
-        window.give_back(first)
+        first.leave()
 
     second, _ = await asyncio.gather(window.borrow("k"), end_turn())
-    assert first.entries and not second.entries
+    assert not second.entries
 
 
 async def test_a_control_command_leaves_history_for_the_next_turn():

@@ -400,7 +400,7 @@ async def test_a_scheduler_can_try_a_turn_again_and_nothing_overtakes_it():
             except OSError:
                 assert result.retryable
                 await settle()
-                result.start_again()
+                self.start_again(result)
                 await attempt()
 
     inbound, chat = make(agent, scheduler=Twice()), Chat()

@@ -17,8 +17,8 @@ from kernel import (
     SqliteStore,
     build_context,
 )
-from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
-from kernel.extras.durable import CUT_OFF
+from kernel.delivery.outbox import UNKNOWN_SENDS
+from kernel.extras.durable import CUT_OFF, OUTBOX
 from tests.kernel.support import Chat, event, facts, failure, history, make, raising
 
 

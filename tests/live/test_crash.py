@@ -16,7 +16,8 @@ import pytest
 
 from channels_demo.serve.tables import INBOX, SET_ASIDE
 from kernel import SqliteStore
-from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
+from kernel.delivery.outbox import UNKNOWN_SENDS
+from kernel.extras.durable import OUTBOX
 from tests.serve.support import Served
 
 pytestmark = pytest.mark.live

@@ -13,8 +13,8 @@ from channels_demo.serve.tables import SET_ASIDE
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.clock import settle
 from kernel import Hooks, Media, Payload, PermanentError, Preflight
-from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
-from kernel.extras.durable import CUT_OFF
+from kernel.delivery.outbox import UNKNOWN_SENDS
+from kernel.extras.durable import CUT_OFF, OUTBOX
 from tests.serve.support import FAILED, WAITING, FullDisk, Stuck, dm, next_result, parrot, said
 
 

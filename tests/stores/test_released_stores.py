@@ -15,7 +15,8 @@ from pydantic_ai.models.function import FunctionModel
 from channels_demo.llm import MEMORY, LlmAgent
 from channels_demo.serve import Bot, SimulatedTransport, tables
 from kernel import Excerpt, Policy, Session, SqliteStore
-from kernel.delivery.outbox import OUTBOX, UNKNOWN_SENDS
+from kernel.delivery.outbox import UNKNOWN_SENDS
+from kernel.extras.durable import OUTBOX
 from kernel.store import Table
 
 

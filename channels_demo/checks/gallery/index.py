@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from kernel.errors import did_you_mean
+from kernel.extras.safe_text import did_you_mean
 
 A = TypeVar("A", bound=type)
 GALLERY: dict[type, str] = {}

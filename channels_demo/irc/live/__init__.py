@@ -16,7 +16,7 @@ from channels_demo.irc.live.connection import STAMP, Connection, is_refusal
 from channels_demo.irc.wire import MAX_LINE, write_line
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Intake, Transport, secret
-from kernel import NotDispatchedError
+from kernel import NotDispatchedError, RefusedError
 from kernel.facts import ReplyMode
 
 log = logging.getLogger("channel_kit.irc")
@@ -154,11 +154,11 @@ def _checked(method: str, body: Json, has_tags: bool) -> str:
     try:
         bare = write_line(method, {"params": body.get("params", ())})
     except ValueError as error:
-        raise NotDispatchedError(f"not a valid IRC line: {error}") from None
+        raise RefusedError(f"not a valid IRC line: {error}") from None
     if _BREAKS.search(bare):
-        raise NotDispatchedError("an IRC line cannot hold CR, LF or NUL; send each line by itself")
+        raise RefusedError("an IRC line cannot hold CR, LF or NUL; send each line by itself")
     if len(bare.encode(errors="replace")) + len("\r\n") > MAX_LINE:
-        raise NotDispatchedError(f"an IRC line has at most {MAX_LINE} bytes; split the text")
+        raise RefusedError(f"an IRC line has at most {MAX_LINE} bytes; split the text")
     given = (body.get("tags") or {}) if has_tags else {}
     tags = {name: value for name, value in given.items() if not str(value).startswith(STAMP)}
     return write_line(method, body | {"tags": tags})

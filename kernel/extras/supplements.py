@@ -10,19 +10,23 @@ from typing import Any
 from kernel.adapter import Preflight
 from kernel.calls import Warn, call
 from kernel.context import is_visible
+from kernel.extras.limits import MAX_ATTACHMENTS
+from kernel.extras.media import Media
 from kernel.facts import Excerpt, Facts, Supplemental
-from kernel.history import HistoryWindow
-from kernel.keys import history_key
-from kernel.limits import MAX_ATTACHMENTS
-from kernel.media import Media
 from kernel.policy import Policy
+from kernel.result import Result
 
 
 async def load_supplements(
-    facts: Facts, early: Preflight, pending: Sequence[Excerpt], policy: Policy, warn: Warn
+    facts: Facts, early: Preflight, pending: Sequence[Excerpt], result: Result
 ) -> Facts:
     """The facts of a turn, with all that its agent may be shown."""
-    mark = partial(_mark, facts, policy)
+    policy = result.policy
+    warn = result.warn
+    mark = partial(mark_excerpt, facts, policy)
+    # The policy may have changed since these were kept. An adapter's own rules cannot be asked.
+    if result.resolved and result.resolved.access.group is None:
+        pending = [mark(entry, again=True) for entry in pending]
     history = (*map(mark, facts.message.inbound_history), *pending)
     if history:
         facts = facts.with_(message=facts.message.with_(inbound_history=history))
@@ -45,42 +49,6 @@ async def load_supplements(
     return facts.replace(supplemental=Supplemental(quote=quote, forwarded=forwarded, thread=thread))
 
 
-def mark_again(facts: Facts, policy: Policy, pending: Sequence[Excerpt]) -> list[Excerpt]:
-    """Pending entries as the policy sees them now. It may have changed since they were kept."""
-    return [_mark(facts, policy, entry, again=True) for entry in pending]
-
-
-async def keep_in_history(
-    history: HistoryWindow, facts: Facts, early: Preflight, policy: Policy, warn: Warn, wait: bool
-) -> bool:
-    """Keep a message that started no turn. Of its files, only images are loaded."""
-    options, group = early.history, facts.access.group
-    entry = Excerpt(
-        id=facts.message_id,
-        sender=facts.sender,
-        body=_history_text(facts, policy),
-        media=facts.media,
-        timestamp=facts.timestamp,
-        sender_allowed=group is None or group.sender_allowed,
-    )
-    most = policy.history_media_limit if options.media_limit is None else options.media_limit
-    loader = partial(early.images, most) if early.images else early.media
-    may_have_images = not facts.media or any(map(_may_be_image, facts.media))
-    images = None
-    # G13: the room waits for this download, so there is none for a sender who is not allowed.
-    if callable(loader) and may_have_images and entry.sender_allowed:
-        images = partial(load, "media", loader, facts.media, warn)
-    return await history.record(
-        history_key(facts, options.key),
-        entry,
-        limit=policy.history_limit if options.limit is None else options.limit,
-        media=images,
-        media_limit=most,
-        should_record=options.should_record,
-        wait=wait,
-    )
-
-
 async def load(
     what: str, loader: Callable[[], Any], known: tuple[Any, ...], warn: Warn
 ) -> tuple[Any, ...]:
@@ -97,24 +65,7 @@ async def load(
     return tuple(loaded) or known
 
 
-def _may_be_image(item: Media) -> bool:
-    return item.category in ("image", "unknown")
-
-
-def _history_text(facts: Facts, policy: Policy) -> str:
-    """A forward is marked as one, or its words would read as the sender's own."""
-    text = facts.message.text
-    forward = facts.supplemental and facts.supplemental.forwarded
-    if not forward:
-        return text
-    if not forward.body:  # The platform gave the forwarded words as the message itself.
-        return f"[Forwarded] {text}".strip()
-    is_allowed = _mark(facts, policy, forward).sender_allowed
-    words = forward.body if is_visible(policy.context_visibility, "forwarded", is_allowed) else ""
-    return f"{text} [Forwarded] {words}".strip()
-
-
-def _mark(facts: Facts, policy: Policy, excerpt: Excerpt, again: bool = False) -> Excerpt:
+def mark_excerpt(facts: Facts, policy: Policy, excerpt: Excerpt, again: bool = False) -> Excerpt:
     """An excerpt with `sender_allowed` filled in. The bot and the current sender always are."""
     if excerpt.sender_allowed is not None and not again:
         return excerpt

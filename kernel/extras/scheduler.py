@@ -35,6 +35,15 @@ class Scheduler:
         """Run the turn of an admitted event. It keeps its claim and its place until this returns.
 
         If `attempt` fails and leaves `result.retryable` set, it may be called again after
-        `result.start_again()`. `give_up(notice)` shows a notice in the reply's place.
+        `start_again(result)`. `give_up(notice)` shows a notice in the reply's place.
         """
         await attempt()
+
+    def start_again(self, result: Result) -> None:
+        """Before a further attempt at a turn: the failure of the last one becomes a warning."""
+        if result.error:
+            result.warn("an earlier attempt", result.error)
+        del result.trace[result.trace.stages.index("assemble") :]
+        result.stage = "finalize"
+        result.error = result.context = None
+        result.deliveries = []

@@ -1,6 +1,7 @@
 """Attachments, as one ordered list: an attachment's position is its identity."""
 
 import mimetypes
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import PurePath
@@ -9,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from kernel.errors import redact
+from kernel.extras.safe_text import redact
 from kernel.model import Model
 
 MediaKind = Literal["image", "video", "audio", "document", "sticker", "unknown"]
@@ -89,3 +90,20 @@ def describe_media(media: Sequence[Media]) -> str:
     kind = "attachment" if "unknown" in kinds else kinds.pop() if len(kinds) == 1 else "document"
     count = f" ({len(media)} {_PLURALS.get(kind, kind + 's')})" if len(media) > 1 else ""
     return f"<media:{kind}>{count}"
+
+
+def keep_few_images(media: Sequence[Media], limit: int) -> tuple[Media, ...]:
+    """Only the first few local images keep their file. The others keep their kind, as a trace."""
+    kept = []
+    for item in media:
+        if limit and item.category == "image" and item.path and _is_readable(item.path):
+            kept.append(item.replace(url=None))
+            limit -= 1
+        else:
+            kept.append(Media(kind=item.category, message_id=item.message_id))
+    return tuple(kept)
+
+
+def _is_readable(path: str) -> bool:
+    # `Path.is_file` would raise for a name that is too long.
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113

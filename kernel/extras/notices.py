@@ -1,0 +1,66 @@
+"""What the kernel says by itself, through the same hooks and adapter as an agent's reply."""
+
+from kernel.admission import Admission
+from kernel.context import build_context
+from kernel.delivery.dispatcher import Dispatcher
+from kernel.extras.hooks import Hooks
+from kernel.extras.pairing import Pairing
+from kernel.facts import Facts
+from kernel.order import Place, Queues
+
+
+async def say(dispatcher: Dispatcher, facts: Facts, text: str | None) -> None:
+    await dispatcher.run(build_context(facts), lambda _: text)
+
+
+class Refusals:
+    """Sends a stranger a pairing code, and tells an admitted sender of a refused command."""
+
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing = pairing
+        self._sending = Queues()
+
+    async def tell(
+        self, dispatcher: Dispatcher, facts: Facts, verdict: Admission, arrival: Place
+    ) -> None:
+        is_for_others = facts.message.mentions_others and not facts.message.mentioned
+        is_command = verdict.reason == "command_not_allowed" and not is_for_others
+        if not (is_command or verdict.reason == "pairing_required"):
+            return
+        sender = facts.channel, facts.account, facts.sender.id
+        if facts.is_silent or facts.sender.is_bot or sender in self._sending:
+            return
+        arrival.leave()  # G13: a slow notice holds up nobody, and a sender gets one at a time.
+        try:
+            with self._sending.join(*sender):
+                if is_command:
+                    await say(
+                        dispatcher, facts, f"You may not use {facts.message.first_word} here."
+                    )
+                else:
+                    await self._offer_pairing(dispatcher, facts)
+        except Exception as error:  # G1: a gate never raises.
+            dispatcher.result.warn("the notice", error)
+
+    async def _offer_pairing(self, dispatcher: Dispatcher, facts: Facts) -> None:
+        if request := await self.pairing.request(facts):
+            try:
+                await say(dispatcher, facts, request.notice)
+            finally:
+                if any(each.outcome == "not_sent" for each in dispatcher.result.deliveries):
+                    await self.pairing.withdraw(request)  # Their next message then gets a new one.
+
+
+async def give_up(dispatcher: Dispatcher, facts: Facts, notice: str | None) -> None:
+    """G11: withdraw what was shown of an unfinished answer, and show a notice in its place."""
+    result = dispatcher.result
+    if outbox := await dispatcher.open_outbox(facts):
+        outbox.give_up(keep_sent=outbox.reply.complete and notice is not None)
+    if any(each.reason == "hook_failed" for each in result.deliveries):
+        dispatcher.hooks = Hooks()  # They would stop the notice too, which has nothing to hide.
+    earlier = len(result.deliveries)
+    try:
+        await say(dispatcher, facts, notice)
+    finally:
+        if len(result.deliveries) > earlier:
+            result.notice = result.deliveries.pop()
