@@ -1,4 +1,4 @@
-"""One connection to an IRC server, on the `irc` package: registration, and lines with answers."""
+"""One connection to an IRC server: registration, and lines with answers."""
 
 import asyncio
 import re
@@ -7,10 +7,7 @@ from base64 import b64encode
 from contextlib import suppress
 from secrets import randbelow, token_hex
 
-from irc.client_aio import AioConnection, AioReactor
-from irc.connection import AioFactory
 from irctokens.line import Line
-from jaraco.stream.buffer import LenientDecodingLineBuffer
 
 from channels_demo.irc.reading import Network
 from channels_demo.irc.wire import HEARD_AS, read_line, sent_at, write_line
@@ -31,37 +28,26 @@ _REFUSAL = re.compile(r"FAIL|263|[45]\d\d|707|716")
 _NOISE = re.compile(r"PING|PONG|AUTHENTICATE|(?!001|005|396)\d{3}")
 
 
-class _Client(AioConnection):  # type: ignore[misc]
-    buffer_class = LenientDecodingLineBuffer  # One Latin-1 line would end the connection.
-
-    def send_raw(self, string: str) -> None:
-        """The library's own logs passwords, and counts tags against the 512 bytes."""
-        self.transport.write(string.encode(errors="replace") + b"\r\n")
-
-    def _process_line(self, line: str) -> None:
-        with suppress(Exception):  # It hands us the raw line first, then may fail to parse it.
-            super()._process_line(line)
-
-
 class Connection:
     """Lines for the adapter gather in `unread`. `news` is set when that or `lost` changes."""
 
     def __init__(self, nick: str, unread: list[str], timeout: float) -> None:
-        self.wanted_nick, self.unread, self.timeout = nick, unread, timeout
+        self.wanted_nick = nick
+        self.unread = unread
+        self.timeout = timeout
         self.network = Network(nick)
         self.capabilities: set[str] = set()
         self.news = asyncio.Event()
         self.lost: Exception | None = None
         self._offered: set[str] = set()
         self._login: str | None = None
-        self._logged_in = self._registered = False
-        self._awaited, self._done = "001", asyncio.Event()  # A welcome, or a PONG's token.
+        self._logged_in = False
+        self._registered = False
+        self._awaited = "001"  # A welcome, or a PONG's token.
+        self._done = asyncio.Event()
         self._answers: list[Line] = []
-        # Asking for capabilities must come before NICK and USER, which the library sends.
-        reactor = AioReactor(on_connect=lambda *_: self._client.send_raw("CAP LS 302"))
-        reactor.add_global_handler("all_raw_messages", lambda _, e: self._hear(e.arguments[0]))
-        reactor.add_global_handler("disconnect", lambda *_: self.close())
-        self._client: _Client = _Client(reactor)
+        self._writer: asyncio.StreamWriter | None = None
+        self._reading: asyncio.Task[None] | None = None
 
     async def open(
         self,
@@ -74,9 +60,14 @@ class Connection:
         """Returns once the server has welcomed us. `login` is an account and its password."""
         self._login = login and b64encode("\0".join(["", *login]).encode()).decode()
         user = re.sub(r"[^a-zA-Z0-9]", "", self.wanted_nick)[:9] or "bot"
-        nick, secret = self.wanted_nick, password and f":{password}"
         async with asyncio.timeout(self.timeout):
-            await self._client.connect(host, port, nick, secret, user, nick, AioFactory(ssl=tls))
+            reader, self._writer = await asyncio.open_connection(host, port, ssl=tls)
+        self._reading = asyncio.create_task(self._read(reader))
+        self._send("CAP LS 302")  # First, so that the server holds its welcome until CAP END.
+        if password:
+            self._send(f"PASS :{password}")
+        self._send(f"NICK {self.wanted_nick}")
+        self._send(f"USER {user} 0 * :{self.wanted_nick}")
         await self._wait()
 
     async def exchange(self, line: str | None = None) -> list[Line]:
@@ -84,9 +75,10 @@ class Connection:
 
         A server says nothing on success, but it answers in order: so a PING follows the line.
         """
-        self._awaited, self._answers = token_hex(4), []
+        self._awaited = token_hex(4)
+        self._answers = []
         self._done.clear()
-        self._client.send_raw("\r\n".join(filter(None, [line, f"PING :{self._awaited}"])))
+        self._send("\r\n".join(filter(None, [line, f"PING :{self._awaited}"])))
         await self._wait()
         return self._answers
 
@@ -94,9 +86,24 @@ class Connection:
         self.lost = self.lost or reason or ConnectionError("the IRC connection closed")
         self._done.set()
         self.news.set()
-        with suppress(AttributeError):
-            self._client.disconnect()
-            self._client.transport.abort()  # A dead peer would never take the rest.
+        if self._writer:
+            self._send("QUIT")
+            self._writer.transport.abort()  # A dead peer would never take the rest.
+
+    def _send(self, line: str) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(line.encode(errors="replace") + b"\r\n")
+
+    async def _read(self, reader: asyncio.StreamReader) -> None:
+        """Runs until either side closes the connection."""
+        try:
+            with suppress(OSError, EOFError, asyncio.LimitOverrunError):
+                while True:
+                    data = await reader.readuntil(b"\n")
+                    with suppress(ValueError, LookupError):  # One malformed line is skipped.
+                        self._hear(_decoded(data))
+        finally:
+            self.close()
 
     async def _wait(self) -> None:
         with suppress(TimeoutError):
@@ -122,6 +129,8 @@ class Connection:
                 self._done.set()
             case "PONG", _:  # It ends an exchange that was cancelled. Those answers are not ours.
                 self._answers.clear()
+            case "PING", [*_, token]:
+                self._send(f"PONG :{token}")
             case "CAP", [_, "DEL", *_, names]:
                 self.capabilities -= set(names.split())
             case "ERROR", [*_, reason]:
@@ -147,7 +156,7 @@ class Connection:
         return write_line("", {"tags": tags | stamps}) + rest
 
     def _register(self, line: Line) -> None:
-        send = self._client.send_raw
+        send = self._send
         match line.command, line.params:
             case "CAP", [_, "LS", *more, names]:
                 self._offered |= {name.partition("=")[0] for name in names.split()}
@@ -182,6 +191,13 @@ class Connection:
 
 def is_refusal(line: Line) -> bool:
     return _REFUSAL.fullmatch(line.command) is not None
+
+
+def _decoded(data: bytes) -> str:
+    try:
+        return data.rstrip(b"\r\n").decode()
+    except UnicodeDecodeError:  # Old clients still write Latin-1.
+        return data.rstrip(b"\r\n").decode("latin-1")
 
 
 def _is_about_password(line: Line) -> bool:
