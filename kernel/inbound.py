@@ -179,7 +179,11 @@ async def authorize(run: Run, facts: Facts) -> Turn | Admission:
         await run.kernel.refusals.tell(run.dispatcher, facts, verdict, run.arrival)
         return verdict
     result.admission = verdict
-    return _queue_for_session(run, facts)
+    is_stop = facts.is_command and facts.message.first_word == "/stop"
+    turn = _queue_for_session(run, facts, is_stop)
+    if is_stop and isinstance(turn, Turn):
+        await turn.stop_running_turn(run.kernel.dedupe, result.prior)
+    return turn
 
 
 @stage(exits=["drop"])
@@ -231,7 +235,8 @@ async def dispatch(run: Run, context: Context, turn: Turn) -> None:
     def agent(context: Context) -> Any:
         return turn.own_answer or run.kernel.agent_for(context.route.agent_id)(context)
 
-    await run.dispatcher.open_outbox(context)
+    if outbox := await run.dispatcher.open_outbox(context):
+        outbox.note_claims(run.claims)
     await run.dispatcher.run(context, agent)
 
 
@@ -278,17 +283,13 @@ async def _add_route_and_access(run: Run, facts: Facts) -> Facts:
     return result.facts
 
 
-def _queue_for_session(run: Run, facts: Facts) -> Turn | Admission:
+def _queue_for_session(run: Run, facts: Facts, is_stop: bool = False) -> Turn | Admission:
     queues = run.kernel.queues
-    prior = run.result.prior
-    is_stop = prior is not None and facts.is_command and facts.message.first_word == "/stop"
-    waiting = queues.length("session", facts.session_key) - 1  # The first is running.
-    if not is_stop and (refusal := run.kernel.scheduler.refusal(facts, waiting)):
+    refusal = run.kernel.scheduler.refusal(facts, queues.length("session", facts.session_key) - 1)
+    if refusal and not (is_stop and control.turn_to_stop(queues, facts)):
         return refusal
     turn = Turn(queues, facts, run.claims)
     run.held.append(turn)
-    if prior and is_stop:
-        turn.stop_running_turn(only_own=prior.is_own)
     if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
         run.held.append(queues.join("thread", thread))  # `recall` sees that an answer is coming.
     run.arrival.leave()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from channels_demo.serve import Bot
 
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The bot's settings.")]
+
+EXIT_SECONDS = 3
 
 
 def serve(config: ConfigFile) -> None:
@@ -34,7 +37,7 @@ def serve(config: ConfigFile) -> None:
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
-    logging.basicConfig(handlers=[handler])  # Below WARNING, SDKs log whole messages.
+    logging.basicConfig(handlers=[handler])  # Below WARNING, libraries log whole messages.
     log.setLevel(logging.INFO)
     sys.path.insert(0, "")
 
@@ -50,10 +53,12 @@ def serve(config: ConfigFile) -> None:
 async def _until_signalled(bot: Bot) -> None:
     import asyncio
     import signal
+    import threading
 
     from channels_demo.serve.log import log
 
-    loop, starting = asyncio.get_running_loop(), asyncio.create_task(bot.start())
+    loop = asyncio.get_running_loop()
+    starting = asyncio.create_task(bot.start())
     stops: list[asyncio.Task[None]] = []
 
     def stop() -> None:
@@ -67,7 +72,13 @@ async def _until_signalled(bot: Bot) -> None:
         log.info("ready")
     elif bot.running:  # The signal came before there was anything to stop.
         await bot.stop()
-    await bot.wait()
+    try:
+        await bot.wait()
+    finally:
+        # The store is closed. An agent's stuck thread or task must not keep the process alive.
+        last_resort = threading.Timer(EXIT_SECONDS, os._exit, [2 if bot.error else 0])
+        last_resort.daemon = True
+        last_resort.start()
 
 
 class _OneLine(logging.Formatter):

@@ -258,8 +258,7 @@ class Bot:
                 await asyncio.wait([done, hurry], return_when=asyncio.FIRST_COMPLETED)
             timer.cancel()
             hurry.cancel()
-            while inbox.tasks:
-                await _cancel(list(inbox.tasks))
+            await _cancel(list(inbox.tasks))
             for channel in self._channels:
                 try:
                     await channel.transport.close()
@@ -272,9 +271,14 @@ class Bot:
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
-    """A first cancellation lets a run clean up; a second cuts short a clean-up that hangs."""
+    """A first cancellation lets a run clean up; a second cuts short a clean-up that hangs.
+
+    Code that swallows a third as well is left behind.
+    """
     left = set(tasks)
-    while left:
+    for _ in range(3):
+        if not left:
+            return
         for task in left:
             task.cancel()
         _, left = await asyncio.wait(left, timeout=2)

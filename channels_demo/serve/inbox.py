@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any
 
 from channels_demo.serve.channel import Channel
-from channels_demo.serve.job import Job
+from channels_demo.serve.job import MAX_DEATHS, Job
 from channels_demo.serve.log import explain, log, outcome_line
 from channels_demo.serve.shares import STORED
 from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, RETRIES, SET_ASIDE, Stored
@@ -24,7 +24,6 @@ from kernel.extras.durable import OUTBOX
 from kernel.extras.hints import identify
 from kernel.order import SEEN
 
-MAX_DEATHS = 6
 ALONE_SECONDS = 10  # How long a suspect's early hooks may hold up the events behind it.
 
 
@@ -127,13 +126,16 @@ class Inbox:
         job.start = self._starts.join(job.channel.name)
         result = None
         try:
-            if job.event.deaths >= MAX_DEATHS:
-                job.event.error = f"the process died {MAX_DEATHS} times while it ran"
+            # If it died in its turn, it gets one more run, which only posts the notice.
+            if job.is_hopeless and (job.event.deaths > MAX_DEATHS or not job.event.session):
+                job.event.error = f"the process died {job.event.deaths} times while it ran"
             else:
                 await self._wait_to_start(job, job.start)
                 result = await self._run(job)
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            # A cancellation that is not ours is one that the agent let escape.
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
+            # A cancellation that is not ours is one that a hook let escape.
             is_ours = self.turns.is_draining or (task is not None and task.cancelling() > 0)
             if isinstance(error, asyncio.CancelledError) and is_ours:
                 await job.set_at_work(False)
@@ -199,6 +201,8 @@ class Inbox:
         await job.channel.save_state()
         if has_failed and event.claim:  # A redelivery must not bring a second notice.
             await self.inbound.dedupe.keep([event.claim])
+        if event.error and event.claim:
+            await self.inbound.corrections.watch(event.claim)
         if event.error:
             await self.store.put(SET_ASIDE, event.key, event, wait=False)
         # If a crash loses this write, the event only runs again as a duplicate.

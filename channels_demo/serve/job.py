@@ -1,5 +1,6 @@
 """One stored event while this process works on it."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +10,7 @@ from kernel import Place, Result, StoreError
 from kernel.keys import claim_key
 
 SUSPECT_DEATHS = 3
+MAX_DEATHS = 6
 
 
 @dataclass(eq=False)
@@ -20,6 +22,9 @@ class Job:
     result: Result | None = None  # Of its latest run, from when that is admitted or has ended.
     start: Place | None = None  # Its place among its channel's events that wait to start.
     held: AsyncExitStack = field(default_factory=AsyncExitStack)  # Until its attempt ends.
+    free_slot: Callable[[], None] = lambda: None
+    messages: int = 0  # How many it counts for in its sender's share.
+    has_answer: bool = False  # Its agent has finished, and only sending is left.
     retries: int = 0
     outage_seconds: float = 0
     goes_without_context: bool = False
@@ -28,6 +33,15 @@ class Job:
     def is_suspect(self) -> bool:
         """The process has died so often while this event ran that it may be the cause."""
         return self.event.deaths >= SUSPECT_DEATHS
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.event.deaths >= MAX_DEATHS
+
+    def note_answer(self) -> None:
+        """Sending may have to wait out a rate limit, which must keep no other agent waiting."""
+        self.has_answer = True
+        self.free_slot()
 
     def note(self, result: Result) -> None:
         """Remember what the kernel has found out about the event."""

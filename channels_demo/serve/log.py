@@ -36,7 +36,7 @@ def hide(text: str) -> str:
 
 def explain(error: BaseException, result: Result | None = None) -> str:
     """An error in one line that can be logged and stored. With a result, people's words go too."""
-    return _safe(describe(error), result)
+    return without_peoples_words(describe(error), result)
 
 
 def outcome_line(event: Stored, result: Result | None) -> str:
@@ -52,12 +52,16 @@ def outcome_line(event: Stored, result: Result | None) -> str:
     summary = result.summary
     if result.error:
         summary = summary.replace(describe(result.error).rstrip("."), explain(result.error, result))
-    warnings = "".join(f" Warning: {_safe(each, result)}." for each in result.warnings)
-    return _safe(f"{line} | {summary}{warnings}{' Set aside.' if event.error else ''}", None)
+    warnings = "".join(
+        f" Warning: {without_peoples_words(each, result)}." for each in result.warnings
+    )
+    return without_peoples_words(
+        f"{line} | {summary}{warnings}{' Set aside.' if event.error else ''}", None
+    )
 
 
-def _safe(text: str, result: Result | None) -> str:
-    """The text after the error's type may quote anything that the agent was given or has said."""
+def without_peoples_words(text: str, result: Result | None) -> str:
+    """Mask secrets. After the error's type, also whatever the agent was given or has said."""
     text = hide(text)
     if result:
         start = _ERROR_TYPE.match(text)
@@ -74,7 +78,11 @@ def _peoples_words(result: Result) -> Iterator[str]:
     if facts := result.context or result.resolved:
         extra = facts.supplemental or Supplemental()
         excerpts = [*facts.message.inbound_history, *extra.thread, extra.quote, extra.forwarded]
-        yield from (each.body for each in excerpts if each)
+        for each in filter(None, excerpts):
+            yield each.body
+            yield (each.sender and each.sender.name) or ""
+        yield from (item.name or "" for item in facts.media)
+        yield facts.sender.name or ""
         yield from (facts.message.raw_body, facts.message.text)
     yield from (each.payload.text for each in result.deliveries)
 

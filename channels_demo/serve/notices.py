@@ -4,9 +4,8 @@ from pydantic import Field
 
 from channels_demo.serve.job import Job
 from channels_demo.serve.log import explain, log
-from kernel import Facts, Result, build_context
+from kernel import DeliveryInfo, Facts, Result, Settlement, build_context
 from kernel.calls import call
-from kernel.delivery.contract import DeliveryInfo
 from kernel.delivery.dispatcher import Dispatcher
 from kernel.extras.notices import say
 from kernel.extras.settings import Settings
@@ -30,8 +29,8 @@ class Notices(Settings):
     )
 
 
-async def post(job: Job, facts: Facts, text: str) -> str | None:
-    """Post a notice beside a turn, and return its id. It gets one try, through the user's hooks."""
+async def post(job: Job, facts: Facts, text: str) -> Settlement | None:
+    """Post a notice beside a turn. It gets one try, through the user's hooks."""
     inbound = job.channel.inbound
     result = Result(facts.channel, facts.account, inbound.policy, inbound.routing)
     adapter = job.channel.adapter
@@ -39,7 +38,7 @@ async def post(job: Job, facts: Facts, text: str) -> str | None:
         await say(Dispatcher(result, adapter, inbound.hooks, inbound.clock, None), facts, text)
     except Exception as error:
         log.warning("notice event=%d failed: %s", job.event.number, explain(error, job.result))
-    return next((id for each in result.deliveries for id in each.message_ids), None)
+    return next(iter(result.deliveries), None)
 
 
 async def delete(job: Job, facts: Facts, id: str) -> None:

@@ -1,6 +1,6 @@
 """The kernel as a bot runs it: users' code is timed, and plain agents get a thread."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -26,10 +26,12 @@ class ServedKernel(Inbound):
         agent = super().agent_for(agent_id)
 
         def served(context: Context) -> Any:
-            if (job := self.scheduler.current_job()) and job.goes_without_context:
+            job = self.scheduler.current_job()
+            if job and job.goes_without_context:
                 context = _message_alone(context)
             reply = agent(context) if is_async(agent) else run_in_thread(agent, context)
-            return _timed(reply, Budget("the agent", self.turn_seconds))
+            done = job.note_answer if job else lambda: None
+            return _timed(reply, Budget("the agent", self.turn_seconds), done)
 
         return served
 
@@ -44,18 +46,22 @@ def _message_alone(context: Context) -> Context:
     return build_context(facts, "all")  # What is left has been through the policy already.
 
 
-def _timed(reply: Any, budget: Budget) -> Any:
+def _timed(reply: Any, budget: Budget, done: Callable[[], None]) -> Any:
+    """The same reply, within the budget. `done` is called when the agent has said everything."""
     if isinstance(reply, Awaitable):
-        return _timed_answer(reply, budget)
-    return _timed_stream(reply, budget) if isinstance(reply, AsyncIterable) else reply
+        return _timed_answer(reply, budget, done)
+    if isinstance(reply, AsyncIterable):
+        return _timed_stream(reply, budget, done)
+    done()
+    return reply
 
 
-async def _timed_answer(reply: Awaitable[Any], budget: Budget) -> Any:
-    answer = await budget.spend(reply)
-    return _timed_stream(answer, budget) if isinstance(answer, AsyncIterable) else answer
+async def _timed_answer(reply: Awaitable[Any], budget: Budget, done: Callable[[], None]) -> Any:
+    return _timed(await budget.spend(reply), budget, done)
 
 
-async def _timed_stream(reply: Any, budget: Budget) -> AsyncIterator[Any]:
+async def _timed_stream(reply: Any, budget: Budget, done: Callable[[], None]) -> AsyncIterator[Any]:
     async with aclosing(each_item(reply)) as items:
         while (item := await budget.spend(anext(items, _END))) is not _END:
             yield item
+    done()

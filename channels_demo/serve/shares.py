@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Hashable
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from weakref import WeakValueDictionary
 
 MAX_WAITING = 10_000
@@ -13,7 +13,7 @@ ADMITTED = "those that wait for a turn"
 
 
 class Slots:
-    """So many turns at once, first come first served. One sender gets at most a quarter."""
+    """So many agents at once, first come first served. One sender gets at most a quarter."""
 
     def __init__(self, total: int) -> None:
         self._all = asyncio.Semaphore(total)
@@ -23,10 +23,16 @@ class Slots:
     def is_free(self, sender: Hashable) -> bool:
         return not (self._all.locked() or (sender in self._own and self._own[sender].locked()))
 
-    async def take(self, sender: Hashable, until: AsyncExitStack) -> None:
-        own = self._own.setdefault(sender, asyncio.Semaphore(self._share))
-        await until.enter_async_context(own)
-        await until.enter_async_context(self._all)
+    async def take(self, sender: Hashable) -> Callable[[], None]:
+        """Wait for a slot. Returns a function that frees it, and can be called more than once."""
+        with ExitStack() as taken:
+            for semaphore in (
+                self._own.setdefault(sender, asyncio.Semaphore(self._share)),
+                self._all,
+            ):
+                await semaphore.acquire()
+                taken.callback(semaphore.release)
+            return taken.pop_all().close
 
 
 class Room:
@@ -44,7 +50,8 @@ class Room:
         self.events[sender] += events
         self._size[sender] += size
         if not self.events[sender]:
-            del self.events[sender], self._size[sender]
+            del self.events[sender]
+            del self._size[sender]
 
     def used(self, sender: Hashable) -> float:
         return max(self.events[sender] / MAX_WAITING, self._size[sender] / MAX_WAITING_BYTES)

@@ -15,7 +15,8 @@ LOOK_SECONDS = 1
 class Wait:
     """One person's unanswered messages in one session, oldest first."""
 
-    since: float  # When they asked, or last saw an answer end.
+    since: float  # When they asked, or last saw an answer grow or end.
+    shown: object = (0, None)  # How far the running answer had got at the last look.
     jobs: dict[Job, Facts] = field(default_factory=dict)
 
 
@@ -51,14 +52,21 @@ class Signs:
                 await self.clock.idle(LOOK_SECONDS)
                 for wait in self._waits.values():
                     job, facts = next(iter(wait.jobs.items()))
-                    if job.result and _has_shown(job.result) and not job.result.error:
+                    shown = _shown(job.result)
+                    if shown != wait.shown and any(shown):
                         wait.since = self.clock.now()
+                    wait.shown = shown
                     has_notice = job in self._posting or job.event.notice_id
                     if self.clock.now() - wait.since >= QUIET_SECONDS and not has_notice:
+                        wait.since = self.clock.now()
                         self._posting[job] = tasks.create_task(self._post(job, facts))
 
     async def _post(self, job: Job, facts: Facts) -> None:
-        job.event.notice_id = await notices.post(job, facts, self.text)
+        sent = await notices.post(job, facts, self.text)
+        if sent is None or sent.outcome == "not_sent":
+            self._posting.pop(job, None)  # It is tried again after another quiet spell.
+            return
+        job.event.notice_id = next(iter(sent.message_ids), None)
         await job.save()  # After a restart, the notice must still be taken away.
 
 
@@ -66,5 +74,7 @@ def _key(facts: Facts) -> tuple[str, str]:
     return facts.session_key, facts.sender.id
 
 
-def _has_shown(result: Result) -> bool:
-    return bool(result.draft) or any(each.success for each in result.deliveries)
+def _shown(result: Result | None) -> tuple[int, object]:
+    if result is None:
+        return 0, None
+    return sum(each.success for each in result.deliveries), result.draft and result.draft.content

@@ -50,11 +50,11 @@ class Worker:
             if future.set_running_or_notify_cancel():
                 try:
                     future.set_result(call())
-                except (SystemExit, StopIteration, asyncio.CancelledError) as error:
-                    # An event loop would take each of these for a signal of its own.
-                    future.set_exception(PermanentError(f"the agent raised {describe(error)}"))
                 except BaseException as error:
-                    future.set_exception(error)
+                    # An event loop would take SystemExit and its like for a signal of its own.
+                    is_signal = isinstance(error, StopIteration) or not isinstance(error, Exception)
+                    plain = PermanentError(f"the agent raised {describe(error)}")
+                    future.set_exception(plain if is_signal else error)
 
 
 def _reply(first: Future[Any], worker: Worker) -> Any:

@@ -37,7 +37,9 @@ class Budget:
                 raise
             advice = "if it needs longer, raise turn_seconds"
             raise TurnTimeoutError(f"{self.who} took over {self.seconds:g} s; {advice}") from None
-        except (SystemExit, asyncio.CancelledError) as error:
+        except (Exception, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise

@@ -6,13 +6,14 @@ A turn that is tried again keeps its place in its session, so nothing overtakes 
 import asyncio
 
 from channels_demo.serve.job import SUSPECT_DEATHS, Job
-from channels_demo.serve.log import explain, log
+from channels_demo.serve.log import explain, log, without_peoples_words
 from channels_demo.serve.notices import Notices, post
 from channels_demo.serve.retries import MAX_BACKOFF, OUTAGE_SECONDS, Retries
 from channels_demo.serve.shares import ADMITTED, Room, Slots
 from channels_demo.serve.signs import Signs
 from channels_demo.toolkit.failures import outlook
-from kernel import Admission, Clock, Facts, Place, Result, Scheduler
+from kernel import Admission, Clock, Facts, PermanentError, Place, Result, Scheduler
+from kernel.extras.control import Turn
 from kernel.extras.scheduler import Attempt, GiveUp
 
 MAX_TURNS = 64
@@ -55,7 +56,6 @@ class Turns(Scheduler):
         if job is None or facts is None:
             return await attempt()
         job.note(result)
-        self._count(job, facts, 1)
         self.signs.begin(job, facts)
         try:
             return await self._see_through(job, result, attempt, give_up)
@@ -65,13 +65,14 @@ class Turns(Scheduler):
             raise
         finally:
             self.signs.end(job, facts)
-            self._count(job, facts, -1)
+            self._count(job, facts, 0)
 
     async def wait_for_session(self, place: Place) -> None:
         job = self.current_job()
         facts = job.result.facts if job and job.result else None
         if job is None or facts is None:
             return await place.wait()
+        self._count(job, facts, len(place.claims) if isinstance(place, Turn) else 1)
         if job.is_suspect or not (place.is_first and self._slots.is_free(sender_of(facts))):
             await job.set_at_work(False)
         if job.start:
@@ -81,8 +82,10 @@ class Turns(Scheduler):
             raise asyncio.CancelledError
         if job.is_suspect:
             await self._wait_as_suspect(job)
-        if not (facts.is_command and facts.message.first_word == "/stop"):  # That cannot wait.
-            await self._slots.take(sender_of(facts), job.held)
+        is_stop = isinstance(place, Turn) and place.own_answer
+        if not (is_stop or job.has_answer):  # A slot is for running an agent.
+            job.free_slot = await self._slots.take(sender_of(facts))
+            job.held.callback(job.free_slot)
         await job.set_at_work(True)
         return await asyncio.sleep(0)  # An edit that came in the same batch is noted first.
 
@@ -102,6 +105,13 @@ class Turns(Scheduler):
         await job.set_at_work(False)
         await self.sleep(seconds)
         return True
+
+    def start_again(self, result: Result) -> None:
+        """The next attempt may have another context, so the words of this one are masked now."""
+        warnings = tuple(without_peoples_words(each, result) for each in result.warnings)
+        failure = result.error and explain(result.error, result)
+        super().start_again(result)
+        result.warnings = tuple(dict.fromkeys([*warnings, f"an earlier attempt failed: {failure}"]))
 
     async def sleep(self, seconds: float) -> None:
         """A wait that a stopping bot does not sit out: it cancels the task instead."""
@@ -127,7 +137,7 @@ class Turns(Scheduler):
         while True:
             try:
                 async with job.held:
-                    await attempt()
+                    await (self._refuse(job, result) if job.is_hopeless else attempt())
                 break
             except Exception:
                 task = asyncio.current_task()
@@ -144,8 +154,16 @@ class Turns(Scheduler):
         self._retries.note_outcome(result, failed=False)
         if job.goes_without_context:
             result.warnings += ("the agent failed with its context, which was dropped",)
-        if any(each.reason == "hook_failed" for each in result.deliveries):
-            await self._tell_of_failure(job, result, give_up)
+        if broken := next((each.error for each in result.deliveries if each.error), None):
+            await self._tell_of_failure(job, result, give_up)  # A sending hook kept something back.
+            result.fail("dispatch", broken)
+
+    async def _refuse(self, job: Job, result: Result) -> None:
+        """In place of an attempt, for an event that keeps killing the process."""
+        await job.set_at_work(True)
+        error = PermanentError(f"the process died {job.event.deaths} times while it ran")
+        result.fail("authorize", error)
+        raise error
 
     async def _tell_of_failure(self, job: Job, result: Result, give_up: GiveUp) -> None:
         for _ in range(OUTAGE_SECONDS // MAX_BACKOFF):
@@ -166,9 +184,12 @@ class Turns(Scheduler):
             self._old_suspects if crashes_since else self._new_suspects
         )
 
-    def _count(self, job: Job, facts: Facts, sign: int) -> None:
+    def _count(self, job: Job, facts: Facts, messages: int) -> None:
+        """Set how many stored messages wait for this turn: more than one for a burst."""
+        change = messages - job.messages
+        job.messages = messages
         for who in (sender_of(facts), ADMITTED):
-            self.room.add(who, sign, sign * len(job.event.payload))
+            self.room.add(who, change, change * len(job.event.payload))
         if not self.room.events[sender_of(facts)]:
             self._told_of_refusal.discard(sender_of(facts))
 

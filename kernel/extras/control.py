@@ -1,12 +1,13 @@
 """Calling a turn off: by `/stop`, or by deleting the message that asked for it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 
 from kernel.admission import Admission
 from kernel.errors import ContractError
 from kernel.facts import Facts
-from kernel.order import Place, Queues
+from kernel.gates import Prior
+from kernel.order import Dedupe, Place, Queues
 from kernel.result import Result
 from kernel.routing import Routing
 
@@ -17,20 +18,20 @@ DELETED = Admission.drop("deleted")
 class Turn(Place):
     """A place in a session's queue, through which its turn can be called off."""
 
-    def __init__(self, queues: Queues, facts: Facts, claims: Sequence[str]) -> None:
+    def __init__(self, queues: Queues, facts: Facts, claims: list[str]) -> None:
         super().__init__(queues, ("session", facts.session_key))
-        self.sender = facts.channel, facts.sender.id
-        self.claims = set(claims)  # The messages that ask for the turn, and still exist.
-        quote = facts.supplemental and facts.supplemental.quote
-        self.quoted_id = quote.id if quote else None
+        self.facts = facts
+        self.claims = claims  # The run's own list, which finalize stores.
+        self._asking = set(claims)  # The messages that ask for the turn, and still exist.
         self.own_answer: str | None = None  # For a /stop, what is said in the agent's place.
         self._verdict: Admission | None = None
         self._scope: asyncio.Timeout | None = None
+        self._has_ended = False
         self._task = asyncio.current_task()
 
     async def wait(self) -> None:
-        first = running_turn(self.queues, self.key[1])
-        if first and first is not self and first._task is self._task:
+        first = self.queues[self.key][0]
+        if isinstance(first, Turn) and first is not self and first._task is self._task:
             raise ContractError(
                 "a run inside a run would wait for itself; "
                 "yield a Payload instead, or start it with asyncio.create_task(...)"
@@ -50,10 +51,19 @@ class Turn(Place):
                 raise
         finally:
             self._scope = None
+            self._has_ended = True
         result.error = result.cancellation = None
         return result.end(
             result.trace[-1].stage if result.trace else "record", self._verdict or STOPPED
         )
+
+    @property
+    def can_be_stopped(self) -> bool:
+        return self.is_first and not (self.own_answer or self._verdict or self._has_ended)
+
+    def quotes(self, id: str) -> bool:
+        extra = self.facts.supplemental
+        return extra is not None and extra.quote is not None and extra.quote.id == id
 
     def call_off(self, verdict: Admission) -> None:
         if self._scope and not self._verdict:
@@ -62,35 +72,53 @@ class Turn(Place):
 
     def withdraw(self, claim: str) -> None:
         """A message was deleted. If it was the last one that asked for this turn, call that off."""
-        if claim in self.claims:
-            self.claims.remove(claim)
-            if not self.claims:
+        if claim in self._asking:
+            self._asking.remove(claim)
+            if not self._asking:
                 self.call_off(DELETED)
 
-    def stop_running_turn(self, only_own: bool) -> None:
+    async def stop_running_turn(self, dedupe: Dedupe, prior: Prior | None) -> None:
         """Make this turn a /stop's: it calls off the running one, and answers directly after it."""
-        self.own_answer = "There is nothing to stop here."
-        running = running_turn(self.queues, self.key[1])
-        if running is None or running is self:
-            return
-        self.queues[self.key].remove(self)
-        self.queues[self.key].insert(1, self)
+        self.own_answer = "Stopped."
+        # Stored with the stopped turn's claim, this keeps a /stop from acting again after a crash.
+        claim = f"{self.claims[-1]} as a stop"
+        is_new = await dedupe.claim(claim)
+        running = turn_to_stop(self.queues, self.facts)
         # G13: the turn may have passed to somebody else since the gates looked.
-        if not running.own_answer and (running.sender == self.sender or not only_own):
+        if is_new and running and (_is_from(running, self.facts) or not (prior and prior.is_own)):
+            running.claims.append(claim)
             running.call_off(STOPPED)
-            self.own_answer = "Stopped."
+        elif is_new:
+            self.claims.append(claim)
+            self.own_answer = "There is nothing to stop here."
+        if not self.is_first:
+            self.queues[self.key].remove(self)
+            self.queues[self.key].insert(1, self)
 
 
-def running_turn(queues: Queues, session: object) -> Turn | None:
-    first = next(iter(queues.get(("session", session), ())), None)
-    return first if isinstance(first, Turn) else None
+def turn_to_stop(queues: Queues, facts: Facts) -> Turn | None:
+    """The session's running turn. In an idle session, the sender's latest in this conversation.
+
+    Where each answer opens a thread, and so a session, people still write /stop in the room.
+    """
+    for place in queues.get(("session", facts.session_key), [])[:1]:
+        if isinstance(place, Turn) and place.facts is not facts:
+            return place if place.can_be_stopped else None
+    room = facts.account, facts.conversation.id
+    own = (turn for turn in all_turns(queues) if _is_from(turn, facts) and turn.can_be_stopped)
+    here = [turn for turn in own if (turn.facts.account, turn.facts.conversation.id) == room]
+    return here[-1] if here else None
+
+
+def _is_from(turn: Turn, facts: Facts) -> bool:
+    return (turn.facts.channel, turn.facts.sender.id) == (facts.channel, facts.sender.id)
 
 
 def concerns_only_sender(facts: Facts, routing: Routing, queues: Queues) -> bool:
     """Anybody may stop their own turn, and reset a DM session that is theirs alone."""
     if facts.message.first_word == "/stop":
-        running = running_turn(queues, (facts.route or routing.route(facts)).session_key)
-        return running is None or running.sender == (facts.channel, facts.sender.id)
+        running = turn_to_stop(queues, facts.with_(route=facts.route or routing.route(facts)))
+        return running is None or _is_from(running, facts)
     is_direct = (facts.conversation.route_peer or facts.conversation).kind == "direct"
     is_alone = is_direct and routing.dm_scope == "separate" and facts.route is None
     return is_alone and facts.message.first_word in ("/new", "/reset")

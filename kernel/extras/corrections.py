@@ -18,7 +18,10 @@ from kernel.store import Store, Table
 
 @dataclass(frozen=True, slots=True)
 class Correction:
-    text: str | None = None  # The new text, or None for a deletion.
+    """With neither field set, it only asks that any later correction be stored."""
+
+    text: str | None = None
+    is_deleted: bool = False
 
 
 CORRECTIONS = Table("corrections", Correction, capacity=10_000, keep_days=30)
@@ -49,7 +52,7 @@ class Corrections:
         await self._note(key, text, is_needed=await self.store.get(SEEN, key) is None)
 
         await wait_for_earlier_events()  # The message may still be on its way in.
-        if any(turn.quoted_id == id for turn in all_turns(self.queues)):
+        if any(turn.quotes(id) for turn in all_turns(self.queues)):
             await self._note(key, text, is_needed=True)
         account = join_key(result.channel, result.account)
         if text is not None:
@@ -58,11 +61,16 @@ class Corrections:
             turn.withdraw(key)
         return await self.store.retract_history(account, id)
 
+    async def watch(self, key: str) -> None:
+        """Keep corrections for an event that is done with, because it may be run again by hand."""
+        if await self.store.get(CORRECTIONS, key) is None:
+            await self.store.put(CORRECTIONS, key, Correction())
+
     async def _note(self, key: str, text: str | None, is_needed: bool) -> None:
         """Text is stored only if a turn may need it, or in place of an older one."""
         old = await self.store.get(CORRECTIONS, key)
-        if (is_needed or old) and old != Correction(None):
-            await self.store.put(CORRECTIONS, key, Correction(text))
+        if (is_needed or old) and not (old and old.is_deleted):
+            await self.store.put(CORRECTIONS, key, Correction(text, is_deleted=text is None))
 
     async def apply(self, members: list[Member]) -> list[Member]:
         """Messages and their quotes as they stand now: edited, or gone."""
@@ -87,4 +95,5 @@ class Corrections:
         return current
 
     async def _find(self, facts: Facts, id: str | None) -> Correction | None:
-        return await self.store.get(CORRECTIONS, claim_key(facts.channel, facts.account, id or ""))
+        found = await self.store.get(CORRECTIONS, claim_key(facts.channel, facts.account, id or ""))
+        return found if found and (found.is_deleted or found.text is not None) else None

@@ -25,7 +25,8 @@ from kernel.facts import Event, Facts
 from kernel.keys import claim_key
 from kernel.store import Store, Table
 
-CUT_OFF = "(That answer was cut off. Please disregard it.)"
+CUT_OFF = "(The part that began “{}…” was cut off. Please disregard it.)"
+WITHDRAWN = "(Withdrawn.)"  # In place of a draft that cannot be deleted.
 Stream = AsyncIterable[str | Payload]
 
 
@@ -54,7 +55,8 @@ class Reply:
     complete: bool = False  # The agent has said everything, so it need not run again.
     stream: list[str | Payload] | None = None  # All that it said, if the entries do not hold that.
     withdrawals: int = 0  # Each changes the idempotency keys, so that a repeat is shown again.
-    id: str | None = None  # The turn's id, for one that has no event to take it from.
+    id: str | None = None  # For those keys. A later reply to the same event has another.
+    claims: list[str] | None = None  # The events that it answers: more than one for a burst.
 
 
 OUTBOX = Table("outbox", Reply, keep_days=31)  # It outlasts an event in a served bot's inbox.
@@ -78,7 +80,7 @@ class Outbox:
         else:  # A context that the caller assembled is known again by what it says, and where.
             what = f"{context.message_id} {context.reply} {context.message.body}"
             key = f"{context.session_key} {_digest(Payload(text=what))}"
-        reply = await store.get(OUTBOX, key) or Reply([], id=None if event else uuid4().hex)
+        reply = await store.get(OUTBOX, key) or Reply([], id=uuid4().hex)
         return cls(store, delivery, key, reply)
 
     async def close(self, wait: bool) -> None:
@@ -143,6 +145,12 @@ class Outbox:
         finally:
             sending.cancel()
             await finish(asyncio.gather(sending, return_exceptions=True))
+
+    def note_claims(self, claims: list[str]) -> None:
+        """After a restart, a burst may take in a message that the stored reply does not answer."""
+        if self.reply.claims is not None and not set(claims) <= set(self.reply.claims):
+            self.give_up(keep_sent=False)
+        self.reply.claims = claims
 
     def note_complete(self, last: Payload | None) -> None:
         """The agent has finished. `last` is what it returned, and is about to get an entry."""
@@ -279,32 +287,37 @@ class Outbox:
         """Take back what earlier attempts sent and this one has not said again."""
         reply = self.reply
         stale = reply.entries[self.reached :]
-        if not (stale or (draft_too and reply.draft_id)):
+        if not (stale or (draft_too and (reply.draft_id or reply.draft_in_flight))):
             return
-        ids = [id for entry in stale for id in entry.ids]
+        shown = [(id, entry.payload.text) for entry in stale for id in entry.ids]
         draft_id = reply.draft_id
+        unsure = reply.draft_in_flight  # It may be on screen, and we have no id for it.
         if stale and stale[-1].preview_id and not stale[-1].ids:
             draft_id = stale[-1].preview_id
         elif stale and stale[-1].in_flight:
-            await self._list_for_operator("cut-draft", stale[-1].payload.text, info)
-            ids.append(None)
-        if not await self._delete([*ids, draft_id] if draft_too and draft_id else ids, info):
-            turn_id = f"{self._turn_id(info)} cut off"
-            mark = replace(info, turn_id=turn_id, kind="final", preview_id=draft_id)
-            await call(self.delivery.deliver, Payload(text=CUT_OFF), mark)
+            unsure = stale[-1].payload.text
+        if unsure:
+            await self._list_for_operator(f"{reply.withdrawals}-draft", unsure, info)
+            shown.append((None, unsure))
+        left = [text for id, text in shown if not await self._delete(id, info)]
+        if left or (draft_too and draft_id and not await self._delete(draft_id, info)):
+            # The mark quotes what it is about, or it could seem to disown a good answer above it.
+            text = CUT_OFF.format(" ".join(left[0].split())[:30]) if left else WITHDRAWN
+            mark = replace(info, turn_id=f"{self._turn_id(info)} cut off", preview_id=draft_id)
+            await call(self.delivery.deliver, Payload(text=text), mark)
             draft_id = None
+        reply.draft_in_flight = None
         self._forget(self.reached)
         reply.draft_id = None if draft_too else draft_id
         await self._save()
 
-    async def _delete(self, ids: list[str | None], info: DeliveryInfo) -> bool:
-        """Delete the bot's messages, as far as that can be done. True if none is left."""
+    async def _delete(self, id: str | None, info: DeliveryInfo) -> bool:
         try:
-            for id in filter(None, ids):
+            if id:
                 await call(self.delivery.delete, id, info)
         except Exception:  # The adapter has no such hook, or the platform refused.
             return False
-        return None not in ids
+        return bool(id)
 
     def _forget(self, start: int) -> None:
         del self.reply.entries[start:]

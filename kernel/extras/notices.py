@@ -54,9 +54,10 @@ class Refusals:
 async def give_up(dispatcher: Dispatcher, facts: Facts, notice: str | None) -> None:
     """G11: withdraw what was shown of an unfinished answer, and show a notice in its place."""
     result = dispatcher.result
+    has_hole = any(each.reason == "hook_failed" for each in result.deliveries)
     if outbox := await dispatcher.open_outbox(facts):
-        outbox.give_up(keep_sent=outbox.reply.complete and notice is not None)
-    if any(each.reason == "hook_failed" for each in result.deliveries):
+        outbox.give_up(keep_sent=outbox.reply.complete and notice is not None and not has_hole)
+    if has_hole:
         dispatcher.hooks = Hooks()  # They would stop the notice too, which has nothing to hide.
     earlier = len(result.deliveries)
     try:

@@ -82,7 +82,7 @@ EXPORT = KINDS["Slack export"]
 
 def _expect_played(summary, count):
     assert summary.events + summary.skipped.total() == count
-    assert summary.turns == summary.replies > 0 and not summary.failed
+    assert summary.replies >= summary.turns > 0 and not summary.failed
 
 
 def playing(kind, folder, count):

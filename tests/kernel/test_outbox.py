@@ -123,7 +123,7 @@ async def test_a_stream_that_comes_out_differently_is_sent_whole_below_a_mark():
     moments = await crashes(in_blocks, idempotent=True)
     disk = next(disk for disk in moments if shown(disk) == ["a", "b"])
     await make(lambda _: "x y", store=disk).run(Words(disk, idempotent=True), event("1"))
-    assert shown(disk) == ["a", "b", *CUT_OFF.split(), "x", "y"]
+    assert shown(disk) == ["a", "b", *CUT_OFF.format("a b").split(), "x", "y"]
 
 
 class Drafts(Words):

@@ -170,7 +170,7 @@ def check_screen(screen, owed, listed):
     """One whole answer to each question, and nothing else that could pass for one."""
     answers, strays = [], []
     for place, text in enumerate(screen):
-        if text != CUT_OFF:
+        if not is_mark(text):
             paragraph = Paragraph.begun_in(text)
             if paragraph in owed and text.rstrip().endswith(" end"):
                 answers.append(paragraph)
@@ -180,12 +180,16 @@ def check_screen(screen, owed, listed):
     assert answers == [each for each in owed if each in answers], "doubled, or out of order"
     assert set(missing) <= listed, "missing, and not listed"
     assert {each for each, marked in strays if not marked} <= listed, "a fragment stands"
-    return Counter(missing=len(missing), fragments=len(strays), marks=screen.count(CUT_OFF))
+    return Counter(missing=len(missing), fragments=len(strays), marks=sum(map(is_mark, screen)))
+
+
+def is_mark(text):
+    return text.endswith(CUT_OFF.partition("{}")[2])
 
 
 def is_marked(paragraph, from_there):
     """Is the mark the first thing after what this run said?"""
-    return next((text for text in from_there if paragraph.run not in text), None) == CUT_OFF
+    return is_mark(next((t for t in from_there if is_mark(t) or paragraph.run not in t), ""))
 
 
 async def test_fifty_kills_leave_one_whole_answer_each(homeserver, telegram, slack, tmp_path):

@@ -15,6 +15,9 @@ async def agent(context):
     if context.text == "hang":
         print("hanging", file=sys.stderr)
         await asyncio.Event().wait()
+    if context.text == "stuck":
+        print("hanging", file=sys.stderr)
+        await asyncio.to_thread(__import__("threading").Event().wait)
     if context.text == "break":
         raise SystemExit("\\x1b[2Jbroken")
     return "rain " * 1000 + "stops" if context.text == "long" else context.text
@@ -117,3 +120,11 @@ async def test_defaults_survive_slow_turn_kill_duplicate_long_reply_and_429(serv
         await bot.logs(f"id={slow.room.id}:{slow.id} admission=drop reason=duplicate")
     first, second, late = (post.text for post in server.sim.sent)
     assert f"{first} {second}" == "rain " * 1000 + "stops" and late == "You said: hang"
+
+
+async def test_an_agents_stuck_thread_does_not_keep_the_process_alive(serve, server):
+    async with serve('agent = "drizzle:agent"\ndrain_seconds = 0\npolicy.dm = "open"') as bot:
+        server.say("ada", "stuck", room="dm")
+        await bot.logs("hanging")
+        bot.process.terminate()
+        assert await bot.ended() == 0

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from channels_demo.platforms import PLATFORMS
-from channels_demo.serve import SimulatedTransport, inbox, operator, retries, shares
+from channels_demo.serve import SimulatedTransport, job, operator, retries, shares
 from channels_demo.serve.tables import INBOX, SET_ASIDE, Stored, to_payload
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.clock import settle
@@ -130,7 +130,7 @@ async def test_send_in_doubt_is_set_aside_at_once_and_not_repeated(start, chat):
     assert [event.failures for event in await set_aside(bot)] == [0]
 
 
-@pytest.mark.parametrize("error", [SystemExit(1), asyncio.CancelledError()])
+@pytest.mark.parametrize("error", [SystemExit(1), asyncio.CancelledError(), BaseException()])
 async def test_agent_that_exits_stops_only_its_own_event(start, chat, error):
     def agent(context):
         if context.text == "1":
@@ -187,7 +187,7 @@ async def test_event_that_kills_the_process_is_set_aside_alone(start, chat, stag
         await bot.crash()
     (event,) = await set_aside(bot)
     assert "poison" in event.payload and "the process died" in event.error
-    assert sorted(said(chat)) == ["behind", "beside"]
+    assert sorted(said(chat)) == [FAILED] * (stage == "agent") + ["behind", "beside"]
 
 
 async def test_slow_events_that_sit_through_fifty_kills_are_not_blamed(start, chat):
@@ -210,7 +210,7 @@ async def test_slow_events_that_sit_through_fifty_kills_are_not_blamed(start, ch
 
 async def test_clean_stops_are_not_held_against_an_event(start, chat):
     dm(chat, 1)
-    for _ in range(inbox.MAX_DEATHS + 1):
+    for _ in range(job.MAX_DEATHS + 1):
         bot = await start(agent=(agent := Stuck()), drain_seconds=0)
         await agent.reached.wait()
         await bot.stop()

@@ -8,13 +8,14 @@ from itertools import count
 import pytest
 
 from channels_demo.platforms import PLATFORMS
-from channels_demo.serve import SimulatedTransport, retries
+from channels_demo.rig import OPEN
+from channels_demo.serve import SimulatedTransport, operator, retries
 from channels_demo.serve.tables import SET_ASIDE
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.clock import settle
 from kernel import Hooks, Media, Payload, PermanentError, Preflight
 from kernel.delivery.outbox import UNKNOWN_SENDS
-from kernel.extras.durable import CUT_OFF, OUTBOX
+from kernel.extras.durable import OUTBOX
 from tests.serve.support import FAILED, WAITING, FullDisk, Stuck, dm, next_result, parrot, said
 
 
@@ -133,10 +134,10 @@ async def test_an_answer_that_was_cut_off_is_withdrawn_or_else_marked(start, pla
         bot = await start(chat, agent=model)
     await bot.idle()
     if platform == "irc" and cut_at:
-        _, below = " ".join(said(chat)).split(CUT_OFF)
+        _, below = " ".join(said(chat)).split("Please disregard it.")
         assert re.findall(r"run\d+\.\d", below) == whole(2)
     else:
-        assert blocks(chat) == whole(2) and CUT_OFF not in said(chat)
+        assert blocks(chat) == whole(2) and "disregard" not in str(said(chat))
     assert await problems(bot, OUTBOX) == []
 
 
@@ -422,3 +423,133 @@ async def test_an_error_that_quotes_the_prompt_puts_nobodys_words_in_the_log(
     logged = caplog.text.lower() + (await problems(bot))[0].error
     assert "valueerror: cannot digest" in logged
     assert not re.search(r"biops|4711|陽|u967d|condol", logged)
+
+
+async def test_a_burst_that_takes_in_a_new_message_after_a_restart_answers_both(start, chat):
+    policy = OPEN.replace(debounce=1)
+    chat.sim.fail("unreachable", times=100)
+    bot = await start(agent=parrot, policy=policy)
+    dm(chat, "first")
+    while not chat.sim.calls:
+        await settle()
+    await bot.crash()
+    chat.sim._script.clear()
+    dm(chat, "second")
+    await (await start(agent=parrot, policy=policy)).idle()
+    assert said(chat) == ["first\nsecond"]
+
+
+async def test_a_stop_that_runs_again_after_a_crash_stops_no_other_turn(start, chat):
+    chat.clock.jumps = False
+    bot = await start(agent=(agent := Stuck("one")))
+    dm(chat, "one", "two")
+    await agent.reached.wait()
+    chat.sim.fail("rate_limit", retry_after=5)
+    dm(chat, "/stop")
+    await next_result(bot)
+    await settle()
+    await bot.crash()
+    chat.clock.jumps = True
+    await (await start(agent=parrot)).idle()
+    assert sorted(said(chat)) == ["Stopped.", "two"]
+
+
+async def test_a_stop_in_the_room_reaches_the_senders_turn_in_its_thread(start):
+    chat = SimulatedTransport("slack")
+    bot = await start(chat, agent=(agent := Stuck()))
+    chat.say("ada", "@bot write a lot")
+    await agent.reached.wait()
+    chat.say("bob", "@bot /stop")
+    await next_result(bot, lambda result: result.replies)
+    chat.say("ada", "@bot /stop")
+    await bot.idle()
+    assert said(chat) == ["There is nothing to stop here.", "Stopped."]
+
+
+async def retry_by_hand(bot, chat):
+    (event,) = await problems(bot)
+    await operator.retry(bot.inbound.store, event.key)
+    done = next_result(bot, lambda result: result.resolved and not result.resolved.sender.is_self)
+    chat.clock.advance(2)
+    await done
+    await bot.idle()
+
+
+async def test_a_retry_by_hand_is_not_taken_for_a_repeat_of_what_was_withdrawn(start):
+    async def agent(context):
+        yield Payload(text="Step 1")
+        await settle()
+        if not said(chat) or FAILED not in said(chat):
+            raise PermanentError
+        yield Payload(text="Step 2")
+
+    chat = SimulatedTransport("matrix")
+    bot = await start(chat, agent=agent)
+    dm(chat, "hi")
+    await bot.idle()
+    await retry_by_hand(bot, chat)
+    assert said(chat) == [FAILED, "Step 1", "Step 2"]
+
+
+async def test_a_retry_by_hand_runs_the_edited_text(start, chat):
+    bot = await start(agent=raising(PermanentError()))
+    (post,) = dm(chat, "pin 4711")
+    await bot.idle()
+    chat.push(*chat.sim.edit(post, "no pin"))
+    await bot.idle()
+    bot.inbound.agent = parrot
+    await retry_by_hand(bot, chat)
+    assert said(chat) == [FAILED, "no pin"]
+
+
+async def test_a_draft_with_no_known_id_is_marked_and_listed_if_silence_follows(start, chat):
+    async def agent(context, runs=count()):  # noqa: B008
+        if next(runs) == 0:
+            yield "Yes,"
+            await settle()
+            raise OSError
+
+    chat.sim.fail("timeout")
+    bot = await start(agent=agent)
+    dm(chat, "Can I drop the table?")
+    await bot.idle()
+    assert said(chat) == ["Yes,", "(The part that began “Yes,…” was cut off. Please disregard it.)"]
+    assert [each.content for each in await problems(bot, UNKNOWN_SENDS)] == ["Yes,"]
+
+
+async def test_a_reply_with_a_hole_is_withdrawn_and_set_aside(start, chat):
+    hooks = Hooks(message_sending=lambda text, _: 1 / (text != "two") and None)
+    bot = await start(agent=lambda _: ["one", "two", "three"], hooks=hooks)
+    dm(chat, "hi")
+    await bot.idle()
+    assert said(chat) == [FAILED] and len(await problems(bot)) == 1
+
+
+async def test_a_stream_that_stalls_gets_a_sign_and_one_that_failed_is_tried_again(start, chat):
+    async def agent(context):
+        yield "Well"
+        await chat.clock.sleep(60)
+        assert said(chat) == ["Well", WAITING]
+        yield ", yes."
+
+    chat.sim.fail("unreachable", after=1)
+    bot = await start(agent=agent)
+    dm(chat, "hi")
+    await bot.idle()
+    assert said(chat) == ["Well, yes."]
+
+
+async def test_an_earlier_attempts_error_does_not_log_what_was_edited_out_since(
+    start, chat, caplog
+):
+    async def agent(context):
+        if "4711" in context.prompt:
+            chat.push(*chat.sim.edit(talk, "no pin"))
+            raise ValueError(context.prompt)
+        return "fine"
+
+    bot = await start(agent=agent)
+    talk = chat.say("bob", "pin 4711")
+    chat.say("ada", "@bot hi")
+    await bot.idle()
+    assert said(chat) == ["fine"] and not re.search("4711|Bob|Ada", caplog.text)

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from channels_demo.rig import OPEN
 from channels_demo.serve import SimulatedTransport, shares
 from channels_demo.toolkit.clock import settle
 from kernel import ConfigError
@@ -132,3 +133,31 @@ async def test_two_outside_kills_leave_chats_side_by_side(start, chat):
     chat.clock.jumps = True
     await (await start(agent=parrot)).idle()
     assert said(chat) == ["hi"] * 20
+
+
+async def test_a_turn_that_only_waits_out_a_rate_limit_holds_no_slot(start, chat):
+    chat.clock.jumps = False
+    chat.sim.fail("rate_limit", retry_after=20)
+    bot = await start(agent=parrot, max_turns=1)
+    dm(chat, "throttled")
+    dm(chat, "other", who="bob")
+    await next_result(bot)
+    assert said(chat) == ["other"]
+
+
+@pytest.mark.parametrize("text", ["flood", "/stop"])
+async def test_neither_bursts_nor_stops_get_a_sender_past_their_share(
+    start, chat, monkeypatch, text
+):
+    monkeypatch.setattr(shares, "MAX_WAITING", 1000)
+    chat.sim.fail("rate_limit", retry_after=600)
+    chat.clock.jumps = False
+    bot = await start(agent=Stuck("flood"), policy=OPEN.replace(debounce=1))
+    dm(chat, *[text] * 1500, who="eve")
+    dm(chat, "hello")
+    await chat.caught_up.wait()
+    answered = next_result(bot, lambda result: result.replies == ["hello"])
+    await settle()
+    chat.sim._script.clear()
+    chat.clock.advance(1)
+    assert (await answered).facts.sender.name == "Ada"
