@@ -42,6 +42,7 @@ class RecordOptions:
     create_if_missing: bool = True
     update_last_route: bool = True
     on_error: Callable[[Exception], MaybeAsync[None]] | None = None
+    wait: bool = True  # For the disk. Without it, the session shares the turn's next commit.
 
 
 SESSIONS = Table("sessions", Session, capacity=100_000, keep_days=90)
@@ -86,7 +87,7 @@ class Sessions:
             owner=owner,
             last_route=last_route,
         )
-        await self.store.put(SESSIONS, key, session)
+        await self.store.put(SESSIONS, key, session, options.wait)
         return session
 
     async def exists(self, key: str) -> bool:

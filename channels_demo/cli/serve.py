@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import sys
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The bot's settings.")]
 
 EXIT_SECONDS = 3
+GC_THRESHOLD = 20_000
 
 
 def serve(config: ConfigFile) -> None:
@@ -68,6 +70,9 @@ async def _until_signalled(bot: Bot) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
     await starting
+    # What is loaded by now stays, and a burst of events makes many objects but few cycles.
+    gc.freeze()
+    gc.set_threshold(GC_THRESHOLD)
     if not stops:
         log.info("ready")
     elif bot.running:  # The signal came before there was anything to stop.

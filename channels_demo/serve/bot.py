@@ -30,6 +30,7 @@ from kernel import (
     Hooks,
     Inbound,
     Policy,
+    RecordOptions,
     Result,
     Routing,
     SqliteStore,
@@ -114,6 +115,7 @@ class Bot:
                 clock=UncountedClock(plan.clock),
                 store=store,
                 scheduler=self._turns,
+                record=RecordOptions(wait=False),  # After a crash, the inbox runs the event again.
             )
             self.inbound.turn_seconds = self._turn_seconds
             self._inbox = Inbox(self.inbound, self._turns, self._report)

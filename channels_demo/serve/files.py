@@ -31,7 +31,7 @@ def open_private(path: Path) -> int:
 def append_lines(path: Path, lines: Sequence[str]) -> None:
     """A recording is a convenience, so trouble with it must not stop the bot."""
     try:
-        with os.fdopen(open_private(path), "w") as file:
+        with os.fdopen(open_private(path), "w", encoding="utf-8") as file:
             file.write("".join(f"{line}\n" for line in lines))
     except OSError as error:
         log.warning("cannot record to %s: %s", path, error.strerror)

@@ -7,7 +7,6 @@ when a failure is tried again.
 from __future__ import annotations
 
 import asyncio
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -115,7 +114,7 @@ class Inbox:
                 await self.store.delete(RETRIES, key)
 
     def _start(self, job: Job) -> None:
-        self.room.add(STORED, 1, len(job.event.payload))
+        self.room.add(STORED, 1, job.size)
         task = asyncio.create_task(self._work(job))
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
@@ -161,7 +160,7 @@ class Inbox:
         """An admitted event is retried inside its run. Here, one that fails before that is."""
         while True:
             try:
-                result = await self.inbound.run(job.channel.adapter, json.loads(job.event.payload))
+                result = await self.inbound.run(job.channel.adapter, job.read())
             except InboundError as error:
                 result = error.result
             was_admitted = (result.merged_into or result).admission.runs_agent
@@ -192,7 +191,7 @@ class Inbox:
             except StoreError as error:
                 log.error("event=%d cannot leave the inbox yet: %s", event.number, error)
                 await self.turns.sleep(5)
-        self.room.add(STORED, -1, -len(event.payload))
+        self.room.add(STORED, -1, -job.size)
         self._has_room.set()
 
     async def _remove(self, job: Job) -> None:

@@ -1,8 +1,12 @@
 """One stored event while this process works on it."""
 
+import json
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import msgspec
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.tables import INBOX, Stored
@@ -38,6 +42,15 @@ class Job:
     def is_hopeless(self) -> bool:
         return self.event.deaths >= MAX_DEATHS
 
+    @cached_property
+    def size(self) -> int:
+        return len(self.event.payload.encode())
+
+    def read(self) -> object:
+        """The raw event. An older store may hold half an emoji, which only `json` accepts."""
+        decode = json.loads if self.is_resumed else msgspec.json.decode
+        return decode(self.event.payload)
+
     def note_answer(self) -> None:
         """Sending may have to wait out a rate limit, which must keep no other agent waiting."""
         self.has_answer = True
@@ -58,7 +71,7 @@ class Job:
         """
         if at_work != self.is_at_work:
             self.is_at_work = at_work
-            await self.save(wait=self.is_resumed)  # A new event shares its record stage's commit.
+            await self.save(wait=self.is_resumed)  # A new event shares its reply's commit.
 
     async def save(self, wait: bool = True) -> None:
         event = replace(self.event, deaths=self.event.deaths + self.is_at_work)

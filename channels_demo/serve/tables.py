@@ -5,13 +5,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import msgspec
+
 from kernel import Table
 from kernel.delivery.outbox import UnknownSend
+from kernel.extras.limits import mend_json
 
 # Slack and Feishu put credentials in their events. No adapter needs them.
 SECRET_KEYS = {"token", "response_url", "response_urls", "bot_access_token", "interactor_secret"}
-_SECRET_KEY = re.compile("|".join(f'"{key}":' for key in SECRET_KEYS))
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_SECRET_KEY = re.compile(f'"(?:{"|".join(SECRET_KEYS)})":')
 
 
 @dataclass(slots=True)
@@ -51,8 +53,14 @@ def to_payload(event: object) -> str:
         if _SECRET_KEY.search(payload):  # Most events have none below the top.
             payload = _encode(json.loads(payload, object_pairs_hook=_without_secrets))
         return payload
+    except UnicodeEncodeError:
+        return to_payload(mend_json(event))
     except RecursionError:  # It still gets an outcome, and the events around it are not refused.
         return "null"
+
+
+def _encode(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _without_secrets(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:

@@ -189,7 +189,7 @@ class Turns(Scheduler):
         change = messages - job.messages
         job.messages = messages
         for who in (sender_of(facts), ADMITTED):
-            self.room.add(who, change, change * len(job.event.payload))
+            self.room.add(who, change, change * job.size)
         if not self.room.events[sender_of(facts)]:
             self._told_of_refusal.discard(sender_of(facts))
 
