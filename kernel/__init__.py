@@ -3,17 +3,17 @@
 Start reading at `receive` in inbound.py, and leave extras/ for later. A comment such as "G5" marks
 where one of these guarantees is kept:
 
-G1   Gating never raises: every event ends in a `Result` with a reason.
+G1   A refusal is never an exception: the event ends in a `Result` with a reason.
 G2   The policy is enforced, and an adapter's `drop` or `handled` stops the run.
 G3   `finalize` runs once on every path, and hides no earlier error.
-G4   Every stage leaves a timed event, which holds no message body or secret.
+G4   Every stage leaves a timed event, with no secret, and of the text only a short preview.
 G5   An event that is delivered twice is answered once.
 G6   A session runs one turn at a time, in arrival order.
 G7   Conversations, accounts and people share no session unless the user links them.
 G8   Pending history loses nothing, holds nothing that the policy hides, and cannot be forged.
 G9   `observe_only` runs the agent and shows nothing.
 G10  A reply goes where the event's reply plan says.
-G11  A served bot leaves nobody hanging, and no cut-off answer stands as if it were whole.
+G11  No cut-off answer stands as if whole, and `channel-kit serve` leaves nobody hanging.
 G12  What was deleted or edited out before its turn began does not reach the agent.
 G13  Nobody whom the policy refuses can hold up a room, stop a turn, or crowd others out.
 """
@@ -22,7 +22,7 @@ G13  Nobody whom the policy refuses can hold up a room, stop a turn, or crowd ot
 from kernel.access import Access, Authorizer, CommandAccess, DmAccess, GroupAccess, MentionDecision
 from kernel.access import decide_command, decide_mention
 from kernel.adapter import Adapter, HistoryOptions, Preflight
-from kernel.admission import REASONS, Admission
+from kernel.admission import Admission
 from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, PartialDeliveryError
@@ -39,6 +39,7 @@ from kernel.extras.media import Media, describe_media, to_media
 from kernel.extras.memory import MemoryStore
 from kernel.extras.overrides import Override
 from kernel.extras.pacer import Pacer, Part
+from kernel.extras.reasons import REASONS
 from kernel.extras.scheduler import Scheduler
 from kernel.extras.sqlite import SqliteStore
 from kernel.facts import Conversation, Event, EventClass, Excerpt, Facts, Message, Peer, ReplyPlan

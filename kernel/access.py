@@ -84,7 +84,7 @@ def decide_mention(
     *,
     was_mentioned: bool,
     can_detect_mention: bool = True,
-    has_any_mention: bool = False,
+    has_any_mention: bool = False,  # It names somebody else.
     implicit_kinds: Iterable[ImplicitMention] = (),
     allowed_implicit_kinds: Collection[ImplicitMention] | None = None,
     is_group: bool = True,

@@ -140,15 +140,15 @@ def combine(channel: str, account: str, event: Event, early: Preflight, given: F
     """The answers of `ingest`, `preflight` and `resolve` as one. A later answer wins."""
     message = given.message
     if message.body_for_agent is None and event.text_for_agent is not None:
-        message = message.with_(body_for_agent=event.text_for_agent)
+        message = message.copy_with(body_for_agent=event.text_for_agent)
     if message.command_body is None and event.text_for_commands is not None:
-        message = message.with_(command_body=event.text_for_commands)
+        message = message.copy_with(command_body=event.text_for_commands)
 
     admission = given.admission or early.admission
     was_silenced = early.admission and early.admission.kind == "observe_only"
     if was_silenced and admission and admission.runs_agent:
         admission = early.admission  # G9: no later answer can make a silent turn visible.
-    return given.with_(
+    return given.copy_with(
         channel=channel,
         account=account,
         message_id=event.id,

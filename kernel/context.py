@@ -57,7 +57,7 @@ def is_visible(mode: Visibility, kind: ContextKind, sender_allowed: bool | None)
 
 
 def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
-    """Filter other people's words, strip credentials from media, and write the envelope."""
+    """G8: filter other people's words, strip credentials from media, and write the envelope."""
     message = facts.message
     where = facts.conversation
     given = facts.supplemental or _NO_SUPPLEMENTS
@@ -90,7 +90,7 @@ def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> C
     visible = facts.supplemental and Supplemental(thread=thread, quote=quote, forwarded=forward)
     return Context(
         **{name: value for name, value in vars(facts).items() if name in _UNCHANGED},
-        message=message.with_(inbound_history=history, body_for_agent=message.text, body=body),
+        message=message.copy_with(inbound_history=history, body_for_agent=message.text, body=body),
         media=_safe(facts.media) + quoted_media,
         supplemental=visible,
         route=facts.route or Routing().route(facts),

@@ -31,8 +31,3 @@ class RateLimitedError(NotDispatchedError):
     def __init__(self, retry_after: float) -> None:
         super().__init__(f"rate limited for {retry_after:g} s")
         self.retry_after = retry_after
-
-
-def is_permanent(error: BaseException | None) -> bool:
-    """Is it a `PermanentError`, or did one cause it?"""
-    return isinstance(error, PermanentError) or bool(error and is_permanent(error.__cause__))

@@ -1,7 +1,7 @@
 """Who is let in. Everything here is pure, so the same question can be asked again later.
 
 `decide_access` works out the answers from the facts and the policy. The gates then read them in a
-fixed order, and the first gate that objects ends the run.
+fixed order, and the first gate that objects ends the run, with a verdict and not an error (G1).
 """
 
 from functools import lru_cache
@@ -31,7 +31,7 @@ class Prior(NamedTuple):
 
     approved: bool = False  # The sender's pairing code was approved.
     thread_joined: bool = False  # The bot takes part in the message's thread.
-    is_own: bool = False  # Its command acts on no turn or session but the sender's own.
+    affects_only_sender: bool = False  # Its command touches nobody else's turn or session.
     bot_resting: bool = False  # The sender is a bot that the loop guard has paused.
 
 
@@ -97,7 +97,7 @@ def _command_access(
             facts.channel, facts.sender, group.allow_from
         )
     return _decide_command(
-        (Authorizer(True, is_operator or prior.is_own),),
+        (Authorizer(True, is_operator or prior.affects_only_sender),),
         has_control_command=facts.message.first_word in policy.commands,
     )
 
@@ -176,5 +176,5 @@ def _why_admitted(facts: Facts) -> str:
 
 def is_refused(facts: Facts, policy: Policy, prior: Prior) -> bool:
     """Would the sender be refused here, whatever they had said?"""
-    facts = facts.with_(access=decide_access(facts, policy, prior))
+    facts = facts.copy_with(access=decide_access(facts, policy, prior))
     return any(gate(facts, policy) for gate in SENDER_GATES)

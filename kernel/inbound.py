@@ -19,9 +19,9 @@ from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.errors import ContractError
-from kernel.extras import control, hints, limits, notices, observers, supplements
+from kernel.extras import checks, control, limits, notices, observers, supplements
 from kernel.extras.assembled import Prepared, PreparedDispatcher
-from kernel.extras.bursts import Burst, Bursts, Member, merge
+from kernel.extras.bursts import Burst, Bursts, Received, merge
 from kernel.extras.control import Turn
 from kernel.extras.corrections import Corrections
 from kernel.extras.hooks import Hooks
@@ -45,7 +45,9 @@ from kernel.trace import Log, stage
 async def receive(run: Run, raw: object) -> None:
     """Stages one to five decide whether the event gets a turn."""
     event = await ingest(run, raw)
-    if isinstance(event, Admission) or await classify(run, event):
+    if isinstance(event, Admission):
+        return
+    if isinstance(await classify(run, event), Admission):
         return
     early = await preflight(run, event)
     if isinstance(early, Admission):
@@ -55,7 +57,7 @@ async def receive(run: Run, raw: object) -> None:
         return
     turn = await authorize(run, facts)
     if isinstance(turn, Turn):
-        await _take_turn(run, facts, turn)
+        await _take_turn(run, facts, turn)  # This calls `answer`: once, unless a bot retries.
 
 
 async def answer(run: Run, facts: Facts, turn: Turn) -> None:
@@ -81,10 +83,15 @@ class Run:
     number: int = field(default_factory=count().__next__)  # A later arrival has a higher one.
     arrival: Place = NOWHERE  # Its place among its conversation's events, up to the gates.
     claims: list[str] = field(default_factory=list)  # The events that only this run may answer.
-    messages: list[Member] = field(default_factory=list)  # Its own, or all those of its burst.
+    messages: list[Received] = field(default_factory=list)  # Its own, or all those of its burst.
     loan: Loan | None = None  # The pending history that its turn reads.
     held: list[Place | Loan | Burst] = field(default_factory=list)  # All that others wait for.
     observers: observers.Watching | None = None
+
+    @property
+    def commits_each_write(self) -> bool:
+        """With a claim to store, all that finalize writes shares that one commit instead."""
+        return not self.claims
 
 
 @stage(exits=["drop"])
@@ -99,7 +106,7 @@ async def ingest(run: Run, raw: object) -> Event | Admission:
         try:
             event: Event | None = await ask(run.adapter, "ingest", result.raw)
         except (ValueError, LookupError) as error:
-            return hints.malformed(error)  # G1
+            return checks.malformed(error)  # G1
         if event is None:
             return Admission.drop("not_an_event")
         await place.wait()
@@ -114,7 +121,7 @@ async def ingest(run: Run, raw: object) -> Event | Admission:
 async def classify(run: Run, event: Event) -> Admission | None:
     """Ask whether the event can start a turn."""
     found = run.result.event_class = await ask(run.adapter, "classify", event)
-    if found and (found.edits or found.retracts):  # G12
+    if found and (found.edits or found.retracts):  # G12: it corrects an earlier message.
         wait = partial(run.kernel.scheduler.wait_for_gates, run.arrival)
         await run.kernel.corrections.make(run.result, event, found, run.claims, wait)
     if found and not found.can_start_agent_turn:
@@ -136,11 +143,12 @@ async def preflight(run: Run, event: Event) -> Preflight | Admission:
     verdict = early.admission
     if verdict is None or verdict.runs_agent:
         return early
-    given = early.as_facts(event)  # From an echo's facts, finalize learns where the bot spoke.
+    # If the platform has sent the bot's own message back, finalize learns where the bot spoke.
+    given = early.as_facts(event)
     if given is None and verdict.record_history:  # To keep it, the policy must know who wrote it.
         given = await ask(run.adapter, "resolve", event)
     if isinstance(given, Facts):
-        return await _check_early_drop(run, _note_facts(run, event, early, given), verdict)
+        return await _may_keep_early_drop(run, _note_facts(run, event, early, given), verdict)
     return verdict
 
 
@@ -156,14 +164,15 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
     if len(facts.media) > limits.MAX_ATTACHMENTS:
         return limits.TOO_MANY_FILES
     if facts.admission and not facts.admission.runs_agent:  # G2
-        return await _check_early_drop(run, facts, facts.admission)
-    # G13: a burst holds up its room, so a sender whom the policy refuses cannot open one.
+        return await _may_keep_early_drop(run, facts, facts.admission)
+    # Quick messages from one sender may share a turn. G13: that holds up the room for a moment,
+    # so it is not for a sender whom the policy refuses.
     may_merge = kernel.bursts.may_concern(early, result.policy)
     if may_merge and not is_refused(facts, result.policy, await kernel.recall(facts, result)):
         burst = kernel.bursts.join(run.messages[0], run.arrival, result, run.claims)
         if burst and burst.leader is not result:
-            return await burst.follow(result)
-        if burst:
+            return await burst.follow(result)  # It has joined an earlier message, and ends here.
+        if burst:  # It is the first, and waits until the sender pauses.
             run.held.append(burst)
             run.messages = await kernel.bursts.gather(burst)
             facts = result.resolved = merge(run.messages, result.warn).facts
@@ -192,11 +201,13 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
     kernel = run.kernel
     result = run.result
     await kernel.scheduler.wait_for_session(turn)  # G6
-    messages = await kernel.corrections.apply(run.messages)  # G12
+    messages = await kernel.corrections.apply(result, run.messages)  # G12
     if not messages:
         return control.DELETED
-    current, early, _ = merge(messages, result.warn)
-    facts = current.with_(
+    # The message is made anew from its corrected parts. What the gates decided stays.
+    current = merge(messages, result.warn)
+    early = current.early
+    facts = current.facts.copy_with(
         route=facts.route, access=facts.access, reply=facts.reply, admission=result.admission
     )
 
@@ -205,9 +216,8 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
     if not facts.is_command:  # A /status must not use up the room's context.
         run.loan = await kernel.history.borrow(history_key(facts, early.history.key))  # G8
         run.held.append(run.loan)
-    is_follow_up = early.thread and result.prior and result.prior.thread_joined
-    if is_follow_up and await kernel.sessions.exists(facts.session_key):
-        early = early.replace(thread=None)  # The session has read the thread's past already.
+    if early.thread and (facts.is_command or await kernel.sessions.has_read_thread(facts)):
+        early = early.replace(thread=None)
     pending = run.loan.entries if run.loan else []
     facts = await supplements.load_supplements(facts, early, pending, result)
     result.context = build_context(facts, result.policy.context_visibility)
@@ -228,12 +238,12 @@ async def record(run: Run, context: Context) -> None:
         raise
 
 
-@stage()
+@stage(exits=["handled"])
 async def dispatch(run: Run, context: Context, turn: Turn) -> None:
     """Run the agent and deliver what it says."""
 
     def agent(context: Context) -> Any:
-        return turn.own_answer or run.kernel.agent_for(context.route.agent_id)(context)
+        return turn.stop_reply or run.kernel.agent_for(context.route.agent_id)(context)
 
     if outbox := await run.dispatcher.open_outbox(context):
         outbox.note_claims(run.claims)
@@ -244,7 +254,7 @@ async def dispatch(run: Run, context: Context, turn: Turn) -> None:
 async def finalize(run: Run) -> None:
     """Settle history and the dedupe claim, free the session, and tell the adapter."""
     failure = None
-    for step in (_settle_history, _settle_claims, _give_back):
+    for step in (_settle_history, _remember_thread, _settle_claims, _give_back):
         try:
             await step(run)
         except BaseException as error:  # G3: each step runs, whatever became of the one before.
@@ -258,11 +268,11 @@ def _note_facts(run: Run, event: Event, early: Preflight, given: Facts) -> Facts
     facts = run.result.resolved = combine(
         run.result.channel, run.result.account, event, early, given
     )
-    run.messages = [Member(facts, early, run.number)]
+    run.messages = [Received(facts, early, run.number)]
     return facts
 
 
-async def _check_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
+async def _may_keep_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
     """G8: an adapter that drops a message cannot slip it past the policy into history."""
     if not verdict.record_history:
         return verdict
@@ -276,7 +286,7 @@ async def _add_route_and_access(run: Run, facts: Facts) -> Facts:
     await kernel.scheduler.wait_for_gates(run.arrival)  # G6: earlier events may change the answer.
     prior = await kernel.recall(facts, result)
     result.prior = kernel.loop_guard.count(facts, result.policy, prior)
-    result.facts = facts.with_(
+    result.facts = facts.copy_with(
         route=facts.route or result.routing.route(facts),  # G7
         access=decide_access(facts, result.policy, result.prior),
     )
@@ -285,13 +295,14 @@ async def _add_route_and_access(run: Run, facts: Facts) -> Facts:
 
 def _queue_for_session(run: Run, facts: Facts, is_stop: bool = False) -> Turn | Admission:
     queues = run.kernel.queues
-    refusal = run.kernel.scheduler.refusal(facts, queues.length("session", facts.session_key) - 1)
+    waiting = queues.length("session", facts.session_key) - 1  # The first is running.
+    refusal = run.kernel.scheduler.refusal(facts, waiting)  # G13: nobody may crowd others out.
     if refusal and not (is_stop and control.turn_to_stop(queues, facts)):
         return refusal
-    turn = Turn(queues, facts, run.claims)
+    turn = Turn(queues, facts, run.claims, run.result.event and run.result.event.conversation_id)
     run.held.append(turn)
     if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
-        run.held.append(queues.join("thread", thread))  # `recall` sees that an answer is coming.
+        run.held.append(queues.join("thread", thread))  # A flag for `recall`; nobody waits here.
     run.arrival.leave()
     return turn
 
@@ -300,9 +311,9 @@ async def _take_turn(run: Run, facts: Facts, turn: Turn) -> None:
     """The scheduler makes the attempts at `answer`, until a /stop or a deletion calls them off."""
     result = run.result
     attempt = partial(answer, run, facts, turn)
-    give_up = partial(notices.give_up, run.dispatcher, facts)
-    work = partial(run.kernel.scheduler.take_turn, result, attempt, give_up)
-    await turn.unless_called_off(result, work)
+    give_up = partial(notices.give_up, run.dispatcher, facts)  # G11
+    scheduler = run.kernel.scheduler
+    await turn.unless_called_off(result, lambda: scheduler.take_turn(result, attempt, give_up))
     if result.admission is control.DELETED:
         await notify("withdrawing the reply", result.warn, give_up, None)
 
@@ -311,21 +322,22 @@ async def _settle_history(run: Run) -> None:
     """G8: a turn clears only what it read, and a failed one clears nothing."""
     kernel = run.kernel
     result = run.result
-    wait = not run.claims  # Otherwise these writes share the commit of the claim, which comes next.
-    if run.loan and result.admission.runs_agent and not result.error:
+    if run.loan and result.context and result.admission.runs_agent and not result.error:
         outbox = run.dispatcher.outbox  # A resumed reply was written without the newer entries.
-        await kernel.history.clear(
-            run.loan.key, outbox.reply.history if outbox else run.loan.ids, wait
-        )
+        read = outbox.reply.history if outbox else run.loan.ids
+        await kernel.history.clear(run.loan.key, read, run.commits_each_write)
+        await kernel.sessions.note_thread_read(result.context, run.commits_each_write)
     elif result.facts and result.admission.record_history and not result.error:
-        for facts, early, _ in await kernel.corrections.apply(run.messages):
-            if await kernel.history.keep(facts, early, result, wait):
-                result.kept_in_history = True
+        await kernel.history.keep(run.messages, result, kernel.corrections, run.commits_each_write)
 
-    if (context := result.context) and run.dispatcher.has_spoken:
-        await kernel.sessions.join_thread(context, context.reply.message_thread_id, wait)
-    elif (echo := result.resolved) and result.admission.reason == "self":
-        await kernel.sessions.join_thread(echo, echo.conversation.thread_id, wait)
+
+async def _remember_thread(run: Run) -> None:
+    """Once the bot has spoken in a thread, follow-ups there need no mention."""
+    join = run.kernel.sessions.join_thread
+    if (context := run.result.context) and run.dispatcher.has_spoken:
+        await join(context, context.reply.message_thread_id, run.commits_each_write)
+    elif (own := run.result.resolved) and run.result.admission.reason == "self":
+        await join(own, own.conversation.thread_id, run.commits_each_write)
 
 
 async def _settle_claims(run: Run) -> None:
@@ -338,14 +350,14 @@ async def _settle_claims(run: Run) -> None:
         return
     run.arrival.leave()  # The next event can read these writes, and share their commit.
     try:
-        await run.kernel.dedupe.keep(run.claims)
+        await run.kernel.dedupe.mark_done(run.claims)
     except BaseException:
-        # The history entry or joined thread was in the same commit, so the event must come again.
+        # The same commit held its history entry or joined thread. Those need it to come again.
         result.retryable = result.kept_in_history or result.admission.reason == "self"
         result.kept_in_history = False
         raise
     if run.dispatcher.outbox:
-        await run.dispatcher.outbox.close(wait=not run.claims)
+        await run.dispatcher.outbox.close(run.commits_each_write)
 
 
 async def _give_back(run: Run) -> None:
@@ -361,12 +373,13 @@ async def _give_back(run: Run) -> None:
 
 
 def _can_repeat(run: Run) -> bool:
+    """Is the event unanswered, and could it run again without people seeing anything twice?"""
     result = run.result
     if not result.error:
         return result.admission.reason == "queue_full"
-    if result.notice or result.kept_in_history:
+    if result.notice or result.kept_in_history:  # It has had its outcome, in spite of the error.
         return False
-    outbox = run.dispatcher.outbox
+    outbox = run.dispatcher.outbox  # It knows what was sent, even if the run was cut short.
     can_resume = outbox is not None and (outbox.can_resume or result.cancellation is not None)
     return can_resume or not run.dispatcher.has_spoken
 
@@ -376,7 +389,7 @@ async def _receive_assembled(run: Run, context: Context) -> None:
     result = run.result
     result.facts = result.context = context
     result.admission = context.admission or Admission.dispatch("assembled")
-    run.messages = [Member(context, NO_PREFLIGHT)]
+    run.messages = [Received(context, NO_PREFLIGHT)]
     turn = _queue_for_session(run, context) if result.admission.runs_agent else result.admission
     if isinstance(turn, Admission):
         return result.end("record", turn)
@@ -429,16 +442,16 @@ class Inbound:
         scheduler: Scheduler | None = None,
     ) -> None:
         self.agent = agent
-        self.policy = hints.setting("policy", policy, Policy)
-        self.routing = hints.setting("routing", routing, Routing)
-        self.hooks = hints.setting("hooks", hooks, Hooks)
-        self.record = hints.setting("record", record, RecordOptions)
+        self.policy = checks.setting("policy", policy, Policy)
+        self.routing = checks.setting("routing", routing, Routing)
+        self.hooks = checks.setting("hooks", hooks, Hooks)
+        self.record = checks.setting("record", record, RecordOptions)
         self.scheduler = scheduler or Scheduler()
-        self.store = hints.check_store(store)
+        self.store = checks.check_store(store)
         self.clock = clock or Clock()
         self.log = log
 
-        self.accounts = hints.Accounts()
+        self.accounts = checks.Accounts()
         self.queues = Queues()
         self.dedupe = Dedupe(self.store, self.clock)
         self.history = HistoryWindow(self.store)
@@ -462,7 +475,7 @@ class Inbound:
         self, context: Context, delivery: Any, *, record: RecordOptions | None = None
     ) -> Result:
         """Record, dispatch and finalize a context that the caller has built and authorized."""
-        hints.check_assembled(context, delivery)
+        checks.check_assembled(context, delivery)
         run = self._start(delivery, context.channel, context.account, record)
         return await _complete(run, _receive_assembled(run, context))
 
@@ -480,14 +493,14 @@ class Inbound:
 
     async def recall(self, facts: Facts, result: Result) -> Prior:
         """All that the gates need from the past, so that they can be pure."""
-        approved = joined = is_own = False
+        approved = joined = affects_only_sender = False
         if facts.conversation.kind == "direct" and result.policy.dm == "pairing":
             approved = await self.pairing.is_approved(facts)
         if thread := thread_key(facts, facts.conversation.thread_id):
             joined = ("thread", thread) in self.queues or await self.sessions.has_joined(thread)
         if facts.message.first_word in result.policy.commands:
-            is_own = control.concerns_only_sender(facts, result.routing, self.queues)
-        return Prior(approved, joined, is_own)
+            affects_only_sender = control.concerns_only_sender(facts, result.routing, self.queues)
+        return Prior(approved, joined, affects_only_sender)
 
     def agent_for(self, agent_id: str) -> Agent:
         agent = self.agent.get(agent_id) if isinstance(self.agent, Mapping) else self.agent
@@ -497,7 +510,7 @@ class Inbound:
 
     def _start(self, adapter: Any, channel: str, account: str, record: RecordOptions | None) -> Run:
         result = Result(
-            channel, account, hints.setting("policy", self.policy, Policy), self.routing
+            channel, account, checks.setting("policy", self.policy, Policy), self.routing
         )
         is_durable = self.store.persistent and getattr(adapter, "durable", self.scheduler.durable)
         make = PreparedDispatcher if isinstance(adapter, Prepared) else Dispatcher

@@ -32,8 +32,8 @@ class Model(BaseModel):
         given = self.model_fields_set
         return type(self)(**{k: v for k, v in vars(self).items() if k in given} | changes)
 
-    def with_(self, **changes: Any) -> Self:
-        """The same without the check, for values that are known to be valid."""
+    def copy_with(self, **changes: Any) -> Self:
+        """An unchecked copy, for values that are known to be valid."""
         return self.model_copy(update=changes)
 
     def __repr_args__(self) -> Iterator[tuple[str, Any]]:

@@ -1,4 +1,8 @@
-"""Once, and in order: the dedupe claim (G5), and the queues that runs wait in (G6)."""
+"""Once, and in order: the dedupe claim (G5), and the queues that runs wait in (G6).
+
+A run passes through three queues, and joins each before it leaves the last: its account's during
+`ingest`, its conversation's up to the gates, and its session's from there to `finalize`.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +43,7 @@ class Dedupe:
                 self._claimed.remove(key)
         return is_new
 
-    async def keep(self, keys: Sequence[str]) -> None:
+    async def mark_done(self, keys: Sequence[str]) -> None:
         """These events are done with, and stay so even if the store fails."""
         now = self.clock.now()
         try:

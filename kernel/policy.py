@@ -55,7 +55,7 @@ class Policy(Settings):
         # A room with a list of its own is closed to others, even where other rooms are open.
         if self.groups == "open" and changes.keys() & {"group_allow_from", "group_allow_roles"}:
             changes.setdefault("groups", "allowlist")
-        return self.with_(**changes)
+        return self.copy_with(**changes)
 
     def allowlist(self, where: Conversation) -> SortedSet:
         """The list of senders that holds in this kind of conversation."""
@@ -75,7 +75,7 @@ class Policy(Settings):
 
 
 def is_listed(channel: str, sender: Sender, senders: SortedSet) -> bool:
-    """Does a list name this sender, by id alone or as `channel:id`?"""
+    """Does a list name this sender, as `id`, `channel:id` or `Channel:id`?"""
     if not senders:
         return False
     id = sender.id

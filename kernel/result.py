@@ -19,7 +19,7 @@ from kernel.routing import Routing
 from kernel.sessions import Session
 
 Status = Literal["done", "stopped", "failed", "cancelled"]
-UNDECIDED = Admission.drop("error")
+UNDECIDED = Admission(kind="drop", reason="error")
 _VERBS = {
     "dispatch": "Dispatched",
     "observe_only": "Observed",
@@ -30,10 +30,10 @@ _VERBS = {
 
 @dataclass(slots=True)
 class StageEvent:
-    """How a stage ended, and what was known by then. It holds no body, error text or secret."""
+    """How a stage ended, and what was known by then. Of any text, it has only `preview`."""
 
     stage: str
-    event: Status
+    event: Status  # How it ended.
     duration: float  # Seconds.
     channel: str
     account_id: str
@@ -70,7 +70,7 @@ class Result:
     policy: Policy
     routing: Routing
     admission: Admission = UNDECIDED
-    stage: str = "finalize"  # Where the outcome was decided.
+    stage: str = "finalize"  # The stage that ended the run; "finalize" if none did so early.
     gate: str | None = None  # The gate that objected.
     trace: Trace = field(default_factory=Trace)
 
@@ -78,7 +78,7 @@ class Result:
     event: Event | None = None
     event_class: EventClass | None = None
     preflight: Preflight | None = None
-    resolved: Facts | None = None  # As the adapter gave them.
+    resolved: Facts | None = None  # From the adapter, with any burst merged in.
     prior: Prior | None = None
     facts: Facts | None = None  # The same with route and access.
     context: Context | None = None

@@ -47,6 +47,7 @@ class RecordOptions:
 
 SESSIONS = Table("sessions", Session, capacity=100_000, keep_days=90)
 JOINED_THREADS = Table("joined_threads", float, capacity=100_000, keep_days=90)
+READ_THREADS = Table("read_threads", float, capacity=100_000, keep_days=90)
 
 
 class Sessions:
@@ -90,8 +91,14 @@ class Sessions:
         await self.store.put(SESSIONS, key, session, options.wait)
         return session
 
-    async def exists(self, key: str) -> bool:
-        return await self.store.get(SESSIONS, key) is not None
+    async def note_thread_read(self, context: Context, wait: bool) -> None:
+        """A session that has had a turn in a thread need not be given the thread's past again."""
+        if key := _reader_key(context):
+            await self.store.put(READ_THREADS, key, self.clock.now(), wait)
+
+    async def has_read_thread(self, facts: Facts) -> bool:
+        key = _reader_key(facts)
+        return key is not None and await self.store.get(READ_THREADS, key) is not None
 
     async def join_thread(self, facts: Facts, thread_id: str | None, wait: bool) -> None:
         """Note that the bot has spoken in a thread, so that follow-ups need no mention."""
@@ -100,3 +107,8 @@ class Sessions:
 
     async def has_joined(self, thread: str) -> bool:
         return await self.store.get(JOINED_THREADS, thread) is not None
+
+
+def _reader_key(facts: Facts) -> str | None:
+    thread = thread_key(facts, facts.conversation.thread_id or facts.reply.message_thread_id)
+    return thread and f"{facts.session_key} {thread}"

@@ -47,8 +47,8 @@ class Store(Protocol):
     async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
         """Remove the entries that have these ids, and no others."""
 
-    async def retract_history(self, room: str, id: str) -> None:
-        """Remove one entry from the window `room`, or from any whose key starts with `room:`."""
+    async def retract_history(self, prefix: str, id: str) -> None:
+        """Remove an entry from each window whose key is `prefix` or starts with `prefix:`."""
 
-    async def edit_history(self, room: str, id: str, body: str) -> None:
+    async def edit_history(self, prefix: str, id: str, body: str) -> None:
         """Give one entry a new text, in the same windows."""

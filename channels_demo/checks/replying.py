@@ -60,6 +60,8 @@ async def a_rate_limit_is_waited_out(t: Trial) -> None:
     with _real_time_counts(t):
         await t.turn("ada", "@bot tell me everything")
     _expect_whole(t)
+    refused = sum(t.sim.is_send(call.method) and not call.posts for call in t.sim.calls)
+    expect(refused <= 1, f"It tried {refused - 1} more times before the wait was over.")
 
 
 @check("markup", "Escape the agent's text, or tell the platform that it mentions nobody.")

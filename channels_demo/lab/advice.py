@@ -19,6 +19,9 @@ _BY_REASON = {
     "self": "No setting lets the bot answer itself: it would never stop.",
     "backlog": "The same message, sent after the bot joined, would go on to the gates.",
     "merged": "It joined an earlier message's turn. Explain result.merged_into for that one.",
+    "stopped": "Its sender or an operator sent /stop while its turn ran. The gates had let it in.",
+    "deleted": "The gates let it in, and then it was deleted. The agent is not asked about what "
+    "somebody has taken back.",
     "queue_full": "The gates let it in, but its session was too busy. A redelivery would run once "
     "a waiting turn has ended. A quicker agent or a debounce keeps the queue short.",
 }

@@ -17,7 +17,7 @@ from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
 from kernel.adapter import HOOKS
 from kernel.extras.blocks import each_item
-from kernel.extras.hints import identify
+from kernel.extras.checks import identify
 from kernel.extras.safe_text import describe
 from kernel.store import Table
 

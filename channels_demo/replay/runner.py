@@ -20,7 +20,7 @@ from channels_demo.replay.summary import Summary
 from channels_demo.rig import OPEN
 from kernel import Agent, ContractError, MemoryStore, Policy, Routing
 from kernel.order import DEDUPE_SECONDS, SEEN
-from kernel.sessions import JOINED_THREADS, SESSIONS
+from kernel.sessions import JOINED_THREADS, READ_THREADS, SESSIONS
 
 T = TypeVar("T")
 PROGRESS_STEPS = 200  # A widget cannot be redrawn for every row.
@@ -43,7 +43,7 @@ class _Store(MemoryStore):
     """Smaller than a server's, so that a long replay needs no more memory than a short one."""
 
     def trim(self, now: float) -> None:
-        for table, most in (SESSIONS, 2000), (JOINED_THREADS, 20_000):
+        for table, most in (SESSIONS, 2000), (JOINED_THREADS, 20_000), (READ_THREADS, 2000):
             rows = self._tables[table.name]
             while len(rows) > most:
                 rows.popitem(last=False)

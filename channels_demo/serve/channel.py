@@ -31,7 +31,7 @@ from kernel import (
 )
 from kernel.calls import call
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
-from kernel.extras.hints import identify
+from kernel.extras.checks import identify
 
 if TYPE_CHECKING:
     from channels_demo.serve.inbox import Inbox

@@ -19,8 +19,8 @@ from channels_demo.serve.shares import STORED
 from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, RETRIES, SET_ASIDE, Stored
 from channels_demo.serve.turns import OVER_SHARE, Turns
 from kernel import ContractError, Inbound, InboundError, Place, Queues, Result, StoreError
+from kernel.extras.checks import identify
 from kernel.extras.durable import OUTBOX
-from kernel.extras.hints import identify
 from kernel.order import SEEN
 
 ALONE_SECONDS = 10  # How long a suspect's early hooks may hold up the events behind it.
@@ -97,9 +97,14 @@ class Inbox:
             events.append(event)
         if cursor is not None:
             await self.store.put(CURSORS, channel.name, cursor, wait=False)
-        await self.store.put(COUNTERS, "inbox", self._last_number)
-        for event in events:
-            self._start(Job(event, channel))
+        try:
+            await self.store.put(COUNTERS, "inbox", self._last_number)
+        except StoreError:
+            events.clear()
+            raise
+        finally:  # They are stored even if a stop cancels this wait.
+            for event in events:
+                self._start(Job(event, channel))
 
     async def flush(self) -> None:
         """Commit what is written, so that another process finds the store unlocked."""
@@ -199,9 +204,9 @@ class Inbox:
         has_failed = bool(event.error or (job.result and job.result.error))
         await job.channel.save_state()
         if has_failed and event.claim:  # A redelivery must not bring a second notice.
-            await self.inbound.dedupe.keep([event.claim])
-        if event.error and event.claim:
-            await self.inbound.corrections.watch(event.claim)
+            await self.inbound.dedupe.mark_done([event.claim])
+        if event.error and job.result and job.result.event:  # It may be run again by hand.
+            await self.inbound.corrections.watch(job.result, job.result.event.id)
         if event.error:
             await self.store.put(SET_ASIDE, event.key, event, wait=False)
         # If a crash loses this write, the event only runs again as a duplicate.

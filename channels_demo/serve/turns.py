@@ -82,7 +82,7 @@ class Turns(Scheduler):
             raise asyncio.CancelledError
         if job.is_suspect:
             await self._wait_as_suspect(job)
-        is_stop = isinstance(place, Turn) and place.own_answer
+        is_stop = isinstance(place, Turn) and place.stop_reply
         if not (is_stop or job.has_answer):  # A slot is for running an agent.
             job.free_slot = await self._slots.take(sender_of(facts))
             job.held.callback(job.free_slot)

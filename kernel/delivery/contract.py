@@ -71,7 +71,7 @@ class DeliveryInfo:
 
     @property
     def reply(self) -> ReplyPlan:
-        """Where to send. It comes from the event alone, and nothing can change it."""
+        """G10: where to send. It comes from the event alone, and nothing can change it."""
         return self.context.reply
 
     @property

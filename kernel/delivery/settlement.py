@@ -100,6 +100,7 @@ class Send:
         if self.outbox:
             return await self.outbox.deliver(self.info)
         if self.shown and holds_all_of(self.shown, self.settlement.payload):
+            # The draft's post timed out, so this text may be on screen. Sending could double it.
             self.shown = None
             raise TimeoutError("the draft held the whole reply, and got no answer")
         return await call(self.delivery.deliver, self.settlement.payload, self.info)

@@ -24,7 +24,7 @@ MAX_WAITS = 10  # Someone who never pauses is still answered.
 MAX_EVENTS = 100
 
 
-class Member(NamedTuple):
+class Received(NamedTuple):
     """A message as its adapter gave it, alone or as one of a burst."""
 
     facts: Facts
@@ -37,7 +37,7 @@ class Burst:
     """The messages that will share a turn. The leader's run takes it, and settles every claim."""
 
     key: tuple[Hashable, ...]  # It starts with the queue that the leader holds up.
-    members: list[Member]
+    members: list[Received]
     leader: Result
     claims: list[str]  # The leader's own list, which followers add to.
     wait: float
@@ -87,7 +87,7 @@ class Bursts:
         return bool(early.debounce or policy.debounce or self.open)
 
     def join(
-        self, member: Member, arrival: Place, result: Result, claims: list[str]
+        self, member: Received, arrival: Place, result: Result, claims: list[str]
     ) -> Burst | None:
         """Lead a burst or follow one. A follower hands over its claim, and leaves its place."""
         facts, early, _ = member
@@ -120,7 +120,7 @@ class Bursts:
         burst = self.open[key] = Burst(key, [member], result, claims, wait, now)
         return burst
 
-    async def gather(self, burst: Burst) -> list[Member]:
+    async def gather(self, burst: Burst) -> list[Received]:
         """For the leader: all the messages, once the sender has paused."""
         timer = asyncio.create_task(burst.close_when_quiet(self.clock, burst.latest))
         try:
@@ -132,7 +132,7 @@ class Bursts:
         return burst.members
 
 
-def merge(members: list[Member], warn: Warn) -> Member:
+def merge(members: list[Received], warn: Warn) -> Received:
     """One message from several. A mention in any part addresses them all."""
     if len(members) == 1:
         return members[0]
@@ -159,10 +159,10 @@ def merge(members: list[Member], warn: Warn) -> Member:
         media=partial(_load_media, members, warn),
         quote_media=next(filter(None, (member.early.quote_media for member in members)), None),
     )
-    return Member(facts, early)
+    return Received(facts, early)
 
 
-async def _load_media(members: list[Member], warn: Warn) -> list[Media]:
+async def _load_media(members: list[Received], warn: Warn) -> list[Media]:
     media: list[Media] = []
     for facts, early, _ in members:
         if callable(early.media):

@@ -18,12 +18,13 @@ DELETED = Admission.drop("deleted")
 class Turn(Place):
     """A place in a session's queue, through which its turn can be called off."""
 
-    def __init__(self, queues: Queues, facts: Facts, claims: list[str]) -> None:
+    def __init__(self, queues: Queues, facts: Facts, claims: list[str], room: object) -> None:
         super().__init__(queues, ("session", facts.session_key))
         self.facts = facts
+        self.room = room  # The event's `conversation_id`.
         self.claims = claims  # The run's own list, which finalize stores.
         self._asking = set(claims)  # The messages that ask for the turn, and still exist.
-        self.own_answer: str | None = None  # For a /stop, what is said in the agent's place.
+        self.stop_reply: str | None = None  # For a /stop, what is said in the agent's place.
         self._verdict: Admission | None = None
         self._scope: asyncio.Timeout | None = None
         self._has_ended = False
@@ -52,18 +53,11 @@ class Turn(Place):
         finally:
             self._scope = None
             self._has_ended = True
-        result.error = result.cancellation = None
-        return result.end(
-            result.trace[-1].stage if result.trace else "record", self._verdict or STOPPED
-        )
+        return _end(result, self._verdict or STOPPED)
 
     @property
     def can_be_stopped(self) -> bool:
-        return self.is_first and not (self.own_answer or self._verdict or self._has_ended)
-
-    def quotes(self, id: str) -> bool:
-        extra = self.facts.supplemental
-        return extra is not None and extra.quote is not None and extra.quote.id == id
+        return self.is_first and not (self.stop_reply or self._verdict or self._has_ended)
 
     def call_off(self, verdict: Admission) -> None:
         if self._scope and not self._verdict:
@@ -79,21 +73,34 @@ class Turn(Place):
 
     async def stop_running_turn(self, dedupe: Dedupe, prior: Prior | None) -> None:
         """Make this turn a /stop's: it calls off the running one, and answers directly after it."""
-        self.own_answer = "Stopped."
+        self.stop_reply = "Stopped."
         # Stored with the stopped turn's claim, this keeps a /stop from acting again after a crash.
         claim = f"{self.claims[-1]} as a stop"
         is_new = await dedupe.claim(claim)
         running = turn_to_stop(self.queues, self.facts)
         # G13: the turn may have passed to somebody else since the gates looked.
-        if is_new and running and (_is_from(running, self.facts) or not (prior and prior.is_own)):
+        if (
+            is_new
+            and running
+            and (_is_from(running, self.facts) or not (prior and prior.affects_only_sender))
+        ):
             running.claims.append(claim)
             running.call_off(STOPPED)
         elif is_new:
             self.claims.append(claim)
-            self.own_answer = "There is nothing to stop here."
+            self.stop_reply = "There is nothing to stop here."
         if not self.is_first:
             self.queues[self.key].remove(self)
             self.queues[self.key].insert(1, self)
+
+
+def _end(result: Result, verdict: Admission) -> None:
+    """The turn was cancelled on purpose, so the result shows a verdict and no failure."""
+    result.error = result.cancellation = None
+    result.end(result.trace[-1].stage if result.trace else "record", verdict)
+    if result.trace and result.trace[-1].error:
+        last = result.trace.pop()
+        result.add_stage(last.stage, "stopped", last.duration, None)
 
 
 def turn_to_stop(queues: Queues, facts: Facts) -> Turn | None:
@@ -117,7 +124,7 @@ def _is_from(turn: Turn, facts: Facts) -> bool:
 def concerns_only_sender(facts: Facts, routing: Routing, queues: Queues) -> bool:
     """Anybody may stop their own turn, and reset a DM session that is theirs alone."""
     if facts.message.first_word == "/stop":
-        running = turn_to_stop(queues, facts.with_(route=facts.route or routing.route(facts)))
+        running = turn_to_stop(queues, facts.copy_with(route=facts.route or routing.route(facts)))
         return running is None or _is_from(running, facts)
     is_direct = (facts.conversation.route_peer or facts.conversation).kind == "direct"
     is_alone = is_direct and routing.dm_scope == "separate" and facts.route is None

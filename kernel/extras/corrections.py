@@ -1,15 +1,16 @@
 """G12: what was deleted or edited out before its turn began does not reach the agent.
 
-A correction is applied to pending history at once. If the message, or one that quotes it, is still
+A correction is applied to pending history at once. If the message, or one that shows it, is still
 waiting, the correction is stored too: after a restart, that one is read again as it first came.
+G13: a correction reaches only its own conversation, so it is no use to name an id from another.
 """
 
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
 
-from kernel.extras.bursts import Member
+from kernel.extras.bursts import Received
 from kernel.extras.control import all_turns
-from kernel.facts import Event, EventClass, Facts
+from kernel.facts import Event, EventClass, Excerpt, Facts, Supplemental
 from kernel.keys import claim_key, join_key
 from kernel.order import SEEN, Dedupe, Queues
 from kernel.result import Result
@@ -18,10 +19,11 @@ from kernel.store import Store, Table
 
 @dataclass(frozen=True, slots=True)
 class Correction:
-    """With neither field set, it only asks that any later correction be stored."""
+    """What has become of a message. A row that says nothing yet waits for a correction."""
 
     text: str | None = None
     is_deleted: bool = False
+    window: str | None = None  # Where history keeps the message, if not under its room.
 
 
 CORRECTIONS = Table("corrections", Correction, capacity=10_000, keep_days=30)
@@ -42,47 +44,41 @@ class Corrections:
         wait_for_earlier_events: Callable[[], Awaitable[None]],
     ) -> None:
         """Edit or delete a message, wherever it is waiting."""
-        own_key = claim_key(result.channel, result.account, f"{event.id} as a correction")
-        if not await self.dedupe.claim(own_key):  # A redelivery would undo any later edit.
+        own_claim = claim_key(result.channel, result.account, f"{event.id} as a correction")
+        if not await self.dedupe.claim(own_claim):  # A redelivery would undo any later edit.
             return None
-        claims.append(own_key)
+        claims.append(own_claim)
         id = change.retracts or change.edits or ""
-        key = claim_key(result.channel, result.account, id)
+        claim = claim_key(result.channel, result.account, id)
         text = None if change.retracts else event.text
-        await self._note(key, text, is_needed=await self.store.get(SEEN, key) is None)
+        if await self.store.get(SEEN, claim) is None:
+            await self._note(result, id, text, is_needed=True)
 
         await wait_for_earlier_events()  # The message may still be on its way in.
-        if any(turn.quotes(id) for turn in all_turns(self.queues)):
-            await self._note(key, text, is_needed=True)
-        account = join_key(result.channel, result.account)
+        turns = [turn for turn in all_turns(self.queues) if turn.room == event.conversation_id]
+        is_shown = any(each.id == id for turn in turns for each in _excerpts(turn.facts))
+        window = await self._note(result, id, text, is_shown) or _room(result)
         if text is not None:
-            return await self.store.edit_history(account, id, text)
-        for turn in all_turns(self.queues):
-            turn.withdraw(key)
-        return await self.store.retract_history(account, id)
+            return await self.store.edit_history(window, id, text)
+        for turn in turns:
+            turn.withdraw(claim)
+        return await self.store.retract_history(window, id)
 
-    async def watch(self, key: str) -> None:
-        """Keep corrections for an event that is done with, because it may be run again by hand."""
-        if await self.store.get(CORRECTIONS, key) is None:
-            await self.store.put(CORRECTIONS, key, Correction())
+    async def watch(self, result: Result, id: str | None, window: str | None = None) -> None:
+        """Store later corrections for a message that is done with, or kept in an unusual place."""
+        if window is None or not f"{window}:".startswith(f"{_room(result)}:"):
+            old = await self.store.get(CORRECTIONS, _key(result, id)) or Correction()
+            await self.store.put(CORRECTIONS, _key(result, id), replace(old, window=window))
 
-    async def _note(self, key: str, text: str | None, is_needed: bool) -> None:
-        """Text is stored only if a turn may need it, or in place of an older one."""
-        old = await self.store.get(CORRECTIONS, key)
-        if (is_needed or old) and not (old and old.is_deleted):
-            await self.store.put(CORRECTIONS, key, Correction(text, is_deleted=text is None))
-
-    async def apply(self, members: list[Member]) -> list[Member]:
-        """Messages and their quotes as they stand now: edited, or gone."""
+    async def apply(self, result: Result, messages: list[Received]) -> list[Received]:
+        """Messages and their context as they stand now: edited, or gone."""
         current = []
-        for facts, early, number in members:
-            extra = facts.supplemental
-            if extra and extra.quote and (change := await self._find(facts, extra.quote.id)):
-                quote = None if change.text is None else extra.quote.replace(body=change.text)
-                facts = facts.replace(supplemental=extra.replace(quote=quote))
-            if change := await self._find(facts, facts.message_id):
-                if change.text is None:
-                    continue
+        for each in messages:
+            facts = each.facts
+            if facts.supplemental or facts.message.inbound_history:
+                facts = await self._correct_context(result, facts)
+            change = await self.store.get(CORRECTIONS, _key(result, facts.message_id))
+            if change and change.text is not None:
                 message = facts.message.replace(
                     raw_body=change.text,
                     body_for_agent=change.text,
@@ -91,9 +87,48 @@ class Corrections:
                     preview=None,
                 )
                 facts = facts.replace(message=message)
-            current.append(Member(facts, early, number))
+            if not (change and change.is_deleted):
+                current.append(Received(facts, each.early, each.number))
         return current
 
-    async def _find(self, facts: Facts, id: str | None) -> Correction | None:
-        found = await self.store.get(CORRECTIONS, claim_key(facts.channel, facts.account, id or ""))
-        return found if found and (found.is_deleted or found.text is not None) else None
+    async def _note(self, result: Result, id: str, text: str | None, is_needed: bool) -> str | None:
+        """Store a correction if a turn may need it. Returns the message's window, if known."""
+        old = await self.store.get(CORRECTIONS, _key(result, id))
+        new = Correction(text, text is None, old.window if old else None)
+        if (old or is_needed) and old != new and not (old and old.is_deleted):
+            await self.store.put(CORRECTIONS, _key(result, id), new)
+        return new.window
+
+    async def _correct_context(self, result: Result, facts: Facts) -> Facts:
+        async def corrected(excerpts: Iterable[Excerpt | None]) -> list[Excerpt]:
+            left = []
+            for each in filter(None, excerpts):
+                change = await self.store.get(CORRECTIONS, _key(result, each.id)) or Correction()
+                if not change.is_deleted:
+                    left.append(each if change.text is None else each.replace(body=change.text))
+            return left
+
+        message = facts.message.replace(
+            inbound_history=await corrected(facts.message.inbound_history)
+        )
+        if extra := facts.supplemental:
+            quote = next(iter(await corrected([extra.quote])), None)
+            extra = extra.replace(quote=quote, thread=await corrected(extra.thread))
+        return facts.replace(supplemental=extra, message=message)
+
+
+def _room(result: Result) -> str:
+    """What the keys of a conversation's history windows start with."""
+    if result.event and result.event.conversation_id:
+        return join_key(result.channel, result.account, "group", result.event.conversation_id)
+    return join_key(result.channel, result.account)
+
+
+def _key(result: Result, id: str | None) -> str:
+    return f"{_room(result)} {id}"
+
+
+def _excerpts(facts: Facts) -> Iterable[Excerpt]:
+    """A forward is left out: it is a copy, which its original's author cannot change."""
+    extra = facts.supplemental or Supplemental()
+    return filter(None, [extra.quote, *extra.thread, *facts.message.inbound_history])

@@ -17,7 +17,7 @@ from kernel.calls import call, finish
 from kernel.context import Context
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
-from kernel.errors import NotDispatchedError, is_permanent
+from kernel.errors import NotDispatchedError, PermanentError
 from kernel.extras.limits import mend
 from kernel.extras.pacer import MAX_ATTEMPTS, Part
 from kernel.extras.safe_text import describe
@@ -130,7 +130,7 @@ class Outbox:
                     said.append(item)
                 unsent.put_nowait(item)
                 await asyncio.sleep(0)  # The sender gets its turn even if the agent never waits.
-                if sending.done() and is_permanent(sending.exception()):
+                if sending.done() and _is_permanent(sending.exception()):
                     return sending.result()  # Nobody will ever see the rest.
             self.reply.stream = [mend(each) if isinstance(each, str) else each for each in said]
             self.reply.complete = True
@@ -359,3 +359,8 @@ class Outbox:
 
 def _digest(payload: Payload) -> str:
     return sha256(payload.model_dump_json().encode()).hexdigest()[:16]
+
+
+def _is_permanent(error: BaseException | None) -> bool:
+    """Is it a `PermanentError`, or did one cause it?"""
+    return isinstance(error, PermanentError) or bool(error and _is_permanent(error.__cause__))

@@ -7,6 +7,8 @@ from uuid import uuid4
 from kernel.adapter import LazyMedia, Preflight
 from kernel.calls import MaybeAsync, call
 from kernel.context import is_visible
+from kernel.extras.bursts import Received
+from kernel.extras.corrections import Corrections
 from kernel.extras.envelope import format_excerpt, indent
 from kernel.extras.media import Media, keep_few_images
 from kernel.extras.memory import MemoryStore
@@ -25,7 +27,17 @@ class HistoryWindow(PendingHistory):
     def __init__(self, store: Store | None = None) -> None:
         super().__init__(store or MemoryStore())
 
-    async def keep(self, facts: Facts, early: Preflight, result: Result, wait: bool) -> bool:
+    async def keep(
+        self, messages: list[Received], result: Result, corrections: Corrections, wait: bool
+    ) -> None:
+        """Each message of a burst is an entry of its own, so that it can be corrected alone."""
+        for facts, early, _ in await corrections.apply(result, messages):
+            if await self._keep(facts, early, result, wait):
+                result.kept_in_history = True
+                window = history_key(facts, early.history.key)
+                await corrections.watch(result, facts.message_id, window)
+
+    async def _keep(self, facts: Facts, early: Preflight, result: Result, wait: bool) -> bool:
         """Keep a message that started no turn. Of its files, only images are loaded."""
         policy = result.policy
         options = early.history

@@ -47,17 +47,17 @@ class MemoryStore:
         if not window:
             self._history.pop(key, None)
 
-    async def retract_history(self, room: str, id: str) -> None:
-        for window in self._windows_with(room, id):
+    async def retract_history(self, prefix: str, id: str) -> None:
+        for window in self._windows_with(prefix, id):
             del window[id]
 
-    async def edit_history(self, room: str, id: str, body: str) -> None:
-        for window in self._windows_with(room, id):
+    async def edit_history(self, prefix: str, id: str, body: str) -> None:
+        for window in self._windows_with(prefix, id):
             window[id] = window[id].replace(body=body)
 
-    def _windows_with(self, room: str, id: str) -> list[dict[str | None, Excerpt]]:
+    def _windows_with(self, prefix: str, id: str) -> list[dict[str | None, Excerpt]]:
         found = [key for key, window in self._history.items() if id in window]
-        return [self._history[key] for key in found if f"{key}:".startswith(f"{room}:")]
+        return [self._history[key] for key in found if f"{key}:".startswith(f"{prefix}:")]
 
 
 def put_newest(rows: OrderedDict[str, T], key: str, value: T, capacity: int | None) -> None:

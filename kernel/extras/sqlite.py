@@ -133,11 +133,11 @@ class SqliteStore:
     async def clear_history(self, key: str, ids: Collection[str | None], wait: bool = True) -> None:
         await self._write("clear", (key, json.dumps(list(ids))), wait)
 
-    async def retract_history(self, room: str, id: str) -> None:
-        await self._write("retract", (room, room, len(room) + 1, id), wait=True)
+    async def retract_history(self, prefix: str, id: str) -> None:
+        await self._write("retract", (prefix, prefix, len(prefix) + 1, id), wait=True)
 
-    async def edit_history(self, room: str, id: str, body: str) -> None:
-        await self._write("edit", (body, room, room, len(room) + 1, id), wait=True)
+    async def edit_history(self, prefix: str, id: str, body: str) -> None:
+        await self._write("edit", (body, prefix, prefix, len(prefix) + 1, id), wait=True)
 
     async def close(self) -> None:
         """Commit what was written, and let go of the file."""

@@ -29,7 +29,7 @@ async def load_supplements(
         pending = [mark(entry, again=True) for entry in pending]
     history = (*map(mark, facts.message.inbound_history), *pending)
     if history:
-        facts = facts.with_(message=facts.message.with_(inbound_history=history))
+        facts = facts.copy_with(message=facts.message.copy_with(inbound_history=history))
     if callable(early.media):
         media = await load("media", early.media, facts.media, warn)
         facts = facts.replace(media=media[:MAX_ATTACHMENTS])

@@ -88,8 +88,8 @@ async def test_a_recall_never_moves_an_answer_out_of_its_topic(root_too, outcome
 @pytest.mark.parametrize(
     ("response", "outcome", "calls"),
     [
-        ({"code": 230020, "msg": "this chat's limit"}, "not_sent", 5),
-        ({"code": 99991400, "msg": "the app's limit"}, "not_sent", 5),
+        ({"code": 230020, "msg": "this chat's limit"}, "not_sent", 901),
+        ({"code": 99991400, "msg": "the app's limit"}, "not_sent", 901),
         ({"code": 230002, "msg": "not in the group"}, "not_sent", 1),
         ({"code": 99991663, "msg": "bad token"}, "not_sent", 1),
         ({"code": 230049, "msg": "being sent"}, "unknown", 5),

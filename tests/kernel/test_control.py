@@ -74,6 +74,7 @@ async def test_the_asker_or_an_operator_stops_a_turn_at_once_and_the_next_goes_o
     first, queued = await start(inbound, chat, event("1"), event("2", "@bot next", who="bob"))
     await inbound.run(chat, event("3", "/stop", who=who))
     assert (await first).summary == "Handled at dispatch: stopped with /stop."
+    assert str((await first).trace[-2]) == "dispatch   stopped: stopped"
     assert history(await queued) == ["talk"]
     assert chat.sent == ["Stopped.", "@bot next"] and seen == ["@bot hi", "@bot next"]
     assert reasons([await inbound.run(chat, event("1"))]) == ["duplicate"]
@@ -224,13 +225,34 @@ async def test_one_message_of_a_burst_can_be_corrected_alone(ask):
     assert "4711" not in chat.sent[0] and "no pin" in chat.sent[0] and "sum up" in chat.sent[0]
 
 
+PIN = {"id": "0", "body": "pin 4711"}
+
+
 @pytest.mark.parametrize("change", [edit("0", "no pin"), deletion("0")])
-async def test_a_queued_message_does_not_quote_what_was_edited_out_or_deleted(store, change):
+@pytest.mark.parametrize(
+    "shown",
+    [
+        {"supplemental": {"quote": PIN}},
+        {"supplemental": {"thread": [PIN]}},
+        {"message": {"raw_body": "hi", "mentioned": True, "inbound_history": [PIN]}},
+    ],
+)
+async def test_a_queued_message_does_not_show_what_was_edited_out_or_deleted(store, change, shown):
     inbound, chat = make(held := Held(), store=store), Editable()
     await inbound.run(chat, event("0", "pin 4711"))
-    quoting = event("2", supplemental={"quote": {"id": "0", "body": "pin 4711"}})
+    quoting = event("2", **shown)
     _, queued = await start(inbound, chat, event("1"), quoting)
     await inbound.run(chat, change)
     held.go.set()
     prompt = (await queued).context.prompt
     assert "4711" not in prompt and ("no pin" in prompt) == ("edits" in change)
+
+
+async def test_a_correction_from_another_room_reaches_nothing(store):
+    inbound, chat = make(held := Held(), store=store), Editable()
+    await inbound.run(chat, event("0", "talk"))
+    turn, queued = await start(inbound, chat, event("1"), event("2"))
+    forged = deletion("0"), deletion("1"), edit("2", "forged")
+    await run_all(inbound, chat, *(each | {"room": "elsewhere"} for each in forged))
+    held.go.set()
+    assert history(await turn) == ["talk"] and (await queued).replies == ["@bot hi"]

@@ -16,6 +16,7 @@ from kernel import (
     HistoryWindow,
     InboundError,
     Media,
+    Payload,
     Policy,
     Preflight,
     Sender,
@@ -316,3 +317,16 @@ async def test_unaddressed_talk_without_an_image_calls_no_loader():
     chat = Chat(preflight=lambda e: Preflight(media=raising(AssertionError())))
     result = await make().run(chat, event("1", "talk", media=[{"kind": "video"}]))
     assert result.kept_in_history and not result.warnings
+
+
+@pytest.mark.parametrize("first", ["/status", "@bot fail"])
+async def test_a_command_or_a_failed_turn_does_not_use_up_a_threads_past(first):
+    def agent(context):
+        yield Payload(text="well")
+        assert "fail" not in context.text
+
+    inbound = make(agent, OPEN.replace(allow_from=["ada"]))
+    chat = Chat(preflight=lambda e: Preflight(thread=lambda: [Excerpt(body="starter")]))
+    with suppress(InboundError):
+        await inbound.run(chat, event("1", first, thread="t"))
+    assert "starter" in (await inbound.run(chat, event("2", thread="t"))).context.prompt

@@ -416,3 +416,8 @@ async def test_record_options_can_be_given_for_one_run():
     inbound, options = make(), RecordOptions(create_if_missing=False)
     assert (await inbound.run(Chat(), event("1"), record=options)).session is None
     assert (await inbound.run(Chat(), event("2"))).session.turns == 1
+
+
+async def test_an_adapters_own_drop_for_an_error_is_a_verdict():
+    result = await make().run(Chat(preflight=lambda e: Admission.drop("error")), event("1"))
+    assert result.summary.startswith("Dropped at preflight")

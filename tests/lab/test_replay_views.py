@@ -43,7 +43,7 @@ async def every_tab(view):
 async def test_the_answer_comes_first_and_the_frame_has_every_row():
     view, rows = await explore(WEEK, "bot"), await replay(open_recording(WEEK), "bot")
     turns = sum(row.admission == "dispatch" for row in rows)
-    assert repr(view).startswith(f"The agent would run {turns} times in 400 messages, about 20 a")
+    assert repr(view).startswith(f"The agent would run {turns} times in 400 messages, about 21 a")
     assert f"✓ {len(rows)} rows + {400 - len(rows)} skipped = 400" in words(view.widget)
     assert tuple(view.frame.columns) == COLUMNS
     assert list(view.frame.reason) == [row.reason for row in rows]

@@ -100,7 +100,12 @@ async def test_recorded_messages_are_read(corpus):
 
 @pytest.mark.parametrize(
     ("name", "waits"),
-    [("too_long", 0), ("user_deactivated", 0), ("wrong_file_id", 0), ("too_many_requests", 4)],
+    [
+        ("too_long", 0),
+        ("user_deactivated", 0),
+        ("wrong_file_id", 0),
+        ("too_many_requests", 15 * 60 // 14),
+    ],
 )
 async def test_real_errors_mean_not_sent(rig, corpus, name, waits):
     response = json.loads((corpus / "nutgram-errors" / f"{name}.json").read_bytes())

@@ -24,7 +24,7 @@ async def test_the_name_is_asked_for_once_when_a_message_first_names_somebody(ri
 
 
 async def test_a_command_with_the_name_meets_the_command_gate(rig):
-    result = await rig.say("ada", "/reset@bot", room="dm")
+    result = await rig.say("ada", "/status@bot", room="dm")
     assert result.admission.reason == "command_not_allowed"
 
 

@@ -1,0 +1,46 @@
+"""Every reason that the kit gives for an admission, in words."""
+
+REASONS = {
+    # dispatch
+    "direct_message": "a direct message from an allowed sender",
+    "mentioned": "the bot was mentioned",
+    "reply_to_bot": "a reply to the bot",
+    "quoted_bot": "it quotes the bot",
+    "bot_thread_participant": "the bot takes part in this thread",
+    "native": "the platform marks it as meant for the bot",
+    "command": "a control command that the sender may use",
+    "mention_not_required": "no mention is needed here",
+    "assembled": "the caller supplied the context",
+    # observe_only
+    "observer": "this agent only watches",
+    # handled
+    "message": "a message that cannot start a turn",
+    "interaction": "a button, menu or form",
+    "reaction": "a reaction",
+    "lifecycle": "news about the room, not a message",
+    "unknown": "a kind of event that the adapter does not know",
+    "edit": "an edit of an earlier message",
+    "notice": "an automated notice, which must never be answered",
+    "encrypted": "encrypted, which the kit cannot read",
+    "merged": "merged into one turn with an earlier message",
+    "stopped": "stopped with /stop",
+    # drop
+    "not_an_event": "not an event",
+    "malformed": "malformed",
+    "too_large": "past a limit",
+    "duplicate": "already seen",
+    "backlog": "sent before the bot joined",
+    "self": "the bot's own message",
+    "bot": "sent by a bot",
+    "bot_loop": "too many messages from this bot",
+    "dm_disabled": "direct messages are off",
+    "dm_not_allowed": "the sender may not send direct messages",
+    "pairing_required": "the sender is not paired yet",
+    "group_disabled": "the bot is off in this conversation",
+    "sender_not_allowed": "the sender is not on the allowlist",
+    "command_not_allowed": "the sender may not use control commands",
+    "missing_mention": "no mention",
+    "deleted": "deleted before it was answered",
+    "queue_full": "too many turns are waiting in this session",
+    "error": "something failed before a decision",
+}
