@@ -1,4 +1,4 @@
-"""Whole bots on the real Slack and Telegram SDKs, against the simulators behind HTTP."""
+"""Whole bots on the real Slack and Telegram transports, against the simulators behind HTTP."""
 
 import asyncio
 import logging
