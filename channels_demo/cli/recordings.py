@@ -65,7 +65,7 @@ def read_policy(path: Path | None) -> Policy:
     if path is None:
         tell(
             "No --policy given: everyone is allowed, and groups need a mention."
-            " Control commands, such as /reset, are for listed senders only."
+            " In a group, commands such as /reset are for listed senders only."
         )
     return Policy.from_toml(path) if path else OPEN
 

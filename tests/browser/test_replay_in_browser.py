@@ -27,10 +27,10 @@ def test_upload_cast_open_a_row_and_change_the_policy(open_notebook):
     expect(app).to_contain_text("this is an HTML export")
     upload(page, "week.zip", generate_workspace())
     app.get_by_role("button", name="bot (U0BOT)").click()
-    expect(app).to_contain_text("The agent would run 99 times")
+    expect(app).to_contain_text("The agent would run 105 times")
 
     app.get_by_role("button", name="Events").click()
-    app.get_by_label("Outcome").select_option(label="✕ drop (293)")
+    app.get_by_label("Outcome").select_option(label="✕ drop (287)")
     app.get_by_placeholder("Find words").fill("hal")
     app.get_by_placeholder("Find words").press("Enter")
     app.locator(".ck-item", has_text="failed in").first.click()
