@@ -22,7 +22,7 @@ from channels_demo.matrix.reading import (
     may_edit,
     with_new_content,
 )
-from channels_demo.matrix.wire import Member, RoomEvent, check, read_event, segment
+from channels_demo.matrix.wire import AUTOMATED, Member, RoomEvent, check, read_event, segment
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
@@ -250,7 +250,7 @@ class MatrixAdapter(MatrixOutbound):
             id=id,
             name=name,
             username=localpart(id),
-            is_bot=id in self.bots,
+            is_bot=id in self.bots or event.content.get(AUTOMATED) is True,
             is_self=id == self.bot_id,
         )
 

@@ -8,7 +8,14 @@ from urllib.parse import urlencode
 
 from channels_demo.matrix.markup import json_bytes, render
 from channels_demo.matrix.reading import MatrixState, Memory, RoomState
-from channels_demo.matrix.wire import CLIENT, MAX_EVENT_BYTES, MatrixError, check, segment
+from channels_demo.matrix.wire import (
+    AUTOMATED,
+    CLIENT,
+    MAX_EVENT_BYTES,
+    MatrixError,
+    check,
+    segment,
+)
 from channels_demo.toolkit.packaged import (
     DeletingAdapter,
     GoneError,
@@ -21,6 +28,9 @@ from kernel import DeliveryInfo, Media, ReplyPlan, Styled
 
 ENVELOPE_BYTES = 4096  # Ids, the relation, and the hashes and signatures that the server adds.
 TYPING_MS = 30_000
+# With m.mentions present, "@room" and people's names in the text notify nobody. The flag keeps two
+# bots from answering each other for ever.
+OURS: Json = {"m.mentions": {}, AUTOMATED: True}
 
 
 class MatrixOutbound(PreviewingAdapter, DeletingAdapter):
@@ -66,7 +76,7 @@ class MatrixOutbound(PreviewingAdapter, DeletingAdapter):
         method = f"POST /_matrix/media/v3/upload?{urlencode({'filename': name})}"
         with unseen("the upload"):
             url = await self._ask(method, {"file": path, "content_type": mime}, "content_uri")
-        content = {**file_content(name, url, mime, size), "m.mentions": {}, **relation(info.reply)}
+        content = file_content(name, url, mime, size) | OURS | relation(info.reply)
         return await self._send(room, content, key)
 
     async def typing(self, on: bool, info: DeliveryInfo) -> None:
@@ -90,8 +100,7 @@ class MatrixOutbound(PreviewingAdapter, DeletingAdapter):
         return check(await self.api.call(method, {}))
 
     def _content(self, piece: Styled) -> Json:
-        # With m.mentions present, "@room" and people's names in the text notify nobody.
-        return {"msgtype": self.msgtype, **render(piece), "m.mentions": {}}
+        return {"msgtype": self.msgtype, **render(piece)} | OURS
 
     async def _send(self, room: str, content: Json, key: str) -> str:
         method = f"PUT {CLIENT}/rooms/{segment(room)}/send/m.room.message/{key}"

@@ -18,6 +18,7 @@ MAX_SYNC_BYTES = 32 * 1024 * 1024
 MAX_EVENT_BYTES = 65_536
 CLIENT = "/_matrix/client/v3"
 HTML = "org.matrix.custom.html"
+AUTOMATED = "org.matrix.msc1767.automated"  # MSC3955: a bot wrote this, whatever its msgtype.
 
 # These are about the token, the account or the server, so the same message may be accepted later.
 _MAY_PASS = (

@@ -117,6 +117,7 @@ async def test_simulated_events_and_sent_content_use_only_official_fields(corpus
 
     official = [name for name in corpus if name.startswith(("events/", "relations/"))]
     fields = contents(corpus, *official, "events/m.room.member")
+    fields.add(("/org.matrix.msc1767.automated", bool))  # From MSC3955, so not in the examples.
     # No example shows these two, which the specification's text describes.
     fields |= {("/is_direct", bool)} | {(f"/m.new_content{p}", kind) for p, kind in fields}
     envelope = {"type", "content", "event_id", "room_id", "sender", "origin_server_ts"}

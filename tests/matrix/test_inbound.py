@@ -4,7 +4,7 @@ import pytest
 
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.rig import Rig
-from kernel import Policy, Routing
+from kernel import Media, Payload, Policy, Routing
 from tests.matrix.events import (
     ADA,
     BOB,
@@ -22,6 +22,7 @@ from tests.matrix.events import (
     pill,
     replying,
     rig_with,
+    sends,
 )
 
 
@@ -139,6 +140,17 @@ async def test_a_listed_bot_that_speaks_as_a_person_cannot_loop():
         bool((await rig.feed(message("hi", TO_BOT, sender=peer))).replies) for _ in range(40)
     ]
     assert answered[0] and not answered[-1]
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+async def test_two_of_our_bots_do_not_answer_each_other(rig, with_file, tmp_path):
+    chart = tmp_path / "chart.png"
+    chart.write_bytes(b"png")
+    reply = Payload(media=[Media(path=str(chart))]) if with_file else "hi"
+    other = Rig("matrix", agent=lambda context: reply)
+    await other.say("ada", "@bot hi")
+    said = event("m.room.message", sends(other)[-1].body | TO_BOT, sender="@hal:example.org")
+    assert outcome(await rig.feed(said)) == ("drop", "bot")
 
 
 def test_bots_are_listed_by_their_full_ids():
