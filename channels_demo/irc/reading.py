@@ -25,7 +25,7 @@ _FOLDS = {
         ("strict-rfc1459", "[]\\", "{}|"),
     )
 }
-_DEFAULTS = {"CASEMAPPING": "rfc1459", "CHANTYPES": "#&", "STATUSMSG": "@+"}
+_DEFAULTS = {"BOT": "", "CASEMAPPING": "rfc1459", "CHANTYPES": "#&", "STATUSMSG": "@+"}
 _IN_NICK = r"[\w\[\]\\`^{|}-]"
 NICK = re.compile(rf"(?:{_IN_NICK}|[~/]|[^\x00-\x7f])+")  # Bridges add "/" and emoji.
 ADDRESS = re.compile(rf"@?{_IN_NICK}+[:,](?:\s|$)")

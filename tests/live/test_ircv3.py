@@ -17,6 +17,7 @@ pytestmark = pytest.mark.live
 class Scripted:
     def __init__(self):
         self.heard, self.deaf, self.joined = [], False, "10"
+        self.support = "CHANTYPES=#"
 
     def send(self, *lines):
         self.writer.write("".join(f"{line}\r\n" for line in lines).encode())
@@ -45,6 +46,7 @@ class Scripted:
                 yield f":s {903 if is_right else 904} bot :SASL"
             case ["CAP", "END"]:
                 yield ":s 001 bot :Welcome"
+                yield f":s 005 bot {self.support} :are supported"
             case ["JOIN", channel]:
                 yield f"{self.at(self.joined)} :bot!b@h JOIN {channel}"
             case ["PRIVMSG", *rest]:
@@ -69,6 +71,13 @@ async def test_capabilities_are_asked_for_and_an_echo_gives_the_id(server, trans
     for id, line in (("m1", "@+draft/reply=m1 PRIVMSG #a hi"), ("kit-1", "PRIVMSG #a hi")):
         answer = await irc.call("PRIVMSG", {"params": ["#a", "hi"], "tags": {"+draft/reply": id}})
         assert (answer["tags"], server.heard[-2]) == ({"msgid": "echo"}, line)
+
+
+@pytest.mark.parametrize(("support", "modes"), [("BOT=b", ["MODE bot +b"]), ("SAFELIST", [])])
+async def test_it_marks_itself_as_a_bot_where_the_server_can(server, transport, support, modes):
+    server.support = support
+    await transport(server.table).connect()
+    assert [line for line in server.heard if line.startswith("MODE")] == modes
 
 
 async def test_sasl_logs_in_and_a_wrong_password_is_fatal(server, transport, monkeypatch):

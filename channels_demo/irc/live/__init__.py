@@ -61,6 +61,8 @@ class IrcTransport(Transport):
             try:
                 await self._open(link)
                 await link.exchange()  # The rest of the welcome answers no later line.
+                if mode := link.network.support["BOT"]:  # Other bots then know not to answer.
+                    await self._write(link, f"MODE {link.network.nick} +{mode}")
                 for channel in options.join:
                     answers = await self._write(link, f"JOIN {channel}")
                     for refusal in filter(is_refusal, answers):
