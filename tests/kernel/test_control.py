@@ -9,11 +9,9 @@ from kernel import (
     Delivery,
     EventClass,
     HistoryOptions,
-    MemoryStore,
     Policy,
     Preflight,
     Routing,
-    SqliteStore,
     build_context,
 )
 from tests.kernel.support import (
@@ -44,15 +42,6 @@ def edit(id, text, version=1):
 
 def deletion(id):
     return event(f"{id}-gone", "", retracts=id)
-
-
-@pytest.fixture(params=["memory", "sqlite"])
-async def store(request, tmp_path):
-    if request.param == "memory":
-        yield MemoryStore()
-    else:
-        async with SqliteStore(tmp_path / "state.db") as store:
-            yield store
 
 
 async def start(inbound, chat, *events):

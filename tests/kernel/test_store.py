@@ -15,15 +15,6 @@ TIMES = Table("times", float)
 OTHER = Table("other", float)
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-async def store(request, tmp_path):
-    if request.param == "memory":
-        yield MemoryStore()
-    else:
-        async with SqliteStore(tmp_path / "state.db") as store:
-            yield store
-
-
 async def ids(store, key="k"):
     return [entry.id for entry in await store.read_history(key)]
 
