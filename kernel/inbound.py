@@ -90,7 +90,7 @@ class Run:
 
     @property
     def commits_each_write(self) -> bool:
-        """With a claim to store, all that finalize writes shares that one commit instead."""
+        """False if finalize will store a claim: its earlier writes then share that commit."""
         return not self.claims
 
 
@@ -101,7 +101,7 @@ async def ingest(run: Run, raw: object) -> Event | Admission:
     result.raw, refusal = limits.check_event(raw)
     if refusal:
         return refusal
-    # G6: the conversation is not known yet, so a slow `ingest` keeps its place in the account.
+    # G6: the conversation is not known yet, so all of the account's events queue here in order.
     with run.kernel.queues.join("ingest", result.channel, result.account) as place:
         try:
             event: Event | None = await ask(run.adapter, "ingest", result.raw)
@@ -143,12 +143,12 @@ async def preflight(run: Run, event: Event) -> Preflight | Admission:
     verdict = early.admission
     if verdict is None or verdict.runs_agent:
         return early
-    # If the platform has sent the bot's own message back, finalize learns where the bot spoke.
+    # Finalize needs facts to keep a dropped message, or to learn from an echo where the bot spoke.
     given = early.as_facts(event)
     if given is None and verdict.record_history:  # To keep it, the policy must know who wrote it.
         given = await ask(run.adapter, "resolve", event)
     if isinstance(given, Facts):
-        return await _may_keep_early_drop(run, _note_facts(run, event, early, given), verdict)
+        return await _check_early_drop(run, _note_facts(run, event, early, given), verdict)
     return verdict
 
 
@@ -164,7 +164,7 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
     if len(facts.media) > limits.MAX_ATTACHMENTS:
         return limits.TOO_MANY_FILES
     if facts.admission and not facts.admission.runs_agent:  # G2
-        return await _may_keep_early_drop(run, facts, facts.admission)
+        return await _check_early_drop(run, facts, facts.admission)
     # Quick messages from one sender may share a turn. G13: that holds up the room for a moment,
     # so it is not for a sender whom the policy refuses.
     may_merge = kernel.bursts.may_concern(early, result.policy)
@@ -272,7 +272,7 @@ def _note_facts(run: Run, event: Event, early: Preflight, given: Facts) -> Facts
     return facts
 
 
-async def _may_keep_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
+async def _check_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
     """G8: an adapter that drops a message cannot slip it past the policy into history."""
     if not verdict.record_history:
         return verdict
@@ -302,7 +302,7 @@ def _queue_for_session(run: Run, facts: Facts, is_stop: bool = False) -> Turn | 
     turn = Turn(queues, facts, run.claims, run.result.event and run.result.event.conversation_id)
     run.held.append(turn)
     if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
-        run.held.append(queues.join("thread", thread))  # A flag for `recall`; nobody waits here.
+        run.held.append(queues.join("thread", thread))  # It tells `recall` that we answer here.
     run.arrival.leave()
     return turn
 
