@@ -161,7 +161,7 @@ class Result:
 
     def add_stage(self, name: str, status: Status, seconds: float, error: str | None) -> StageEvent:
         """Add to the trace how a stage ended, with what is known now."""
-        is_known = self.admission is not UNDECIDED or error is not None or name == "finalize"
+        is_known = self.is_decided or error is not None or name == "finalize"
         preview = self.trace[-1].preview if self.trace else None
         if preview is None and self.context:
             preview = self.context.preview

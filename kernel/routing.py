@@ -86,6 +86,5 @@ class Routing(Settings):
             parent_session_key=parent,
             main_session_key=main,
             matched_by=tier,
-            observers=observers
-            and tuple(name for name in dict.fromkeys(observers) if name != agent),
+            observers=tuple(name for name in dict.fromkeys(observers) if name != agent),
         )

@@ -15,6 +15,7 @@ from typing import Any
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import MAX_DEATHS, Job
 from channels_demo.serve.log import explain, log, outcome_line
+from channels_demo.serve.retries import failure_of
 from channels_demo.serve.shares import STORED
 from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, RETRIES, SET_ASIDE, Stored
 from channels_demo.serve.turns import OVER_SHARE, Turns
@@ -178,7 +179,7 @@ class Inbox:
         if result:
             job.note(result)
             result.retryable = False
-            error = (result.merged_into or result).error or result.error
+            error = failure_of(result)
             # A turn that was done when the store failed lacks only its claim, which is kept below.
             is_done = isinstance(error, StoreError) and result.stage == "finalize"
             event.error = explain(error, result) if error and not is_done else None

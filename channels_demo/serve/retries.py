@@ -3,13 +3,19 @@
 from channels_demo.serve.job import Job
 from channels_demo.serve.time_limit import TurnTimeoutError
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.failures import causes, outlook
+from channels_demo.toolkit.failures import outlook
 from kernel import RateLimitedError, Result, StoreError
+from kernel.extras.causes import causes
 from kernel.keys import history_key
 
 MAX_FAILURES = 3
 MAX_BACKOFF = 60
 OUTAGE_SECONDS = 10 * 60
+
+
+def failure_of(result: Result) -> BaseException | None:
+    """A message that joined a burst fails for the reason that the burst's turn did."""
+    return (result.merged_into or result).error or result.error
 
 
 class Retries:

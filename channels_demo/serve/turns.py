@@ -8,7 +8,7 @@ import asyncio
 from channels_demo.serve.job import SUSPECT_DEATHS, Job
 from channels_demo.serve.log import explain, log, without_peoples_words
 from channels_demo.serve.notices import Notices, post
-from channels_demo.serve.retries import MAX_BACKOFF, OUTAGE_SECONDS, Retries
+from channels_demo.serve.retries import MAX_BACKOFF, OUTAGE_SECONDS, Retries, failure_of
 from channels_demo.serve.shares import ADMITTED, Room, Slots
 from channels_demo.serve.signs import Signs
 from channels_demo.toolkit.failures import outlook
@@ -97,7 +97,7 @@ class Turns(Scheduler):
 
     async def wait_to_retry(self, job: Job, result: Result) -> bool:
         """After a failure: back off and return True, or return False if it is final."""
-        error = (result.merged_into or result).error or result.error
+        error = failure_of(result)
         seconds = self._retries.delay(job, result, error) if error else None
         if error is None or seconds is None:
             return False

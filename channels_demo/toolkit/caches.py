@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from kernel import Conversation, Sender
+from kernel.extras.memory import put_newest
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -23,7 +24,4 @@ class Recent(OrderedDict[K, V]):
         self.limit = limit
 
     def put(self, key: K, value: V) -> None:
-        self[key] = value
-        self.move_to_end(key)
-        if len(self) > self.limit:
-            self.popitem(last=False)
+        put_newest(self, key, value, self.limit)

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Literal
 from urllib.parse import quote
 
 from kernel import ContractError, NotDispatchedError, PermanentError
+from kernel.extras.causes import causes
 
 Outlook = Literal["permanent", "outage", "unknown"]
 
@@ -24,23 +25,14 @@ def outlook(error: BaseException) -> Outlook:
     for each in chain:
         status = getattr(each, "status_code", None) or getattr(each, "status", None)
         if isinstance(status, int) and status >= 400:
-            return (
-                "outage" if status in _BUSY_OR_AWAY else "unknown" if status >= 500 else "permanent"
-            )
+            if status in _BUSY_OR_AWAY:
+                return "outage"
+            return "unknown" if status >= 500 else "permanent"
         if isinstance(each, ConnectionError | NotDispatchedError):
             return "outage"
         if _NO_CONNECTION.search(type(each).__name__):
             return "outage"
     return "unknown"
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """An error, and each that it was raised from."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__
 
 
 def without_words(text: str, private: Iterable[str]) -> str:

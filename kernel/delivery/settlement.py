@@ -59,7 +59,7 @@ class Send:
                 self.shown = first
             settlement.outcome = "unknown"
             return asyncio.create_task(self._finalize(first.finalization))
-        await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
+        await self._report()
         return None
 
     async def _prepare(self) -> bool:
@@ -77,7 +77,7 @@ class Send:
             return True
         if reason := await self.hooks.rewrite(settlement, self.info, self.warn):
             settlement.end("suppressed", reason)
-            await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
+            await self._report()
             return False
         if self._skip_if_blank():
             return False
@@ -110,6 +110,9 @@ class Send:
             self._settle(await awaited(finalization))
         except Exception as error:
             self._fail(error)
+        await self._report()
+
+    async def _report(self) -> None:
         await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
 
     def _settle(self, answer: object) -> None:

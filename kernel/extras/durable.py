@@ -18,6 +18,7 @@ from kernel.context import Context
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.errors import NotDispatchedError, PermanentError
+from kernel.extras.causes import causes
 from kernel.extras.limits import mend
 from kernel.extras.pacer import MAX_ATTEMPTS, Part
 from kernel.extras.safe_text import describe
@@ -363,4 +364,4 @@ def _digest(payload: Payload) -> str:
 
 def _is_permanent(error: BaseException | None) -> bool:
     """Is it a `PermanentError`, or did one cause it?"""
-    return isinstance(error, PermanentError) or bool(error and _is_permanent(error.__cause__))
+    return any(isinstance(each, PermanentError) for each in causes(error))

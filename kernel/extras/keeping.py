@@ -9,7 +9,7 @@ from kernel.calls import MaybeAsync, call
 from kernel.context import is_visible
 from kernel.extras.bursts import Received
 from kernel.extras.corrections import Corrections
-from kernel.extras.envelope import format_excerpt, indent
+from kernel.extras.envelope import TITLES, format_excerpt, indent
 from kernel.extras.media import Media, keep_few_images
 from kernel.extras.memory import MemoryStore
 from kernel.extras.supplements import load, mark_excerpt
@@ -32,12 +32,14 @@ class HistoryWindow(PendingHistory):
     ) -> None:
         """Each message of a burst is an entry of its own, so that it can be corrected alone."""
         for facts, early, _ in await corrections.apply(result, messages):
-            if await self._keep(facts, early, result, wait):
+            window = history_key(facts, early.history.key)
+            if await self._keep(window, facts, early, result, wait):
                 result.kept_in_history = True
-                window = history_key(facts, early.history.key)
                 await corrections.watch(result, facts.message_id, window)
 
-    async def _keep(self, facts: Facts, early: Preflight, result: Result, wait: bool) -> bool:
+    async def _keep(
+        self, window: str, facts: Facts, early: Preflight, result: Result, wait: bool
+    ) -> bool:
         """Keep a message that started no turn. Of its files, only images are loaded."""
         policy = result.policy
         options = early.history
@@ -58,7 +60,7 @@ class HistoryWindow(PendingHistory):
         if callable(loader) and may_have_images and entry.sender_allowed:
             images = partial(load, "media", loader, facts.media, result.warn)
         return await self.record(
-            history_key(facts, options.key),
+            window,
             entry,
             limit=policy.history_limit if options.limit is None else options.limit,
             media=images,
@@ -109,7 +111,7 @@ class HistoryWindow(PendingHistory):
         if not entries:
             return current
         lines = [indent(format_entry(e)) if format_entry else format_excerpt(e) for e in entries]
-        return "\n".join(["[Since your last turn]", *lines, "[Current message]", indent(current)])
+        return "\n".join([TITLES["history"], *lines, "[Current message]", indent(current)])
 
 
 def _may_be_image(item: Media) -> bool:

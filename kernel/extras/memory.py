@@ -2,10 +2,12 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 from kernel.facts import Excerpt
 from kernel.store import T, Table
+
+K = TypeVar("K")
 
 
 class MemoryStore:
@@ -60,7 +62,7 @@ class MemoryStore:
         return [self._history[key] for key in found if f"{key}:".startswith(f"{prefix}:")]
 
 
-def put_newest(rows: OrderedDict[str, T], key: str, value: T, capacity: int | None) -> None:
+def put_newest(rows: OrderedDict[K, T], key: K, value: T, capacity: int | None) -> None:
     """Write a row. Past `capacity`, the least recently written one goes."""
     rows[key] = value
     rows.move_to_end(key)
