@@ -10,11 +10,11 @@ from random import Random
 from typing import Any
 
 from channels_demo.agents import echo
-from channels_demo.platforms import adapter_class, build_adapter, simulator_class
+from channels_demo.platforms import PlatformLike, build_adapter, find_platform
 from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call, Post
-from channels_demo.toolkit.simulator import CALL_LOG, Simulator
-from kernel import Agent, ContractError, Inbound, InboundError, Policy, Result
+from channels_demo.toolkit.simulator import CALL_LOG
+from kernel import Agent, Inbound, InboundError, Policy, Result
 
 OPEN = Policy(dm="open", groups="open")
 MAX_ECHO_ROUNDS = 5  # An adapter that answers its own echo would never stop.
@@ -69,6 +69,8 @@ class Step:
             return "A native event arrives."
         if self.action == "react":
             return f"{given['who'].title()} reacts {given['emoji']} to {quote(post)}."
+        if self.action == "choose":
+            return f"{given['who'].title()} chooses {given['label']!r}."
         if self.action == "edit":
             return f"{post.author.name.title()} edits a message to {quote(post)}."
         if self.action == "delete":
@@ -83,7 +85,7 @@ class Step:
 
 
 class Rig:
-    """`platform` is a packaged one's name, or a simulator class; `adapter` is a class to try on it.
+    """`platform` is a name, a `Platform` or a simulator class; `adapter` is a class to try on it.
 
     Everyone is allowed unless a `policy` says otherwise. Other options go to `Inbound`. With
     `raises=False`, a failed run is returned like any other, with its `error`.
@@ -91,7 +93,7 @@ class Rig:
 
     def __init__(
         self,
-        platform: str | type[Simulator] = "slack",
+        platform: PlatformLike = "slack",
         *,
         adapter: Callable[..., Any] | None = None,
         agent: Agent | Mapping[str, Agent] = echo,
@@ -102,11 +104,9 @@ class Rig:
     ) -> None:
         self.clock = clock or SimClock()
         self.raises = raises
-        make = simulator_class(platform) if isinstance(platform, str) else platform
-        if not (isinstance(make, type) and issubclass(make, Simulator)):
-            raise ContractError("the platform is a name, or a class that inherits from Simulator")
-        self.sim = make(clock=self.clock)
-        self.make_adapter = adapter or adapter_class(self.sim.platform)
+        self.platform = find_platform(platform)
+        self.sim = self.platform.simulate(clock=self.clock)
+        self.make_adapter = self.platform.named(adapter) if adapter else self.platform.adapter
         self.adapter = build_adapter(self.make_adapter, self.sim)
         self.inbound = Inbound(agent, policy=policy, clock=self.clock, **options)
         self.inbound.pairing.random = Random(0)  # So that a notebook prints the same on every run.
@@ -170,6 +170,16 @@ class Rig:
         post = self.post(message)
         arguments = {"who": who, "message": post, "emoji": emoji}
         return await self.take(Step("react", arguments, self.sim.react(who, post, emoji), post))
+
+    async def choose(self, who: str, message: Result | Post, label: str) -> Result:
+        """Answer the choices that the reply to `message` offered, by button or by typing."""
+        self.clock.advance(1)
+        offers = self.answers(message) if isinstance(message, Result) else [message]
+        if not offers:
+            raise LookupError("the bot did not reply to that message, so it offered no choices")
+        offer = next((post for post in offers if post.buttons), offers[-1])
+        arguments = {"who": who, "message": offer, "label": label}
+        return await self.take(Step("choose", arguments, self.sim.choose(who, offer, label), offer))
 
     async def join(self, who: str, room: str = "general") -> Result:
         return await self.take(Step("join", {"who": who, "room": room}, self.sim.join(who, room)))

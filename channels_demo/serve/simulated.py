@@ -8,9 +8,8 @@ from tempfile import mkdtemp
 from typing import Any
 from weakref import finalize
 
-from channels_demo.platforms import adapter_class, simulator_class
-from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.scene import Post
+from channels_demo.platforms import PlatformLike, find_platform
+from channels_demo.toolkit.scene import Json, Post
 from channels_demo.toolkit.simulator import Simulator
 from channels_demo.toolkit.transport import ChannelOptions, Intake, Transport
 
@@ -22,14 +21,19 @@ class SimulatedTransport(Transport):
 
     def __init__(
         self,
-        platform: str | Simulator = "slack",
+        platform: PlatformLike | Simulator = "slack",
         *,
         adapter: Callable[..., Any] | None = None,
         account: str = "default",
     ) -> None:
-        self.sim = simulator_class(platform)() if isinstance(platform, str) else platform
+        self.platform = find_platform(
+            type(platform) if isinstance(platform, Simulator) else platform
+        )
+        self.sim = platform if isinstance(platform, Simulator) else self.platform.simulate()
         options = ChannelOptions(platform=self.sim.platform, account=account)
-        super().__init__(options, Path(), adapter)
+        super().__init__(options, Path(), self.platform.named(adapter))
+        self.secret_keys = self.platform.secret_keys
+        self.private_keys = self.platform.private_keys
         self.clock = self.sim.clock
         # Every simulator counts its messages from the start, so it needs a store of its own.
         self.store = Path(mkdtemp(prefix="channel-kit-"), "state.db")
@@ -60,7 +64,7 @@ class SimulatedTransport(Transport):
 
     async def connect(self) -> Any:
         bot = self.sim.bot
-        make = self.adapter_class or adapter_class(self.sim.platform)
+        make = self.adapter_class or self.platform.adapter
         return self.adapter_for(make, bot_id=bot.id, bot_name=bot.name)
 
     async def listen(self, intake: Intake) -> None:

@@ -48,7 +48,6 @@ async def start_bot(
     if name in _running and _running[name][0] is loop:
         await _running[name][1].stop()
     for transport in transports:  # One that is used again gets a new adapter, as after a restart.
-        transport.adapter_class = adapter or transport.adapter_class
-        transport._adapter = None
+        transport.use_adapter(adapter)
     _running[name] = loop, bot
     return await bot.start()

@@ -6,6 +6,8 @@ import mimetypes
 from dataclasses import dataclass, field
 from typing import Any
 
+Json = dict[str, Any]
+
 
 @dataclass(eq=False)
 class Person:
@@ -45,6 +47,7 @@ class Post:
     reply_to: Post | None = None
     forwarded_from: Person | None = None
     files: list[File] = field(default_factory=list)
+    buttons: dict[str, str] = field(default_factory=dict)  # Each label, and the value it sends.
     pings_room: bool = False  # It notified everybody.
     edits: int = 0
     deleted: bool = False

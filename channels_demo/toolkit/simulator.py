@@ -15,8 +15,7 @@ from itertools import count
 from typing import Any, ClassVar, Literal, get_args
 
 from channels_demo.toolkit.clock import SimClock
-from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.scene import Call, File, Person, Post, Room
+from channels_demo.toolkit.scene import Call, File, Json, Person, Post, Room
 from kernel import Clock, NotDispatchedError
 from kernel.extras.safe_text import did_you_mean
 
@@ -56,7 +55,7 @@ class UnsupportedError(NotImplementedError):
 class Simulator(ABC):
     """A workspace with a small cast. It makes native events and takes native API calls."""
 
-    platform: ClassVar[str] = "custom"
+    platform: str = "custom"
     features: ClassVar[frozenset[Feature]] = frozenset({"redelivery"})
     limit: ClassVar[int | None] = None  # Roughly the longest message, in characters.
 
@@ -106,6 +105,10 @@ class Simulator(ABC):
 
     def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
         raise UnsupportedError(f"the {self.platform} simulator has no reactions")
+
+    def press_events(self, post: Post, who: Person, value: str) -> list[Any]:
+        """Somebody presses the button of `post` that carries `value`."""
+        raise UnsupportedError(f"the {self.platform} simulator has no buttons")
 
     def join_events(self, who: Person, room: Room) -> list[Any]:
         raise UnsupportedError(f"the {self.platform} simulator has no joins")
@@ -158,6 +161,8 @@ class Simulator(ABC):
         place = anchor.room if anchor and not room else self.room(room or "general", author)
         if anchor and anchor.room is not place:
             raise ValueError(f"that message is in {anchor.room.name}, not in {place.name}")
+        if place.partner and author not in (place.partner, self.bot):
+            raise ValueError(f"{who} cannot post in {place.name}, which is private")
         wanted = {"threads": thread, "replies": reply_to, "files": attach, "forwards": forward_from}
         self.require(*(feature for feature, given in wanted.items() if given))
         root = self.thread(thread, place) if thread else reply_to and reply_to.thread
@@ -189,6 +194,14 @@ class Simulator(ABC):
 
     def react(self, who: str, post: Post, emoji: str = "👍") -> list[Any]:
         return self.reaction_events(post, self.person(who), emoji)
+
+    def choose(self, who: str, post: Post, label: str) -> list[Any]:
+        """Answer the bot's offer in `post`: press its button or, if it has none, type the label."""
+        if post.buttons and label not in post.buttons:
+            raise LookupError(f"no button says {label!r}; there are: {', '.join(post.buttons)}")
+        if post.buttons:
+            return self.press_events(post, self.person(who), post.buttons[label])
+        return self.say(who, label, room=post.room.name, thread=post.thread).events
 
     def join(self, who: str, room: str = "general") -> list[Any]:
         person = self.person(who)

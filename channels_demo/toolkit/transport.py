@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import Field
 
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 from kernel import ConfigError, ContractError
 from kernel.extras.settings import Settings
 from kernel.model import Id
@@ -47,7 +47,11 @@ class Transport(ABC):
     `adapter` is a class to use instead of the packaged one. Attachments are saved in `downloads`.
     """
 
-    Options: ClassVar[type[ChannelOptions]]
+    Options: ClassVar[type[ChannelOptions]] = ChannelOptions
+
+    # Keys of an event that hold credentials. A `Platform` says which, and sets these.
+    secret_keys: frozenset[str] = frozenset()
+    private_keys: frozenset[str] = frozenset({"token"})
 
     def __init__(
         self, options: Any, downloads: Path, adapter: Callable[..., Any] | None = None
@@ -55,6 +59,7 @@ class Transport(ABC):
         self.options = options
         self.downloads = downloads
         self.adapter_class = adapter
+        self.own_adapter_class = adapter  # What it goes back to when a bot names no other.
         self._adapter: Any = None
 
     @abstractmethod
@@ -73,11 +78,19 @@ class Transport(ABC):
     async def close(self) -> None:
         """Let go of everything. Closing twice, or before connecting, does no harm."""
 
-    def adapter_for(self, packaged: Callable[..., Any], **options: Any) -> Any:
-        """The one adapter of this transport, built at the first connection."""
+    def use_adapter(self, adapter: Callable[..., Any] | None) -> None:
+        """Build a new adapter at the next connection: of that class, or else of its own."""
+        self.adapter_class = adapter or self.own_adapter_class
+        self._adapter = None
+
+    def adapter_for(self, default: Callable[..., Any] | None = None, **options: Any) -> Any:
+        """The one adapter of this transport, built at the first connection with these options."""
         if self._adapter is None:
+            make = self.adapter_class or default
+            if make is None:
+                raise ContractError("the transport has no adapter; name both in a Platform")
             account = self.options.account
-            self._adapter = build(self.adapter_class or packaged, self, account=account, **options)
+            self._adapter = build(make, self, account=account, **options)
             if account != "default" and getattr(self._adapter, "account", "default") == "default":
                 self._adapter.account = account  # Or two bots of one class would share sessions.
         return self._adapter
