@@ -3,16 +3,16 @@
 from IPython.core.getipython import get_ipython
 
 from channels_demo.lab.comparison import side_by_side
-from channels_demo.lab.details import calls, concepts, payload, prompt, show
-from channels_demo.lab.diagram import path, pipeline
-from channels_demo.lab.durations import timing
 from channels_demo.lab.exercises import exercise
-from channels_demo.lab.explanation import explain
-from channels_demo.lab.explorer import explore
-from channels_demo.lab.inspection import Inspector
+from channels_demo.lab.explorer.explorer import explore
 from channels_demo.lab.lab import Lab
-from channels_demo.lab.results import Results, register, stages
-from channels_demo.lab.watching import watch
+from channels_demo.lab.views.details import calls, concepts, payload, prompt, show
+from channels_demo.lab.views.diagram import path, pipeline
+from channels_demo.lab.views.durations import timing
+from channels_demo.lab.views.explanation import explain
+from channels_demo.lab.views.results import Results, register, stages
+from channels_demo.lab.widgets.inspection import Inspector
+from channels_demo.lab.widgets.watching import watch
 
 __all__ = [
     "Inspector",

@@ -10,12 +10,13 @@ from typing import Any
 
 import pandas as pd
 
-from channels_demo.lab import details, look
-from channels_demo.lab.chat import verdict
 from channels_demo.lab.lab import Lab
-from channels_demo.lab.look import Html, Shown, div, muted, tag
+from channels_demo.lab.views import details, look
+from channels_demo.lab.views.chat import verdict
+from channels_demo.lab.views.look import Html, Shown, div, muted, tag
 from channels_demo.platforms import PLATFORMS
 from channels_demo.toolkit.simulator import UnsupportedError
+from channels_demo.why.text import short
 from kernel import Result
 
 Scenario = Callable[[Lab], Awaitable[Result | None]]
@@ -65,7 +66,7 @@ class Comparison(Shown):
 
     def text(self) -> str:
         rows = [
-            ["≠" * differs, field, *(look.short(value or "–", 24) for value in values)]
+            ["≠" * differs, field, *(short(value or "–", 24) for value in values)]
             for field, *values, differs in self.frame.itertuples()
         ]
         notes = [f"Not on {name}: {why}." for name, why in self.unsupported.items()]
@@ -118,4 +119,4 @@ def _odd(field: str, values: list[str]) -> list[bool]:
 
 def _cell(value: str, odd: bool) -> Html:
     style = "word-break:break-word" + f";{_MARK}" * odd
-    return tag("div", look.breakable(look.short(value, 200) or "–"), dir="auto", style=style)
+    return tag("div", look.breakable(short(value, 200) or "–"), dir="auto", style=style)

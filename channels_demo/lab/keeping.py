@@ -8,23 +8,22 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from textwrap import indent
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from channels_demo.agents import echo
-from channels_demo.lab import look, policies
-from channels_demo.lab.details import masked
-from channels_demo.lab.look import Html, Shown
-from channels_demo.lab.policies import literal
+from channels_demo.lab.base import BaseLab
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, Shown
 from channels_demo.platforms import PLATFORMS, adapter_class, simulator_class
 from channels_demo.rig import OPEN, Step
 from channels_demo.toolkit.scene import Post
 from channels_demo.toolkit.simulator import CAST, ROOMS
+from channels_demo.why import source
+from channels_demo.why.source import literal
+from channels_demo.why.text import masked
 from kernel import Hooks, Routing
-
-if TYPE_CHECKING:
-    from channels_demo.lab.lab import Lab
 
 _POSITIONAL = ("who", "message", "text", "emoji")
 
@@ -51,7 +50,7 @@ class Kept(Shown):
         return self.source
 
 
-def keep(lab: Lab, test: str | None) -> Kept:
+def keep(lab: BaseLab, test: str | None) -> Kept:
     if test is not None and not test.isidentifier():
         raise ValueError(f"{test!r} cannot be a function's name; try 'test_launch_chat'")
     steps = [step for step in lab.steps if step.results]
@@ -69,7 +68,7 @@ def keep(lab: Lab, test: str | None) -> Kept:
 
 
 class _Script:
-    def __init__(self, lab: Lab, steps: list[Step]) -> None:
+    def __init__(self, lab: BaseLab, steps: list[Step]) -> None:
         self.lab, self.steps = lab, steps
         self.imports = {"from channels_demo.lab import Lab"}
         self.names: dict[Post, str] = {}  # How the code refers to each message.
@@ -109,7 +108,7 @@ class _Script:
         for name, (value, default) in settings.items():
             if value != default:
                 self.imports.add(f"from kernel import {name.title()}")
-                given.append(f"{name}={policies.source(value)}")
+                given.append(f"{name}={source.constructor(value)}")
         given += ["raises=False"] * any(r.error for step in self.steps for r in step.results)
         if not self.same_replies:
             yield "# Replies are not asserted: code cannot name this lab's agent or hooks."
@@ -124,13 +123,13 @@ class _Script:
 
     def _changes_before(self, step: Step) -> Iterator[str]:
         result = step.result
-        if changed := policies.difference(self.policy, result.policy):
+        if changed := source.difference(self.policy, result.policy):
             self.policy = result.policy
-            yield f"kept.policy = kept.policy.replace({policies.arguments(changed)})"
+            yield f"kept.policy = kept.policy.replace({source.arguments(changed)})"
         sender = result.facts.sender.id if result.facts else ""
         if result.prior and result.prior.approved and sender not in self.approved:
             self.approved.add(sender)
-            yield from policies.approval("kept.inbound", sender)
+            yield from source.approval("kept.inbound", sender)
         if pause := self.lab.pauses.get(step):
             yield f"kept.clock.advance({round(pause, 6)})"
 

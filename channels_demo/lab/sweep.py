@@ -6,23 +6,22 @@ from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import pandas as pd
 
-from channels_demo.lab import chat, look
-from channels_demo.lab.look import LOOKS, Html, Shown, badge, muted, tag
+from channels_demo.lab.base import BaseLab
+from channels_demo.lab.views import chat, look
+from channels_demo.lab.views.look import LOOKS, Html, Shown, badge, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
+from channels_demo.why.text import label, short
 from kernel import Agent, Context, Hooks, MemoryStore, Payload, Result
 from kernel.adapter import HOOKS
 from kernel.extras.blocks import each_item
 from kernel.extras.checks import identify
 from kernel.extras.safe_text import describe
 from kernel.store import Table
-
-if TYPE_CHECKING:
-    from channels_demo.lab.lab import Lab
 
 
 def two_parts(context: Context) -> Iterator[Payload]:
@@ -159,9 +158,9 @@ class Sweep(Shown):
             if trial.saw == self.trials[0].saw:
                 seen = _chip(LOOKS["dispatch"].tint(0.25), "■■ all", saw)
             elif trial.saw:
-                seen = _chip(LOOKS["drop"].tint(0.25), f"■□ {look.short(saw, 16)}", saw)
+                seen = _chip(LOOKS["drop"].tint(0.25), f"■□ {short(saw, 16)}", saw)
             error = trial.result.error
-            name = look.label("failed", type(error).__name__)
+            name = label("failed", type(error).__name__)
             thrown = _chip(LOOKS["failed"].tint(), name, raised) if error else muted(raised)
             ran = "✓ once" if finalized == 1 else badge("failed", f"{finalized} times")
             mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
@@ -170,7 +169,7 @@ class Sweep(Shown):
         return look.join([look.heading(self._summary()), look.table(rows, header)])
 
     def text(self) -> str:
-        rows = [[look.short(cell, 44) for cell in self._row(trial)] for trial in self.trials]
+        rows = [[short(cell, 44) for cell in self._row(trial)] for trial in self.trials]
         return f"{self._summary()}\n{look.text_table(rows, list(self.frame.columns))}"
 
 
@@ -179,7 +178,7 @@ def _chip(tint: str, words: str, tooltip: str) -> Html:
     return tag("span", words, title=tooltip, style=style)
 
 
-async def sweep(lab: Lab, agent: Agent, who: str, text: str, **where: Any) -> Sweep:
+async def sweep(lab: BaseLab, agent: Agent, who: str, text: str, **where: Any) -> Sweep:
     """A clean run shows which hooks, store calls and sends there are; then each fails in turn."""
     probe = lab.twin(agent=agent)
     first = await probe.say(who, text, **where)

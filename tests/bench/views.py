@@ -3,7 +3,8 @@
 from IPython.core.formatters import DisplayFormatter
 
 from channels_demo.checks import check_adapter
-from channels_demo.lab import Lab, diagram, drawing, explain, explore, path, pipeline, side_by_side
+from channels_demo.lab import Lab, explain, explore, path, pipeline, side_by_side
+from channels_demo.lab.views import diagram, drawing
 from channels_demo.replay import generate_workspace
 from channels_demo.slack import SlackAdapter, SlackSimulator
 from kernel import Payload, Policy

@@ -3,8 +3,8 @@ from itertools import product
 import pytest
 
 from channels_demo.lab import Lab, explain
-from channels_demo.lab.case import Case
-from channels_demo.lab.explanation import READS
+from channels_demo.why.case import Case
+from channels_demo.why.explanation import READS
 from kernel import GATES, Access, GroupAccess, Inbound, Policy
 from tests.lab.helpers import BrokenAdapter, TinyAdapter, TinySimulator, run_cell
 

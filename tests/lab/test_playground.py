@@ -3,9 +3,9 @@ import asyncio
 import pytest
 
 from channels_demo.lab import Inspector, Lab
-from channels_demo.lab.diagram import STAGE_NAMES
-from channels_demo.lab.inspection import TABS
-from channels_demo.lab.widget import Feed
+from channels_demo.lab.views.diagram import STAGE_NAMES
+from channels_demo.lab.widgets.inspection import TABS
+from channels_demo.lab.widgets.widget import Feed
 from channels_demo.platforms import PLATFORMS
 from kernel import Policy
 from tests.lab.helpers import BrokenAdapter, TinyAdapter, TinySimulator, words

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from channels_demo.lab import explore, explorer, shelf
+from channels_demo.lab import explore
+from channels_demo.lab.explorer import explorer, shelf
 from channels_demo.replay import (
     COLUMNS,
     RecordingError,

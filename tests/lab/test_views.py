@@ -13,7 +13,6 @@ from channels_demo.lab import (
     Lab,
     Results,
     concepts,
-    details,
     explain,
     path,
     payload,
@@ -24,10 +23,11 @@ from channels_demo.lab import (
     stages,
     timing,
 )
-from channels_demo.lab.diagram import STAGE_NAMES
-from channels_demo.lab.inspection import stage_view
-from channels_demo.lab.look import LOOKS
-from channels_demo.lab.results import register, result_view
+from channels_demo.lab.views import details
+from channels_demo.lab.views.diagram import STAGE_NAMES
+from channels_demo.lab.views.look import LOOKS
+from channels_demo.lab.views.results import register, result_view
+from channels_demo.lab.widgets.inspection import stage_view
 from channels_demo.platforms import PLATFORMS
 from kernel import GATES, STAGES, Admission, Policy
 from tests.lab.helpers import HOSTILE, BrokenAdapter, Page, TinyAdapter, TinySimulator

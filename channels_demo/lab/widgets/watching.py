@@ -2,7 +2,7 @@
 
 import asyncio
 
-from channels_demo.lab.inspection import Inspector
+from channels_demo.lab.widgets.inspection import Inspector
 from channels_demo.serve import Bot
 from kernel import Result
 

@@ -8,12 +8,13 @@ from typing import Any
 import ipywidgets as w
 import pandas as pd
 
-from channels_demo.lab import look
-from channels_demo.lab.inspection import Detail
-from channels_demo.lab.look import Html, badge, div, muted, tag
-from channels_demo.lab.played import Played, in_words
-from channels_demo.lab.widget import Feed, Interactive, box, reveal, styled, write
+from channels_demo.lab.explorer.played import Played, in_words
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, badge, div, muted, tag
+from channels_demo.lab.widgets.inspection import Detail
+from channels_demo.lab.widgets.widget import Feed, Interactive, box, reveal, styled, write
 from channels_demo.toolkit.packaged import Json
+from channels_demo.why.text import label, short
 
 MAX_ROOMS = 200
 
@@ -49,14 +50,14 @@ class Finder:
         outcomes: list[Any] = [("all", ())]
         for kind in filter(set(kinds).__contains__, look.LOOKS):
             reasons = self.events["reason"][kinds == kind].value_counts()
-            outcomes.append((look.label(kind, f"{kind} ({reasons.sum():,})"), (kind,)))
+            outcomes.append((label(kind, f"{kind} ({reasons.sum():,})"), (kind,)))
             outcomes += [
-                (f"\u2003{look.short(in_words(str(why)))} ({n:,})", (kind, why))
+                (f"\u2003{short(in_words(str(why)))} ({n:,})", (kind, why))
                 for why, n in reasons.items()
             ]
         rooms = self.events["room"].value_counts().index[:MAX_ROOMS]
         self._offer(self.outcome, outcomes)
-        self._offer(self.room, [("all", ()), *((look.short(room, 40), (room,)) for room in rooms)])
+        self._offer(self.room, [("all", ()), *((short(room, 40), (room,)) for room in rooms)])
         reveal(self.side, only_changes)
         await self.filter()
 
@@ -98,23 +99,23 @@ class Finder:
 
     def _line(self, number: int) -> Html:
         row = self.played.events.iloc[number]
-        verdict: list[object] = [badge(row["outcome"], look.short(row["reason"], 28))]
+        verdict: list[object] = [badge(row["outcome"], short(row["reason"], 28))]
         why = ""
         if self.only_changes:
             change: Any = self.played.changes.loc[number]
             if change["changed"] == "outcome":
-                old = badge(change["admission_before"], look.short(change["reason_before"], 28))
+                old = badge(change["admission_before"], short(change["reason_before"], 28))
                 verdict = [old, " → ", *verdict]
             else:
                 why = div(tag("small", muted(look.breakable(change["why"]))))
         when = "" if pd.isna(row["time"]) else f"{row['time']:%b %d %H:%M}"
-        where = tag("bdi", look.short(row["room"] or "", 30))
-        who = tag("b", tag("bdi", look.short(row["sender_name"] or "", 30)))
+        where = tag("bdi", short(row["room"] or "", 30))
+        who = tag("b", tag("bdi", short(row["sender_name"] or "", 30)))
         files = "" if pd.isna(row["media"]) else " 📎" * min(row["media"], 3)
         text = row["text"] or ""
         return div(
             div(who, " ", tag("small", muted(where, f" · {when} · row {number}")), " ", *verdict),
-            tag("div", look.short(text, 140), files, dir="auto"),
+            tag("div", short(text, 140), files, dir="auto"),
             why,
             style="padding:3px 0",
         )

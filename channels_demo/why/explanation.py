@@ -5,13 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from inspect import getdoc
 
-from channels_demo.lab import look, policies
-from channels_demo.lab.advice import advice
-from channels_demo.lab.case import Case
-from channels_demo.lab.changes import Change, Reach, closings, openings
-from channels_demo.lab.details import scrub
-from channels_demo.lab.look import Html, Shown, badge, div, kind_of, muted, tag
-from channels_demo.lab.results import headline, said
+from channels_demo.why import source
+from channels_demo.why.advice import advice
+from channels_demo.why.case import Case
+from channels_demo.why.changes import Change, Reach, closings, openings
+from channels_demo.why.text import kind_of, label, scrub, short
 from kernel import GATES, STAGES, Admission, Policy, Result
 
 MAX_SUGGESTIONS = 5
@@ -48,68 +46,34 @@ class Suggestion:
     admission: Admission
 
     def __repr__(self) -> str:
-        outcome = look.label(self.admission.kind, self.admission.reason)
+        outcome = label(self.admission.kind, self.admission.reason)
         return f"{self.words} ({self.reach.words}) → {outcome}"
 
 
-@dataclass(repr=False)
-class Explanation(Shown):
-    result: Result
-    decided: str  # By which stage and gate.
-    read: dict[str, str]
-    suggestions: list[Suggestion]
-    note: str
+class Explanation:
+    """What decided, and what would change it. The gates themselves prove each suggestion.
 
-    def html(self) -> Html:
-        items = (suggestion_view(each) for each in self.suggestions)
-        return look.card(kind_of(self.result), headline(self.result), self.reasons(), *items)
+    `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
+    """
 
-    def reasons(self) -> Html:
-        style = f"background:{look.WASH};border-radius:5px;padding:1px 7px;font-size:12px"
-        chips = (
-            div(muted(k), " ", tag("b", tag("bdi", v)), style=style) for k, v in self.read.items()
-        )
-        return look.join(
-            [
-                div(self.decided, style="margin:6px 0 4px"),
-                div(*chips, style="display:flex;flex-wrap:wrap;gap:4px"),
-                look.heading(self.note)
-                if self.suggestions
-                else div(self.note, style="margin:8px 0"),
-            ]
-        )
+    def __init__(self, result: Result, *, on: str = "lab") -> None:
+        self.result = result
+        self.decided = _decided(result)  # By which stage and gate.
+        self.read = _read(result)
+        self.suggestions: list[Suggestion] = []
+        if result.resolved and result.prior and (result.gate or result.admission.runs_agent):
+            start = Case(result.resolved, result.policy, result.prior)
+            found = _search(start)[:MAX_SUGGESTIONS]
+            self.suggestions = [_suggest(result, start, *each, on) for each in found]
+        self.note = _note(result, self.suggestions)
 
     def text(self) -> str:
-        lines = [look.label(kind_of(self.result), self.result.summary), self.decided]
+        lines = [label(kind_of(self.result), self.result.summary), self.decided]
         lines += [f"  {name} = {value}" for name, value in self.read.items()]
         lines.append(self.note)
         for number, each in enumerate(self.suggestions, 1):
             lines += [f"  {number}. {each!r}", *(f"     {line}" for line in each.code.splitlines())]
         return "\n".join(lines)
-
-
-def suggestion_view(suggestion: Suggestion) -> Html:
-    outcome = badge(suggestion.admission.kind, suggestion.admission.reason)
-    title = div(suggestion.words, " ", muted(f"({suggestion.reach.words}) → "), outcome)
-    return div(title, look.code(suggestion.code) if suggestion.code else "", style="margin:6px 0")
-
-
-async def explain(result: Result, *, on: str = "lab") -> Explanation:
-    """Say what decided, and what would change it.
-
-    `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
-    Each suggestion is proved by the gates themselves. Nothing is sent, and no agent is called.
-    """
-    if not isinstance(result, Result):
-        raise TypeError("explain() takes a Result, as in: await explain(await lab.say(...))")
-    suggestions = []
-    if result.resolved and result.prior and (result.gate or result.admission.runs_agent):
-        start = Case(result.resolved, result.policy, result.prior)
-        found = _search(start)
-        suggestions = [_suggest(result, start, *each, on) for each in found[:MAX_SUGGESTIONS]]
-    return Explanation(
-        result, _decided(result), _read(result), suggestions, _note(result, suggestions)
-    )
 
 
 def _search(start: Case) -> list[tuple[list[Change], Admission]]:
@@ -138,14 +102,12 @@ def _suggest(
     result: Result, start: Case, changes: list[Change], admission: Admission, on: str
 ) -> Suggestion:
     end, code = changes[-1].case, []
-    if settings := policies.difference(start.policy, end.policy):
-        code.append(f"{on}.policy = {on}.policy.replace({policies.arguments(settings)})")
+    if settings := source.difference(start.policy, end.policy):
+        code.append(f"{on}.policy = {on}.policy.replace({source.arguments(settings)})")
     if end.prior.approved and not start.prior.approved:
-        code += policies.approval(
-            f"{on}.inbound" if on.endswith("lab") else on, end.facts.sender.id
-        )
+        code += source.approval(f"{on}.inbound" if on.endswith("lab") else on, end.facts.sender.id)
     if end.facts.message.mentioned and not start.facts.message.mentioned:
-        text = look.short(said(result)[1])
+        text = short(scrub(start.facts.message.text))
         still_a_command = end.facts.message.command_body != ""
         code.append(f"# Say: @bot {text if still_a_command else text.lstrip('/')}")
     words = ", and ".join(change.words for change in changes)
@@ -181,7 +143,7 @@ def _read(result: Result) -> dict[str, str]:
             if isinstance(value, frozenset):
                 value = sorted(value)[:MAX_VALUE]  # More would not be seen.
             name = path.removeprefix("facts.").removeprefix("access.")
-            read[name] = look.short(scrub(policies.literal(value)), MAX_VALUE)
+            read[name] = short(scrub(source.literal(value)), MAX_VALUE)
     return read
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from channels_demo.lab import look
-from channels_demo.lab.diagram import SLATE, STAGE_NAMES
-from channels_demo.lab.drawing import GREY
+from channels_demo.lab.views import look
+from channels_demo.lab.views.diagram import SLATE, STAGE_NAMES
+from channels_demo.lab.views.drawing import GREY
 from kernel import Result
 
 

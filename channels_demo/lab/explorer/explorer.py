@@ -14,16 +14,18 @@ import pandas as pd
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
 
-from channels_demo.lab import charts, look, totals
-from channels_demo.lab.controls import PolicyControls
-from channels_demo.lab.differences import Changes, by_cause
-from channels_demo.lab.finder import Finder
-from channels_demo.lab.look import Html, View, div, muted
-from channels_demo.lab.played import Played, play
-from channels_demo.lab.widget import Interactive, box, button, reveal, styled, write
+from channels_demo.lab.explorer import charts, totals
+from channels_demo.lab.explorer.differences import Changes, by_cause
+from channels_demo.lab.explorer.finder import Finder
+from channels_demo.lab.explorer.played import Played, play
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, View, div, muted
+from channels_demo.lab.widgets.controls import PolicyControls
+from channels_demo.lab.widgets.widget import Interactive, box, button, reveal, styled, write
 from channels_demo.platforms import PLATFORMS
 from channels_demo.replay import Recording, RecordingError, Summary, open_recording, replay
 from channels_demo.rig import OPEN
+from channels_demo.why.text import label, printable, short
 from kernel import Policy, Result, Routing
 
 PAGES = {
@@ -176,15 +178,15 @@ class Explorer(Interactive):
         except RecordingError as error:
             words = totals.for_widget(str(error))
             card = look.card("failed", look.badge("failed", "error"), " ", words)
-            played, self._error, self._status = None, error, View(card, look.label("failed", words))
+            played, self._error, self._status = None, error, View(card, label("failed", words))
         self._played, people = played, self.recording.people if self.recording else []
         if played:
             self._status = totals.answer(played)
             self._show_policy(played)
         write(self.head, self._status.markup)
-        self.bot.options = [look.printable(each.username or each.id) for each in people[:500]]
+        self.bot.options = [printable(each.username or each.id) for each in people[:500]]
         self.candidates.children = [
-            button(look.short(each, 40), partial(self._cast, each.id))
+            button(short(each, 40), partial(self._cast, each.id))
             for each in ([] if played else people[:PEOPLE])
         ]
         reveal(self.candidates, self.candidates.children)
@@ -222,8 +224,8 @@ class Explorer(Interactive):
         others = first.events[first.events["sender"] != played.replay.bot.id]
         names = dict(zip(others["sender"], others["sender_name"], strict=True))
         for id in others["sender"].value_counts().index[:PEOPLE]:
-            name = look.short(names[id] or id, 20)
-            ids[f"{name} ({look.short(id, 20)})" if name in ids else name] = id
+            name = short(names[id] or id, 20)
+            ids[f"{name} ({short(id, 20)})" if name in ids else name] = id
         self.controls.show_for(self.policy, played.replay.recording.platform, ids)
 
     def _show_progress(self, done: int, total: int) -> None:

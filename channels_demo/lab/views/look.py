@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from kernel import Result
+from channels_demo.why.text import SYMBOLS, label, printable, short
 
 MAX_SHOWN = 12_000  # Characters of one text. An event may hold a megabyte.
 RULE = "1px solid rgba(128,128,128,0.3)"
@@ -32,21 +32,12 @@ class Look(NamedTuple):
 
 
 LOOKS = {
-    "dispatch": Look("●", "#1a7f4b"),
-    "observe_only": Look("◐", "#8250df"),
-    "handled": Look("◆", "#1f6fd0"),
-    "drop": Look("✕", "#b35c00"),
-    "failed": Look("▲", "#cf222e"),
+    "dispatch": Look(SYMBOLS["dispatch"], "#1a7f4b"),
+    "observe_only": Look(SYMBOLS["observe_only"], "#8250df"),
+    "handled": Look(SYMBOLS["handled"], "#1f6fd0"),
+    "drop": Look(SYMBOLS["drop"], "#b35c00"),
+    "failed": Look(SYMBOLS["failed"], "#cf222e"),
 }
-
-
-def kind_of(result: Result) -> str:
-    """A result's key in LOOKS."""
-    return "failed" if result.error else result.admission.kind
-
-
-def label(kind: str, words: str | None = None) -> str:
-    return f"{LOOKS[kind].symbol} {kind if words is None else words}"
 
 
 class Html(str):
@@ -144,20 +135,6 @@ def text_table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) 
     lines = [[short(cell, 100) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def short(value: object, length: int = 60) -> str:
-    """One line of at most `length` characters."""
-    text = printable(" ".join(str(value)[: 4 * length].split()))
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
-_CONTROLS = {n: "\ufffd" for n in (*range(32), *range(127, 160)) if chr(n) not in "\n\t"}
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
-    return text.encode(errors="replace").decode().translate(_CONTROLS)
 
 
 class Shown:

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any
 
-from msgspec import Struct, structs
 from pydantic import BaseModel
 
-from channels_demo.lab import look
-from channels_demo.lab.look import Html, View, code, div, muted, table, tag
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, View, code, div, muted, table, tag
 from channels_demo.toolkit.scene import Call
+from channels_demo.why.text import masked, scrub, short
 from kernel import Context, Facts, Result
-from kernel.extras.safe_text import redact
 
 CONCEPTS = {
     "conversation": "where it came from",
@@ -24,9 +22,6 @@ CONCEPTS = {
     "reply": "where the answer goes",
     "message": "what the agent reads",
 }
-_SECRET_KEY = re.compile(r"(token|secret|password|authorization|response_urls?|api_key)$", re.I)
-# Whoever has one of Slack's response or webhook addresses can post with it.
-_CAPABILITY = re.compile(r"(?<=hooks\.slack\.com)[^\s\"&|>]+|(?<=response_url=)[^\s&]+")
 
 
 def show(thing: Any) -> View:
@@ -55,29 +50,6 @@ def payload(raw: Any) -> View:
     except RecursionError:
         text = "(nested too deep to show)"
     return View(code(text), text)
-
-
-def scrub(text: str) -> str:
-    """Text without anything that is shaped like a credential."""
-    return redact(_CAPABILITY.sub("/***", text))
-
-
-def masked(value: Any, key: str = "") -> Any:
-    """A copy made of JSON's types, without anything that is named or shaped like a credential."""
-    if value and not isinstance(value, bool) and _SECRET_KEY.search(key):
-        return "***"
-    if isinstance(value, Mapping):
-        return {str(k): masked(v, str(k)) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [masked(item, key) for item in value]
-    if value is None or isinstance(value, int | float):
-        return value
-    if isinstance(value, BaseModel):
-        return masked(value.model_dump(exclude_defaults=True))
-    if isinstance(value, Struct):
-        return masked({k: v for k, v in structs.asdict(value).items() if v not in (None, (), "")})
-    text = value if isinstance(value, str) else f"<{type(value).__name__}>"
-    return text if key.endswith("_id") else scrub(text)  # A long id only looks like a secret.
 
 
 def fields(model: object) -> dict[str, str]:
@@ -123,7 +95,7 @@ def _box(name: str, values: Mapping[str, str]) -> Html:
         div(
             muted(k),
             " ",
-            tag("bdi", look.breakable(look.short(v, 300)), style="display:inline-block"),
+            tag("bdi", look.breakable(short(v, 300)), style="display:inline-block"),
         )
         for k, v in values.items()
     ]

@@ -10,7 +10,7 @@ from typing import Any
 
 import pygraphviz
 
-from channels_demo.lab.look import Html, join, tag
+from channels_demo.lab.views.look import Html, join, tag
 
 GREY = "#848d97"  # Readable on white and on black: an image cannot inherit the page's colours.
 MARGIN = 4

@@ -6,13 +6,15 @@ from typing import Any
 
 import ipywidgets as w
 
-from channels_demo.lab import look, policies
-from channels_demo.lab.charts import headline, remark, stack
-from channels_demo.lab.finder import Finder
-from channels_demo.lab.look import Html, View, badge, tag
-from channels_demo.lab.played import Played, in_words
-from channels_demo.lab.widget import Interactive, reveal, styled, write
+from channels_demo.lab.explorer.charts import headline, remark, stack
+from channels_demo.lab.explorer.finder import Finder
+from channels_demo.lab.explorer.played import Played, in_words
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, View, badge, tag
+from channels_demo.lab.widgets.widget import Interactive, reveal, styled, write
 from channels_demo.replay.summary import counted
+from channels_demo.why import source
+from channels_demo.why.text import label, short
 from kernel import Routing
 
 
@@ -31,7 +33,7 @@ class Changes(Interactive):
     def html(self) -> Html:
         first = self.frame.head(5)[["room", "sender_name", "text", "why"]]
         rows = [
-            (n, *(look.tag("bdi", look.short(cell or "", 200)) for cell in cells))
+            (n, *(look.tag("bdi", short(cell or "", 200)) for cell in cells))
             for n, *cells in first.itertuples()
         ]
         examples = look.fold("The first few", look.table(rows, ("row", *first.columns)))
@@ -47,13 +49,13 @@ def by_cause(played: Played) -> View:
         return remark("Change the policy above, and this lists the events that fare differently.")
     old, new, changed = before.replay, played.replay, played.changes
     title = f"{len(changed):,} of {counted(len(played.rows), 'event')} would change."
-    settings = policies.difference(old.policy, new.policy)
+    settings = source.difference(old.policy, new.policy)
     routes = [(each.routing or Routing()).model_dump(exclude_defaults=True) for each in (old, new)]
     notes = [
         f"Agent runs: {old.summary.turns:,} → {new.summary.turns:,}. "
         f"Sessions: {old.summary.sessions:,} → {new.summary.sessions:,}.",
-        *([f"New in the policy: {policies.arguments(settings)}"] if settings else []),
-        *([f"New routing: Routing({policies.arguments(routes[1])})"] * (routes[0] != routes[1])),
+        *([f"New in the policy: {source.arguments(settings)}"] if settings else []),
+        *([f"New routing: Routing({source.arguments(routes[1])})"] * (routes[0] != routes[1])),
     ]
     if failed := max(old.summary.failed, new.summary.failed):
         notes.append(f"{counted(failed, 'run')} failed.")
@@ -67,7 +69,7 @@ def by_cause(played: Played) -> View:
     rows = [(f"{where.total():,}", *pair, _most(where)) for pair, where in groups]
     header = ("events", "before", "after", "where")
     markup = look.table(((n, _side(*a), _side(*b), tag("bdi", w)) for n, a, b, w in rows), header)
-    plain = look.text_table(((n, look.label(*a), look.label(*b), w) for n, a, b, w in rows), header)
+    plain = look.text_table(((n, label(*a), label(*b), w) for n, a, b, w in rows), header)
     return stack(head, View(markup, plain))
 
 
@@ -89,5 +91,5 @@ def _side(kind: str, words: str) -> look.Html:
 
 
 def _most(rooms: Counter[str]) -> str:
-    named = ", ".join(f"{look.short(room, 24)} {n:,}" for room, n in rooms.most_common(3))
+    named = ", ".join(f"{short(room, 24)} {n:,}" for room, n in rooms.most_common(3))
     return named + ", …" * (len(rooms) > 3)

@@ -11,8 +11,8 @@ from typing import Any, Generic, TypeVar
 
 import ipywidgets as w
 
-from channels_demo.lab import look
-from channels_demo.lab.look import Html, Shown
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, Shown
 from kernel.calls import call
 from kernel.extras.safe_text import describe, redact
 
@@ -60,7 +60,7 @@ class Interactive(Shown):
         self._tasks: set[asyncio.Task[None]] = set()
 
     def assemble(self, *children: Any) -> Any:
-        css = (files("channels_demo.lab") / "widgets.css").read_text(encoding="utf-8")
+        css = (files("channels_demo.lab.widgets") / "widgets.css").read_text(encoding="utf-8")
         return box("app column", styled(w.HTML(f"<style>{css}</style>"), "hidden"), *children)
 
     def callback(self, action: Callable[[], object]) -> Callable[..., None]:

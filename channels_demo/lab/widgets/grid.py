@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as w
 import pandas as pd
 from ipywidgets.widgets.widget_string import HTMLStyle
 
 from channels_demo.agents import echo
-from channels_demo.lab import look, policies
-from channels_demo.lab.controls import PolicyControls
-from channels_demo.lab.inspection import Detail
-from channels_demo.lab.look import LOOKS, Html, kind_of
-from channels_demo.lab.widget import Interactive, box, button, reveal
+from channels_demo.lab.base import BaseLab
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import LOOKS, Html
+from channels_demo.lab.widgets.controls import PolicyControls
+from channels_demo.lab.widgets.inspection import Detail
+from channels_demo.lab.widgets.widget import Interactive, box, button, reveal
 from channels_demo.rig import OPEN, Step
 from channels_demo.toolkit.simulator import UnsupportedError
+from channels_demo.why import source
+from channels_demo.why.text import kind_of, label, short
 from kernel import Policy, Result
-
-if TYPE_CHECKING:
-    from channels_demo.lab.lab import Lab
 
 PLACES: dict[str, dict[str, Any]] = {
     "DM": {"room": "dm"},
@@ -39,7 +39,7 @@ WAYS = {
 Cell = tuple[str, str, str]  # Place, sender, way.
 
 
-async def try_cell(lab: Lab, policy: Policy, cell: Cell, room: str) -> Step | None:
+async def try_cell(lab: BaseLab, policy: Policy, cell: Cell, room: str) -> Step | None:
     """One message in a lab of its own. None if the platform cannot express it."""
     place, sender, way = cell
     trial = lab.twin(agent=echo)
@@ -62,7 +62,7 @@ async def try_cell(lab: Lab, policy: Policy, cell: Cell, room: str) -> Step | No
 class Grid(Interactive):
     """`grid["group", "ada", "@bot"]` is a result. Controls change `grid.policy` alone."""
 
-    def __init__(self, lab: Lab, senders: Sequence[str], room: str) -> None:
+    def __init__(self, lab: BaseLab, senders: Sequence[str], room: str) -> None:
         super().__init__()
         self.lab, self.policy, self.room = lab, lab.policy, lab.sim.room(room).name
         places = [name for name in PLACES if name != "thread" or "threads" in lab.sim.features]
@@ -135,7 +135,7 @@ class Grid(Interactive):
 
     def _title(self, place: str, sender: str) -> Html:
         person = self.lab.sim.person(sender)
-        name = look.short(person.display_name, 20) + " (a bot)" * person.is_bot
+        name = short(person.display_name, 20) + " (a bot)" * person.is_bot
         where = "" if place == "DM" else f" #{self.room}"
         return look.root(look.tag("b", place), where, " · ", look.tag("bdi", name))
 
@@ -148,18 +148,20 @@ class Grid(Interactive):
             [self._title(*row), *(shown(self.steps[*row, way]) for way in WAYS)]
             for row in self.rows
         ]
-        return look.join([look.code(policies.source(self.policy)), look.table(rows, ["", *WAYS])])
+        return look.join(
+            [look.code(source.constructor(self.policy)), look.table(rows, ["", *WAYS])]
+        )
 
     def text(self) -> str:
         rows = [[*row, *(_words(self.steps[*row, way]) for way in WAYS)] for row in self.rows]
-        return f"{policies.source(self.policy)}\n{look.text_table(rows, ['in', 'from', *WAYS])}"
+        return f"{source.constructor(self.policy)}\n{look.text_table(rows, ['in', 'from', *WAYS])}"
 
 
 def _words(step: Step | None) -> str:
     if step is None:
         return "n/a"
     result = step.result
-    return look.label(kind_of(result), "failed" if result.error else result.admission.reason)
+    return label(kind_of(result), "failed" if result.error else result.admission.reason)
 
 
 def _tint(step: Step | None) -> str:

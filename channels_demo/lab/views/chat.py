@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from channels_demo.lab import look
-from channels_demo.lab.details import scrub
-from channels_demo.lab.look import LOOKS, Html, View, badge, div, kind_of, muted, tag
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import LOOKS, Html, View, badge, div, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
+from channels_demo.why.text import kind_of, label, scrub, short
 from kernel import Result
 
 MAX_STEPS = 40
@@ -21,7 +21,7 @@ def place(post: Post) -> str:
     if (root := post.thread) is None:
         return room
     # A thread that somebody opened under a name has no events of its own.
-    return f"{room} › {'thread' if root.events else look.short(root.text, 24)}"
+    return f"{room} › {'thread' if root.events else short(root.text, 24)}"
 
 
 def words(post: Post) -> str:
@@ -30,7 +30,7 @@ def words(post: Post) -> str:
 
 def deed(step: Step) -> str:
     """A step that is not a new message, in words."""
-    return step.story(lambda post: f"“{look.short(words(post), 30)}”").removesuffix(".")
+    return step.story(lambda post: f"“{short(words(post), 30)}”").removesuffix(".")
 
 
 def told(step: Step) -> tuple[str, str, str]:
@@ -45,7 +45,7 @@ def told(step: Step) -> tuple[str, str, str]:
 def verdict(result: Result | None) -> Html:
     if result is None:
         return muted("…")
-    return badge(kind_of(result), look.short(_reason(result), 28))
+    return badge(kind_of(result), short(_reason(result), 28))
 
 
 def _reason(result: Result) -> str:
@@ -58,9 +58,9 @@ def message(post: Post, note: object = "", *, from_bot: bool = False) -> Html:
     face = "color:#fff;width:26px;height:26px;line-height:26px;border-radius:7px;text-align:center"
     avatar = div(name[:1].upper(), style=f"background:{colour};{face};flex-shrink:0;margin-top:3px")
     where = tag("small", muted(tag("bdi", place(post))))
-    lines = [div(tag("b", tag("bdi", look.short(name, 30))), " ", where, " ", note)]
+    lines = [div(tag("b", tag("bdi", short(name, 30))), " ", where, " ", note)]
     if quoted := post.reply_to:
-        lines.append(div(tag("small", muted("↩ ", tag("bdi", look.short(words(quoted), 40))))))
+        lines.append(div(tag("small", muted("↩ ", tag("bdi", short(words(quoted), 40))))))
     if origin := post.forwarded_from:
         lines.append(div(tag("small", muted("forwarded from ", tag("bdi", origin.display_name)))))
     body = div(*lines, look.prose(words(post)), style="min-width:0")
@@ -101,9 +101,9 @@ def transcript(steps: list[Step]) -> View:
 
 def _lines(step: Step) -> Iterable[str]:
     def line(post: Post) -> str:
-        return f"[{place(post)}] {post.author.display_name}: {look.short(words(post), 200)}"
+        return f"[{place(post)}] {post.author.display_name}: {short(words(post), 200)}"
 
     first = line(step.seen) if step.action == "say" and step.seen else deed(step)
     result = outcome(step)
-    yield f"{first}  ({look.label(kind_of(result), _reason(result)) if result else '…'})"
+    yield f"{first}  ({label(kind_of(result), _reason(result)) if result else '…'})"
     yield from map(line, _standing(step))

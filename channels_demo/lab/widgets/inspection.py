@@ -7,15 +7,13 @@ from typing import Any
 
 import ipywidgets as w
 
-from channels_demo.lab import details, look
-from channels_demo.lab.chat import verdict
-from channels_demo.lab.details import scrub
-from channels_demo.lab.diagram import STAGE_NAMES, path, pipeline
-from channels_demo.lab.explanation import explain, suggestion_view
-from channels_demo.lab.look import Html, div, muted, tag
-from channels_demo.lab.policies import difference
-from channels_demo.lab.results import Results, headline, said, stages
-from channels_demo.lab.widget import (
+from channels_demo.lab.views import details, look
+from channels_demo.lab.views.chat import verdict
+from channels_demo.lab.views.diagram import STAGE_NAMES, path, pipeline
+from channels_demo.lab.views.explanation import explain, suggestion_view
+from channels_demo.lab.views.look import Html, div, muted, tag
+from channels_demo.lab.views.results import Results, headline, said, stages
+from channels_demo.lab.widgets.widget import (
     Feed,
     Interactive,
     box,
@@ -27,6 +25,8 @@ from channels_demo.lab.widget import (
 )
 from channels_demo.rig import Step
 from channels_demo.toolkit.packaged import Json
+from channels_demo.why.source import difference
+from channels_demo.why.text import scrub, short
 from kernel import GATES, STAGES, Result
 
 TABS = ("Why", "Stages", "Concepts", "Agent saw", "Payload", "Sent")
@@ -159,8 +159,8 @@ def _deliveries(result: Result) -> Html:
 
 def _line(result: Result) -> Html:
     who, text = said(result)
-    title = div(tag("b", tag("bdi", look.short(who, 30) or result.channel)), " ", verdict(result))
-    return div(title, tag("div", look.short(text, 140), dir="auto"), style="padding:3px 0")
+    title = div(tag("b", tag("bdi", short(who, 30) or result.channel)), " ", verdict(result))
+    return div(title, tag("div", short(text, 140), dir="auto"), style="padding:3px 0")
 
 
 class Inspector(Interactive):

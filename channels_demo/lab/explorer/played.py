@@ -9,11 +9,10 @@ from operator import attrgetter
 
 import pandas as pd
 
-from channels_demo.lab import look
-from channels_demo.lab.details import scrub
-from channels_demo.lab.shelf import Shelf
+from channels_demo.lab.explorer.shelf import Shelf
 from channels_demo.replay import CHANGE_COLUMNS, COLUMNS, Replay
 from channels_demo.replay.changes import ABOUT, Fate
+from channels_demo.why.text import printable, scrub
 from kernel import REASONS
 
 _TYPES = dict.fromkeys(("history", "media", "prompt_size", "replies"), "Int64")
@@ -56,7 +55,7 @@ async def play(replay: Replay, before: Played | None = None) -> Played:
     events = pd.DataFrame(records, columns=list(COLUMNS), dtype=object).astype(_TYPES)
     # A room's long id only looks like a secret, and masking would make all such rooms one.
     for name, mask in (("room", str), ("sender_name", str), ("text", scrub)):
-        shown = {text: look.printable(mask(text)) for text in set(events[name]) - {None}}
+        shown = {text: printable(mask(text)) for text in set(events[name]) - {None}}
         events[name] = pd.Series(map(shown.get, events[name]), dtype=object)
     events["outcome"] = events["admission"].where(events["error"].isna(), "failed")
     return Played(replay, rows, events, fates, before)

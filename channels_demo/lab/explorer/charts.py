@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from channels_demo.lab import look
-from channels_demo.lab.look import LOOKS, Html, View, div, muted, tag
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import LOOKS, Html, View, div, muted, tag
+from channels_demo.why.text import label, short
 
 Counts = Mapping[str, int]  # By key of LOOKS.
 HEIGHT = 84
@@ -39,13 +40,13 @@ def tiles(figures: Iterable[tuple[str, str]]) -> Html:
 
 
 def tally(counts: Counts) -> str:
-    return "  ".join(look.label(kind, f"{n:,}") for kind, n in _in_order(counts))
+    return "  ".join(label(kind, f"{n:,}") for kind, n in _in_order(counts))
 
 
 def bars(rows: Sequence[tuple[str, Counts]]) -> View:
     """A bar per label. The figures beside it say the same without colour."""
     most = max((sum(counts.values()) for _, counts in rows), default=1) or 1
-    left = max((len(look.short(name)) for name, _ in rows), default=0) * 6.4 + 12
+    left = max((len(short(name)) for name, _ in rows), default=0) * 6.4 + 12
     right = max((len(tally(counts)) for _, counts in rows), default=0) * 7.5 + 4
     lines = []
     for name, counts in rows:
@@ -55,13 +56,13 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
         )
         lines.append(
             div(
-                div(tag("bdi", look.short(name)), style=f"width:{left:.0f}px;max-width:55%"),
+                div(tag("bdi", short(name)), style=f"width:{left:.0f}px;max-width:55%"),
                 div(*parts, style="display:flex;flex:1 1 0px;height:13px"),
                 div(*_figures(counts), style=f"width:{right:.0f}px;white-space:nowrap"),
                 style="display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0",
             )
         )
-    plain = [(look.short(name), tally(c), _blocks(c, most)) for name, c in rows]
+    plain = [(short(name), tally(c), _blocks(c, most)) for name, c in rows]
     return View(look.join(lines), look.text_table(plain))
 
 

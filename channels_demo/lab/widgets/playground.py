@@ -6,24 +6,23 @@ import asyncio
 import warnings
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as w
 
-from channels_demo.lab import chat, look, policies
-from channels_demo.lab.controls import PolicyControls
-from channels_demo.lab.inspection import Detail
-from channels_demo.lab.look import Html
-from channels_demo.lab.memory import Memory
-from channels_demo.lab.widget import Feed, Interactive, box, button, reveal, styled, write
+from channels_demo.lab.base import BaseLab, translate
+from channels_demo.lab.keeping import keep
+from channels_demo.lab.views import chat, look
+from channels_demo.lab.views.look import Html
+from channels_demo.lab.widgets.controls import PolicyControls
+from channels_demo.lab.widgets.inspection import Detail
+from channels_demo.lab.widgets.memory import Memory
+from channels_demo.lab.widgets.widget import Feed, Interactive, box, button, reveal, styled, write
 from channels_demo.platforms import PLATFORMS
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
 from channels_demo.toolkit.simulator import Simulator
 from kernel import InboundError, Policy
-
-if TYPE_CHECKING:
-    from channels_demo.lab.lab import Lab
 
 FRAME_SECONDS = 0.1
 SELECTED = "› selected"  # The thread that the selected message is in, or starts.
@@ -32,7 +31,7 @@ SELECTED = "› selected"  # The thread that the selected message is in, or star
 class Playground(Interactive):
     """`lab` is the one on show. Each other platform gets a lab of its own, with the same agent."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: BaseLab) -> None:
         super().__init__()
         self.lab, self.labs, self.memory = lab, {lab.sim.platform: lab}, Memory(lab)
         self._sending = 0
@@ -112,7 +111,7 @@ class Playground(Interactive):
         if self.kept.value:
             self.kept.value = ""
         else:
-            write(self.kept, look.div(self.lab.keep().html(), style="padding:4px 12px"))
+            write(self.kept, look.div(keep(self.lab, None).html(), style="padding:4px 12px"))
 
     def set_policy(self, policy: Policy) -> None:
         self.lab.policy = policy
@@ -146,7 +145,10 @@ class Playground(Interactive):
 
     # What the lab tells us, whether a click or a cell caused it.
 
-    async def follow(self, lab: Lab, index: int, finished: asyncio.Event) -> None:
+    def watch(self, lab: BaseLab, index: int, finished: asyncio.Event) -> None:
+        self.start(lambda: self.follow(lab, index, finished))
+
+    async def follow(self, lab: BaseLab, index: int, finished: asyncio.Event) -> None:
         """Draw a step as it unfolds, and open it when it is done."""
         while not finished.is_set():
             if lab is self.lab:
@@ -171,7 +173,7 @@ class Playground(Interactive):
             new.watcher = self
         self.lab = self.labs[name]
         self.lab.inbound.agent = old.inbound.agent
-        self.lab.policy = policies.translate(old.policy, old.sim, self.lab.sim)
+        self.lab.policy = translate(old.policy, old.sim, self.lab.sim)
         self.memory = Memory(self.lab)
         self.feed.reset(self.lab.steps)
         self.detail.clear()
@@ -211,10 +213,15 @@ class Playground(Interactive):
             await self.detail.show(failed or step.result, step)
 
     def html(self) -> Html:
-        return look.join([look.muted("Run this cell to chat and inspect."), self.lab.chat().markup])
+        return look.join(
+            [
+                look.muted("Run this cell to chat and inspect."),
+                chat.transcript(self.lab.steps).markup,
+            ]
+        )
 
     def text(self) -> str:
-        return f"Playground on {self.lab.sim.platform}\n{self.lab.chat()}"
+        return f"Playground on {self.lab.sim.platform}\n{chat.transcript(self.lab.steps)}"
 
 
 def _offer(dropdown: Any, options: list[tuple[str, Any]]) -> None:

@@ -8,9 +8,9 @@ from typing import Any, get_args
 
 import ipywidgets as w
 
-from channels_demo.lab import policies
-from channels_demo.lab.widget import Interactive, box, styled, write
+from channels_demo.lab.widgets.widget import Interactive, box, styled, write
 from channels_demo.toolkit.simulator import Simulator
+from channels_demo.why import source
 from kernel import Policy
 
 CHOICES = {"dm": "DMs", "groups": "Groups", "context_visibility": "Context"}
@@ -55,7 +55,7 @@ class PolicyControls:
             toggle.value = bool(self._spellings(name) & policy.allow_from)
             toggle.description = f"✓ {name}" if toggle.value else name
         self._showing = False
-        write(self._code, policies.source(policy))
+        write(self._code, source.constructor(policy))
 
     def _spellings(self, name: str) -> set[str]:
         return {self._ids[name], self._prefix + self._ids[name]}

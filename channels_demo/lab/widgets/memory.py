@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from itertools import islice
 
-from channels_demo.lab import chat, look
-from channels_demo.lab.details import scrub
-from channels_demo.lab.look import Html, div, muted, tag
+from channels_demo.lab.views import chat, look
+from channels_demo.lab.views.look import Html, div, muted, tag
 from channels_demo.rig import Rig, Step
+from channels_demo.why.text import scrub, short
 from kernel import Session
 from kernel.extras.envelope import format_excerpt
 from kernel.keys import history_key
@@ -46,7 +46,7 @@ class Memory:
         for key, place in list(islice(reversed(self.places.items()), SHOWN)):
             if entries := await self.lab.inbound.history.pending(key):
                 pending.append(div(tag("b", f"{len(entries)} in ", tag("bdi", place))))
-                lines = (look.short(scrub(format_excerpt(each)), 70) for each in entries[-3:])
+                lines = (short(scrub(format_excerpt(each)), 70) for each in entries[-3:])
                 pending += [div(muted(tag("bdi", line))) for line in lines]
             else:
                 self.places.pop(key, None)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from channels_demo.lab.case import Case
-from channels_demo.lab.look import short
 from channels_demo.platforms import PLATFORMS
+from channels_demo.why.case import Case
+from channels_demo.why.text import short
 
 
 class Reach(IntEnum):

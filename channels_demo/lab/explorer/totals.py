@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from channels_demo.lab import charts, look
-from channels_demo.lab.charts import bars, beside, remark, stack, titled
-from channels_demo.lab.diagram import pipeline
-from channels_demo.lab.look import LOOKS, View, tag
-from channels_demo.lab.played import Played, in_words
+from channels_demo.lab.explorer import charts
+from channels_demo.lab.explorer.charts import bars, beside, remark, stack, titled
+from channels_demo.lab.explorer.played import Played, in_words
+from channels_demo.lab.views import look
+from channels_demo.lab.views.diagram import pipeline
+from channels_demo.lab.views.look import LOOKS, View, tag
 from channels_demo.replay.summary import counted
+from channels_demo.why.text import short
 
 SHOWN = 10
 MAX_COLUMNS = 60
@@ -105,7 +107,7 @@ def prompts(played: Played) -> View:
         for n in range(min(doublings), max(doublings) + 1)
     ]
     top = turns.nlargest(5, "prompt_size")[["prompt_size", "history", "room", "text"]]
-    rows = [(n, f"{size:,}", *map(look.short, more)) for n, size, *more in top.itertuples()]
+    rows = [(n, f"{size:,}", *map(short, more)) for n, size, *more in top.itertuples()]
     largest = _table(rows, "row size context room message")
     return stack(
         _figures(figures),

@@ -8,11 +8,11 @@ from typing import Any, SupportsIndex, overload
 
 import pandas as pd
 
-from channels_demo.lab import chat, details, look
-from channels_demo.lab.details import scrub
-from channels_demo.lab.diagram import path
-from channels_demo.lab.look import LOOKS, Html, Shown, View, badge, div, fold, kind_of, muted, tag
+from channels_demo.lab.views import chat, details, look
+from channels_demo.lab.views.diagram import path
+from channels_demo.lab.views.look import LOOKS, Html, Shown, View, badge, div, fold, muted, tag
 from channels_demo.rig import Step
+from channels_demo.why.text import kind_of, label, scrub, short
 from kernel import STAGES, Result, Trace, describe_media
 from kernel.extras.safe_text import describe
 
@@ -91,7 +91,7 @@ def headline(result: Result) -> Html:
 
 
 def bubble(who: str, text: str, tint: str = look.WASH) -> Html:
-    name = tag("bdi", look.short(who, 40), style="opacity:0.7;min-width:3em")
+    name = tag("bdi", short(who, 40), style="opacity:0.7;min-width:3em")
     words = div(look.prose(text), style=f"background:{tint};border-radius:9px;padding:3px 10px")
     return div(name, words, style="display:flex;gap:8px;align-items:baseline;margin:4px 0")
 
@@ -106,10 +106,10 @@ def result_view(result: Result) -> View:
     if result.context:
         folds.append(fold("What the agent saw", details.prompt(result).markup))
     markup = look.card(kind_of(result), headline(result), *talk, path(result).html(), *folds)
-    lines = [look.label(kind_of(result), result.summary)]
+    lines = [label(kind_of(result), result.summary)]
     lines += [f"  warning: {warning}" for warning in result.warnings]
-    lines += [f"  {who or 'someone'}: {look.short(text, 200)}"] if text else []
-    lines += [f"  bot: {look.short(reply, 200)}" for reply in replies]
+    lines += [f"  {who or 'someone'}: {short(text, 200)}"] if text else []
+    lines += [f"  bot: {short(reply, 200)}" for reply in replies]
     return View(markup, "\n".join([*lines, f"  {path(result)}"]))
 
 
@@ -148,7 +148,7 @@ class Results(Shown, list[Result]):
         return look.join([div(muted(self._tally())), look.table(rows, _HEADER)])
 
     def text(self) -> str:
-        rows = [(n, *told, look.label(kind), *rest) for n, told, kind, *rest in self._rows()]
+        rows = [(n, *told, label(kind), *rest) for n, told, kind, *rest in self._rows()]
         return f"{self._tally()}\n{look.text_table(rows, _HEADER)}"
 
     def _tally(self) -> str:
@@ -161,8 +161,8 @@ class Results(Shown, list[Result]):
         for n, result, told in zip(numbers, last, self._who_where_what(last), strict=True):
             why = describe(result.error) if result.error else result.admission.why
             why += "; kept as context" * result.kept_in_history
-            reply = look.short(scrub(" ".join(result.replies)))
-            yield n, [*map(look.short, told)], kind_of(result), why, reply
+            reply = short(scrub(" ".join(result.replies)))
+            yield n, [*map(short, told)], kind_of(result), why, reply
 
     def _who_where_what(self, results: list[Result]) -> Iterator[tuple[str, str, str]]:
         """A duplicate is dropped unread, so it borrows from an event with its id and text."""

@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import graphviz
 
-from channels_demo.lab.drawing import image
-from channels_demo.lab.look import LOOKS, Html, Shown, kind_of, label, short, text_table
+from channels_demo.lab.views.drawing import image
+from channels_demo.lab.views.look import LOOKS, Html, Shown, text_table
+from channels_demo.why.text import kind_of, label, short
 from kernel import GATES, STAGES, Result
 
 STAGE_NAMES = [stage.name for stage in STAGES]

@@ -1,0 +1,1 @@
+"""Replay in a notebook: its totals, charts and rows."""

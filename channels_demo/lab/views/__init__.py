@@ -1,0 +1,1 @@
+"""Static views: HTML and plain text that a stored notebook keeps."""

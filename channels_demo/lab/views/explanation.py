@@ -1,0 +1,46 @@
+"""An explanation as a notebook shows it."""
+
+from channels_demo import why
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, Shown, badge, div, muted, tag
+from channels_demo.lab.views.results import headline
+from channels_demo.why import Suggestion
+from channels_demo.why.text import kind_of
+from kernel import Result
+
+
+class Explanation(why.Explanation, Shown):
+    def html(self) -> Html:
+        items = (suggestion_view(each) for each in self.suggestions)
+        return look.card(kind_of(self.result), headline(self.result), self.reasons(), *items)
+
+    def reasons(self) -> Html:
+        style = f"background:{look.WASH};border-radius:5px;padding:1px 7px;font-size:12px"
+        chips = (
+            div(muted(k), " ", tag("b", tag("bdi", v)), style=style) for k, v in self.read.items()
+        )
+        return look.join(
+            [
+                div(self.decided, style="margin:6px 0 4px"),
+                div(*chips, style="display:flex;flex-wrap:wrap;gap:4px"),
+                look.heading(self.note)
+                if self.suggestions
+                else div(self.note, style="margin:8px 0"),
+            ]
+        )
+
+
+def suggestion_view(suggestion: Suggestion) -> Html:
+    outcome = badge(suggestion.admission.kind, suggestion.admission.reason)
+    title = div(suggestion.words, " ", muted(f"({suggestion.reach.words}) → "), outcome)
+    return div(title, look.code(suggestion.code) if suggestion.code else "", style="margin:6px 0")
+
+
+async def explain(result: Result, *, on: str = "lab") -> Explanation:
+    """Say what decided, and what would change it. Nothing is sent, and no agent is called.
+
+    `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
+    """
+    if not isinstance(result, Result):
+        raise TypeError("explain() takes a Result, as in: await explain(await lab.say(...))")
+    return Explanation(result, on=on)

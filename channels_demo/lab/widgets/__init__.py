@@ -1,0 +1,1 @@
+"""Live views, which answer clicks for as long as the kernel runs."""
