@@ -1,4 +1,7 @@
-"""The bot's name in a message: it goes where it only calls the bot, and stays in a sentence."""
+"""The bot's name in a message: it goes where it only calls the bot, and stays in a sentence.
+
+Inside code it is no mention at all: people paste logs and show each other how to use the bot.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +15,23 @@ _FULL_STOP = re.compile(r"[\s.!?。！？]*")
 _BEFORE_LAST = re.compile(
     r"(?:[,.!?，。！？\n]|\b(?:hi|hey|hello|thanks|thank you|please))[ \t]*\Z", re.IGNORECASE
 )
+# A backtick straight after a letter opens nothing: it is an apostrophe, or a part of a nick.
+_CODE = re.compile(r"```(?s:.*?)```|(?<![A-Za-z0-9`])(?:``.+?``|`[^`\n]+`)")
+
+
+def mask_code(text: str) -> str:
+    """The text with all that is between backticks turned into backticks. Positions stay valid."""
+    return _CODE.sub(lambda code: "`" * len(code[0]), text) if "`" in text else text
+
+
+def split_mentions(name: re.Pattern[str], text: str) -> list[str]:
+    """Text and matches of `name` in turn, as `without_address` takes them. Code is only text."""
+    parts = []
+    at = 0
+    for found in name.finditer(mask_code(text)):
+        parts += [text[at : found.start()], text[found.start() : found.end()]]
+        at = found.end()
+    return [*parts, text[at:]]
 
 
 def without_address(parts: Sequence[str], *, bare: bool = False) -> str:

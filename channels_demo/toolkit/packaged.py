@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, get_args
+from typing import Any, ClassVar, Protocol, TypeVar, get_args
 
 from channels_demo.toolkit.event_classes import MESSAGE
 from channels_demo.toolkit.markdown import parse_markdown
+from channels_demo.toolkit.mistakes import checked_id as checked_id
 from kernel import (
     Admission,
     Conversation,
@@ -41,6 +42,8 @@ from kernel.facts import ReplyMode
 Json = dict[str, Any]
 Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path` set.
 ImageLoader = Callable[[int], Awaitable[list[Media]]]  # Takes how many to download.
+
+Mode = TypeVar("Mode", bound=ReplyMode | None)
 
 _SELF = Admission.drop("self")
 
@@ -239,6 +242,32 @@ class DeletingAdapter(PackagedAdapter):
     async def _discard_draft(self, id: str, info: DeliveryInfo) -> None:
         with suppress(Exception):  # The reply has arrived, and must not be reported as failed.
             await self.delete(id, info)
+
+
+def checked_mode(reply_mode: Mode) -> Mode:
+    """The `reply_mode` option, or an error that lists the modes."""
+    if reply_mode not in (None, *get_args(ReplyMode)):
+        modes = ", ".join(get_args(ReplyMode))
+        raise ValueError(f"reply_mode is one of {modes}; not {reply_mode!r}")
+    return reply_mode
+
+
+def lazy_files(
+    download: Download | None,
+    media: Sequence[Media],
+    quoted: Sequence[Media] = (),
+    forwarded: Sequence[Media] = (),
+    **more: Any,
+) -> Preflight:
+    """A `Preflight` that downloads the files of a message, its quote or its forward if needed."""
+    if download and media:
+        more["media"] = partial(_download_all, download, tuple(media))
+        more["images"] = partial(_download_images, download, tuple(media))
+    if download and quoted:
+        more["quote_media"] = partial(_download_all, download, tuple(quoted))
+    if download and forwarded:
+        more["forwarded_media"] = partial(_download_all, download, tuple(forwarded))
+    return Preflight(**more)
 
 
 def own_echo(sender: Sender, conversation: Conversation) -> Preflight:

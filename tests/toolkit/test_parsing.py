@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from channels_demo.toolkit.wire import Maybe, Spare, Wire, parsed
+from channels_demo.toolkit.parsing import Maybe, Spare, Wire, parsed
 
 
 class File(Wire):
@@ -32,33 +32,33 @@ def read(request):
 
 
 def test_unknown_fields_are_ignored(read):
-    assert read(text="hi", new={"a": [1]}, odd=float("nan")) == Note("hi")
+    assert read(text="hi", new={"a": [1]}, odd=float("nan")) == Note(text="hi")
 
 
 def test_a_spare_part_of_the_wrong_shape_counts_as_absent(read):
     files = [{"id": "a"}, 5, {"id": None}, {"id": "b"}]
     note = read(text="hi", cover=[], files=files, by_name={"a": {"id": "a"}, "b": "?"})
-    assert note == Note("hi", files=(File("a"), File("b")), by_name={"a": File("a")})
+    assert note == Note(text="hi", files=(File(id="a"), File(id="b")), by_name={"a": File(id="a")})
 
 
 def test_only_the_innermost_spare_part_is_lost(read):
-    assert read(text="hi", cover={"id": "a", "size": "big"}).cover == File("a")
+    assert read(text="hi", cover={"id": "a", "size": "big"}).cover == File(id="a")
 
 
 def test_numbers_and_truths_may_be_spelt_as_text(read):
-    assert read(text="hi", number="7", urgent="yes") == Note("hi", 7, True)
+    assert read(text="hi", number="7", urgent="yes") == Note(text="hi", number=7, urgent=True)
 
 
 def test_any_other_fault_names_its_field_and_not_its_value(read):
     secret = "hunter2"
-    with pytest.raises(ValueError, match=r"^Note\.number: Expected int, got str$") as caught:
+    with pytest.raises(ValueError, match=r"Note\nnumber\n.*valid integer") as caught:
         read(text=secret, number=secret, cover=5)
     assert secret not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_repair_leaves_the_callers_payload_alone():
     raw = {"text": "hi", "files": [5, {"id": "a", "size": []}]}
-    assert Note.read(raw).files == (File("a"),)
+    assert Note.read(raw).files == (File(id="a"),)
     assert raw == {"text": "hi", "files": [5, {"id": "a", "size": []}]}
 
 
