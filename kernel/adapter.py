@@ -86,6 +86,7 @@ class Preflight(Model):
     quote_media: LazyMedia | None = Field(
         None, description="Loads the quoted message's files, if the agent may see the quote."
     )
+    forwarded_media: LazyMedia | None = Field(None, description="The same for a forward.")
     thread: Callable[[], MaybeAsync[Sequence[Excerpt]]] | None = Field(
         None, description="Loads the thread's past, for the bot's first turn in it."
     )
@@ -131,7 +132,7 @@ async def ask(adapter: object, name: str, argument: object) -> Any:
     if type(answer) is Admission:
         if name == "preflight":
             return Preflight(admission=answer)
-        if answer.runs_agent or answer.record_history:  # These verdicts need the facts too.
+        if answer.runs_agent or answer.record_history or answer.notice:  # These need the facts too.
             raise wrong_return(name, answer, _FACTS.format(", admission=..."))
     return answer
 

@@ -18,6 +18,7 @@ class Admission(Model):
     reason: Id = Field(description="A key of REASONS, or an adapter's own word.")
     detail: str | None = Field(None, description="More for a person to read; never message text.")
     record_history: bool = Field(False, description="Keep the message as context for later.")
+    notice: str | None = Field(None, description="Tells a sender whom the gates admit of a drop.")
 
     @staticmethod
     @lru_cache
@@ -39,11 +40,9 @@ class Admission(Model):
 
     @staticmethod
     @lru_cache
-    def drop(
-        reason: str, *, detail: str | None = None, record_history: bool = False
-    ) -> "Admission":
-        """Skip the event."""
-        return Admission(kind="drop", reason=reason, detail=detail, record_history=record_history)
+    def drop(reason: str, **more: str | bool | None) -> "Admission":
+        """Skip the event. `more` may give `detail`, `record_history` and `notice`."""
+        return Admission.model_validate({"kind": "drop", "reason": reason, **more})
 
     @property
     def runs_agent(self) -> bool:

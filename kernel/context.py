@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from kernel.extras.envelope import TITLES, format_excerpt, format_line, plain
+from kernel.extras.envelope import TITLES, WITHHELD, format_excerpt, format_line, plain
 from kernel.extras.media import Media
 from kernel.extras.safe_text import make_preview
 from kernel.facts import Excerpt, Facts, Route, Supplemental
@@ -56,6 +56,10 @@ def is_visible(mode: Visibility, kind: ContextKind, sender_allowed: bool | None)
     return mode == "all" or bool(sender_allowed) or (mode == "allowlist_quote" and kind == "quote")
 
 
+def may_see(mode: Visibility, kind: ContextKind, excerpt: Excerpt) -> bool:
+    return is_visible(mode, "quote" if excerpt.is_quoted else kind, excerpt.sender_allowed)
+
+
 def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
     """G8: filter other people's words, strip credentials from media, and write the envelope."""
     message = facts.message
@@ -67,26 +71,28 @@ def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> C
     def show(kind: ContextKind, excerpts: Iterable[Excerpt]) -> tuple[Excerpt, ...]:
         shown = []
         for each in excerpts:
-            if is_visible(visibility, kind, each.sender_allowed):
+            if may_see(visibility, kind, each):
                 shown.append(each.replace(media=_safe(each.media)) if each.media else each)
             elif kind not in hidden:
                 hidden.append(kind)
         if shown:
             lines.extend([TITLES[kind], *map(format_excerpt, shown)])
+        if kind in hidden:
+            lines.append(WITHHELD[kind])
         return tuple(shown)
 
     thread = given.thread and show("thread", given.thread)
     history = message.inbound_history and show("history", message.inbound_history)
     quote = given.quote and next(iter(show("quote", [given.quote])), None)
     forward = given.forwarded and next(iter(show("forwarded", [given.forwarded])), None)
-    if "forwarded" in hidden:  # Without this, a stranger's words would pass for the sender's.
-        lines.append("[Forwarded from someone else]")
     origin = message.envelope_from or f"{facts.channel} {where.kind} {where.label or where.id}"
     lines.append(f"[Current message, {plain(origin)}]")
-    lines.append(format_line(facts.sender, message.text, facts.media, message.sender_label))
+    label = message.sender_label
+    lines.append(format_line(facts.sender, message.text, facts.media, message.unread, label))
 
     body = "\n".join(lines) if message.body is None else message.body
-    quoted_media = tuple(item for each in (quote, forward) if each for item in each.media)
+    quoted = (quote, forward, *(each for each in thread if each.is_quoted))
+    quoted_media = tuple(item for each in quoted if each for item in each.media)
     visible = facts.supplemental and Supplemental(thread=thread, quote=quote, forwarded=forward)
     return Context(
         **{name: value for name, value in vars(facts).items() if name in _UNCHANGED},

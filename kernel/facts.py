@@ -139,6 +139,8 @@ class Excerpt(Model):
     media: tuple[Media, ...] = Field((), description="Its attachments.")
     timestamp: int | None = Field(None, description="Milliseconds since the epoch.")
     sender_allowed: bool | None = Field(None, description="Left out, the policy decides.")
+    is_quoted: bool = Field(False, description="The sender pointed at it, as one does at a quote.")
+    unread: tuple[str, ...] = Field((), description="What could not be read of it: `a poll`.")
 
 
 class Message(Model):
@@ -158,11 +160,17 @@ class Message(Model):
     mentions_others: bool = Field(False, description="It names somebody else.")
     implicit_mentions: tuple[ImplicitMention, ...] = Field((), description="Other ways it does.")
     can_detect_mention: bool = Field(True, description="The platform lets mentions be seen.")
+    unread: tuple[str, ...] = Field((), description="What could not be read of it: `a poll`.")
 
     @property
     def text(self) -> str:
         """The current message as the agent sees it."""
         return self.raw_body if (cleaned := self.body_for_agent) is None else cleaned
+
+    @property
+    def is_for_others(self) -> bool:
+        """It names somebody, and not the bot."""
+        return self.mentions_others and not self.mentioned
 
     @property
     def first_word(self) -> str:

@@ -13,6 +13,7 @@ from kernel.access import (
     CommandAccess,
     DmAccess,
     GroupAccess,
+    ImplicitMention,
     decide_command,
     decide_mention,
 )
@@ -46,15 +47,11 @@ def decide_access(facts: Facts, policy: Policy, prior: Prior) -> Access:
         group = _group_access(facts, policy)
     commands = given.commands or _command_access(facts, policy, prior, group)
 
-    implicit = message.implicit_mentions
-    if prior.thread_joined:
-        implicit += ("bot_thread_participant",)
     mentions = given.mentions or _decide_mention(
         was_mentioned=message.mentioned,
         has_any_mention=message.mentions_others,
         can_detect_mention=message.can_detect_mention,
-        # Two bots in one thread would otherwise answer each other for ever.
-        implicit_kinds=() if facts.sender.is_bot else implicit,
+        implicit_kinds=implicit_mentions(facts, prior),
         allowed_implicit_kinds=policy.implicit_mentions,
         is_group=group is not None,
         require_mention=group is not None and group.require_mention,
@@ -63,6 +60,19 @@ def decide_access(facts: Facts, policy: Policy, prior: Prior) -> Access:
     )
     resting = given.bot_resting or prior.bot_resting
     return Access(dm=dm, group=group, commands=commands, mentions=mentions, bot_resting=resting)
+
+
+def implicit_mentions(facts: Facts, prior: Prior) -> tuple[ImplicitMention, ...]:
+    """The ways in which a message addresses the bot without naming it."""
+    if facts.sender.is_bot:  # Two bots in one thread would answer each other for ever.
+        return ()
+    kinds = facts.message.implicit_mentions
+    if prior.thread_joined:
+        kinds += ("bot_thread_participant",)
+    is_in_thread = facts.conversation.thread_id and not facts.conversation.is_topic
+    if is_in_thread and facts.message.is_for_others:  # People talk to each other there too.
+        return tuple(kind for kind in kinds if kind in ("quoted_bot", "native"))
+    return kinds
 
 
 def _dm_access(facts: Facts, policy: Policy, prior: Prior) -> DmAccess:

@@ -145,7 +145,7 @@ async def preflight(run: Run, event: Event) -> Preflight | Admission:
         return early
     # Finalize needs facts to keep a dropped message, or to learn from an echo where the bot spoke.
     given = early.as_facts(event)
-    if given is None and verdict.record_history:  # To keep it, the policy must know who wrote it.
+    if verdict.notice or (verdict.record_history and not given):  # The policy must know who it is.
         given = await ask(run.adapter, "resolve", event)
     if isinstance(given, Facts):
         return await _check_early_drop(run, _note_facts(run, event, early, given), verdict)
@@ -175,7 +175,7 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
         if burst:  # It is the first, and waits until the sender pauses.
             run.held.append(burst)
             run.messages = await kernel.bursts.gather(burst)
-            facts = result.resolved = merge(run.messages, result.warn).facts
+            facts = result.resolved = merge(run.messages, result).facts
     return await _add_route_and_access(run, facts)
 
 
@@ -205,7 +205,7 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
     if not messages:
         return control.DELETED
     # The message is made anew from its corrected parts. What the gates decided stays.
-    current = merge(messages, result.warn)
+    current = merge(messages, result)
     early = current.early
     facts = current.facts.copy_with(
         route=facts.route, access=facts.access, reply=facts.reply, admission=result.admission
@@ -273,11 +273,14 @@ def _note_facts(run: Run, event: Event, early: Preflight, given: Facts) -> Facts
 
 
 async def _check_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
-    """G8: an adapter that drops a message cannot slip it past the policy into history."""
-    if not verdict.record_history:
+    """G8: an adapter that drops a message cannot slip a history entry or a notice past the policy."""
+    if not (verdict.record_history or verdict.notice):
         return verdict
-    objection, gate = judge(await _add_route_and_access(run, facts), run.result.policy)
-    return verdict.replace(record_history=gate is None or objection.record_history)
+    facts = await _add_route_and_access(run, facts.copy_with(admission=verdict))
+    objection, _ = judge(facts, run.result.policy)  # The verdict itself, if no gate objects.
+    if verdict.notice:
+        await run.kernel.refusals.tell(run.dispatcher, facts, objection, run.arrival)
+    return verdict.replace(record_history=verdict.record_history and objection.record_history)
 
 
 async def _add_route_and_access(run: Run, facts: Facts) -> Facts:

@@ -11,7 +11,7 @@ from kernel.adapter import Preflight
 from kernel.admission import Admission, AdmissionKind
 from kernel.context import Context
 from kernel.delivery.contract import Delivered, Settlement
-from kernel.extras.safe_text import describe
+from kernel.extras.safe_text import describe, redact
 from kernel.facts import Event, EventClass, Facts
 from kernel.gates import Prior
 from kernel.policy import Policy
@@ -153,9 +153,9 @@ class Result:
         elif error is not self.error:
             self.warn(stage, error)
 
-    def warn(self, what: str, error: BaseException) -> None:
+    def warn(self, what: str, error: BaseException | str) -> None:
         """Keep a failure in view that must not change the outcome."""
-        warning = f"{what} failed: {describe(error)}"
+        warning = f"{what} failed: {redact(error) if isinstance(error, str) else describe(error)}"
         if warning not in self.warnings:
             self.warnings += (warning,)
 

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from kernel.adapter import Preflight
 from kernel.admission import Admission
-from kernel.calls import Warn
 from kernel.clock import Clock
 from kernel.extras.limits import MAX_ATTACHMENTS
 from kernel.extras.media import Media
-from kernel.extras.supplements import load
+from kernel.extras.supplements import load_media
 from kernel.facts import Facts
 from kernel.keys import history_key
 from kernel.order import Place
@@ -132,7 +131,7 @@ class Bursts:
         return burst.members
 
 
-def merge(members: list[Received], warn: Warn) -> Received:
+def merge(members: list[Received], result: Result) -> Received:
     """One message from several. A mention in any part addresses them all."""
     if len(members) == 1:
         return members[0]
@@ -146,6 +145,7 @@ def merge(members: list[Received], warn: Warn) -> Received:
         mentioned=any(m.mentioned for m in messages),
         mentions_others=any(m.mentions_others for m in messages),
         implicit_mentions=tuple(kind for m in messages for kind in m.implicit_mentions),
+        unread=tuple(what for m in messages for what in m.unread),
     )
     addressed = (p.access for p in parts if p.access.mentions and not p.access.mentions.should_skip)
     facts = parts[0].replace(
@@ -156,17 +156,18 @@ def merge(members: list[Received], warn: Warn) -> Received:
         access=next(addressed, parts[0].access),
     )
     early = members[0].early.replace(
-        media=partial(_load_media, members, warn),
+        media=partial(_load_media, members, result),
         quote_media=next(filter(None, (member.early.quote_media for member in members)), None),
+        forwarded_media=next(filter(None, (each.early.forwarded_media for each in members)), None),
     )
     return Received(facts, early)
 
 
-async def _load_media(members: list[Received], warn: Warn) -> list[Media]:
+async def _load_media(members: list[Received], result: Result) -> list[Media]:
     media: list[Media] = []
     for facts, early, _ in members:
         if callable(early.media):
-            media += await load("media", early.media, facts.media, warn)
+            media += await load_media(early.media, facts.media, result)
         else:
             media += facts.media
     return media

@@ -1,11 +1,12 @@
 """Durable delivery: each part of a reply is noted in an outbox before and after it is sent.
 
 When a turn is attempted again, what was sent is skipped and the rest goes out. A part that was in
-flight is repeated only if the platform ignores repeats; otherwise it is listed for the operator.
+flight is repeated only while the platform ignores repeats; otherwise it is listed for the operator.
 G11: if the agent was cut off and now answers otherwise, what it had said is withdrawn.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.errors import NotDispatchedError, PermanentError
 from kernel.extras.causes import causes
 from kernel.extras.limits import mend
-from kernel.extras.pacer import MAX_ATTEMPTS, Part
+from kernel.extras.pacer import MAX_ATTEMPTS, Part, may_repeat
 from kernel.extras.safe_text import describe
 from kernel.facts import Event, Facts
 from kernel.keys import claim_key
@@ -58,6 +59,7 @@ class Reply:
     withdrawals: int = 0  # Each changes the idempotency keys, so that a repeat is shown again.
     id: str | None = None  # For those keys. A later reply to the same event has another.
     claims: list[str] | None = None  # The events that it answers: more than one for a burst.
+    in_flight_since: float = 0  # When the part or draft that is in flight was first sent.
 
 
 OUTBOX = Table("outbox", Reply, keep_days=31)  # It outlasts an event in a served bot's inbox.
@@ -226,33 +228,40 @@ class Outbox:
         if number < len(entry.ids):
             return entry.ids[number]
         entry.parts = of
-        may_repeat = part.idempotent or (number == 0 and entry.preview_id is not None)
+        is_edit = number == 0 and entry.preview_id is not None
+        idempotent = math.inf if is_edit else part.idempotent
         if (draft := self.reply.draft_in_flight) is not None:  # We never learnt that draft's id.
             if draft.strip() == entry.payload.text.strip():
                 entry.in_flight = True  # It said all that this part would.
-                may_repeat = False
+                idempotent = False
             else:
                 await self._list_for_operator("draft", draft, info)
             self.reply.draft_in_flight = None
-        if entry.in_flight and not may_repeat:
+        if entry.in_flight and not self._may_repeat(idempotent, info):
             await self._leave_in_doubt(part, info)
             return None
 
+        may_have_arrived = entry.in_flight
+        if not may_have_arrived:
+            self.reply.in_flight_since = info.clock.now()
         entry.in_flight = True
         try:
             await self._save_before_sending()
             entry.ids.append(await part.send())
         except NotDispatchedError:
-            entry.in_flight = False  # A wait may follow, and a crash during it must lose nothing.
+            entry.in_flight = may_have_arrived  # A crash in the wait that follows loses nothing.
             await self._save_soon()
             raise
         except Exception:
-            if not may_repeat:
+            if not idempotent:
                 await self._leave_in_doubt(part, info)
             raise
         entry.in_flight = False
         await self._save_soon()
         return entry.ids[-1]
+
+    def _may_repeat(self, idempotent: bool | float, info: DeliveryInfo) -> bool:
+        return may_repeat(idempotent, info.clock.now() - self.reply.in_flight_since)
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         """Show a draft, in the message that an earlier attempt used for one."""
@@ -265,6 +274,7 @@ class Outbox:
         if reply.draft_id:
             return cast(str | None, await call(self.delivery.preview, text, info))
         reply.draft_in_flight = text  # A draft is a message too, and is noted like one.
+        reply.in_flight_since = info.clock.now()
         try:
             await self._save_before_sending()
             reply.draft_id = await call(self.delivery.preview, text, info)
@@ -277,7 +287,9 @@ class Outbox:
 
     async def _find_draft(self, text: str, info: DeliveryInfo) -> None:
         """An `idempotent` adapter can post a draft again to learn its id. No other can know it."""
-        for attempt in range(MAX_ATTEMPTS if getattr(self.delivery, "idempotent", False) else 0):
+        for attempt in range(MAX_ATTEMPTS):
+            if not self._may_repeat(getattr(self.delivery, "idempotent", False), info):
+                return
             if id := await call(self.delivery.preview, text, info):
                 self.reply.draft_id = id
                 self.reply.draft_in_flight = None
@@ -359,7 +371,9 @@ class Outbox:
 
 
 def _digest(payload: Payload) -> str:
-    return sha256(payload.model_dump_json().encode()).hexdigest()[:16]
+    """Digests are stored, so a field that payloads gain must not change those of the others."""
+    data = payload.model_dump_json(exclude={"media": {"__all__": {"error"}}})
+    return sha256(data.encode()).hexdigest()[:16]
 
 
 def _is_permanent(error: BaseException | None) -> bool:

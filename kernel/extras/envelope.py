@@ -13,11 +13,19 @@ TITLES = {
     "quote": "[Replying to]",
     "forwarded": "[Forwarded from]",
 }
+WITHHELD = {
+    "thread": "[Other messages in this thread are withheld by the policy]",
+    "history": "[Other messages since your last turn are withheld by the policy]",
+    "quote": "[Replying to a message that is withheld by the policy]",
+    # Without the first line, a stranger's words would pass for the sender's.
+    "forwarded": "[Forwarded from someone else]\n[The original is withheld by the policy]",
+}
+MAX_NAME = 100
 
 
 def format_excerpt(excerpt: Excerpt) -> str:
     """One entry of an envelope."""
-    return format_line(excerpt.sender, excerpt.body, excerpt.media)
+    return format_line(excerpt.sender, excerpt.body, excerpt.media, excerpt.unread)
 
 
 def indent(text: str) -> str:
@@ -26,16 +34,34 @@ def indent(text: str) -> str:
 
 
 def format_line(
-    sender: Sender | None, body: str, media: tuple[Media, ...], label: str | None = None
+    sender: Sender | None,
+    body: str,
+    media: tuple[Media, ...],
+    unread: tuple[str, ...],
+    label: str | None = None,
 ) -> str:
     if media:
-        body = f"{body} {describe_media(media)}".lstrip()
+        body = f"{body} {_format_media(media)}".lstrip()
+    for what in unread:
+        body = f"{body} <could not be read: {plain(what[:MAX_NAME])}>".lstrip()
     if sender is None:
         return f"Someone: {indent(body)}"
     name = label or sender.display_label or sender.name or sender.username
     id = " ".join(sender.id.split())
     who = f"{plain(name)} ({id})" if name else id  # Anyone can call themselves Ada.
     return f"{who}: {indent(body)}"
+
+
+def _format_media(media: tuple[Media, ...]) -> str:
+    """Such as `<media:image> (2 images) "plan.png", "map.png" (could not be fetched)`."""
+    names = []
+    for item in media:
+        name = " ".join((item.name or "").replace('"', "'").split())[:MAX_NAME]
+        if item.error:
+            names.append(f'"{name or item.category}" (could not be fetched)')
+        elif name:
+            names.append(f'"{name}"')
+    return f"{describe_media(media)} {', '.join(names)}".rstrip()
 
 
 @lru_cache(maxsize=4096)

@@ -6,13 +6,13 @@ from uuid import uuid4
 
 from kernel.adapter import LazyMedia, Preflight
 from kernel.calls import MaybeAsync, call
-from kernel.context import is_visible
+from kernel.context import may_see
 from kernel.extras.bursts import Received
 from kernel.extras.corrections import Corrections
 from kernel.extras.envelope import TITLES, format_excerpt, indent
 from kernel.extras.media import Media, keep_few_images
 from kernel.extras.memory import MemoryStore
-from kernel.extras.supplements import load, mark_excerpt
+from kernel.extras.supplements import load_media, mark_excerpt, warn_of_gaps
 from kernel.facts import Excerpt, Facts
 from kernel.history import PendingHistory
 from kernel.keys import history_key
@@ -50,15 +50,17 @@ class HistoryWindow(PendingHistory):
             body=_history_text(facts, policy),
             media=facts.media,
             timestamp=facts.timestamp,
+            unread=facts.message.unread,
             sender_allowed=group is None or group.sender_allowed,
         )
+        warn_of_gaps(result, [entry])
         most = policy.history_media_limit if options.media_limit is None else options.media_limit
         loader = partial(early.images, most) if early.images else early.media
         may_have_images = not facts.media or any(map(_may_be_image, facts.media))
         images = None
         # G13: the room waits for this download, so there is none for a sender who is not allowed.
         if callable(loader) and may_have_images and entry.sender_allowed:
-            images = partial(load, "media", loader, facts.media, result.warn)
+            images = partial(load_media, loader, facts.media, result)
         return await self.record(
             window,
             entry,
@@ -89,7 +91,7 @@ class HistoryWindow(PendingHistory):
             # A download takes time, and the message may be withdrawn meanwhile.
             if should_record and not await call(should_record):
                 return False
-        if not files and not entry.body.strip():
+        if not (files or entry.body.strip() or entry.unread):
             return False
         if files or not entry.id:
             files = keep_few_images(files, media_limit)
@@ -126,6 +128,6 @@ def _history_text(facts: Facts, policy: Policy) -> str:
         return text
     if not forward.body:  # The platform gave the forwarded words as the message itself.
         return f"[Forwarded] {text}".strip()
-    is_allowed = mark_excerpt(facts, policy, forward).sender_allowed
-    words = forward.body if is_visible(policy.context_visibility, "forwarded", is_allowed) else ""
+    is_shown = may_see(policy.context_visibility, "forwarded", mark_excerpt(facts, policy, forward))
+    words = forward.body if is_shown else "(withheld by the policy)"
     return f"{text} [Forwarded] {words}".strip()

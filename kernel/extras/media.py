@@ -28,6 +28,7 @@ class Media(Model):
     message_id: str | None = Field(None, description="The message that carried it.")
     transcribed: bool = Field(False, description="Its speech is already in the message text.")
     workspace_dir: str | None = Field(None, description="The folder that it was staged in.")
+    error: str | None = Field(None, description="Why it could not be fetched.")
 
     @property
     def category(self) -> MediaKind:
@@ -59,6 +60,7 @@ _KINDS: dict[str, MediaKind] = {
     "text": "document",
     "application": "document",
 }
+_KEPT = {"name", "message_id", "error"}
 _PLURALS = {"document": "files", "audio": "audio attachments"}
 
 
@@ -93,14 +95,14 @@ def describe_media(media: Sequence[Media]) -> str:
 
 
 def keep_few_images(media: Sequence[Media], limit: int) -> tuple[Media, ...]:
-    """Only the first few local images keep their file. The others keep their kind, as a trace."""
+    """Only the first few local images keep their file. The others keep their kind and name."""
     kept = []
     for item in media:
         if limit and item.category == "image" and item.path and _is_readable(item.path):
             kept.append(item.replace(url=None))
             limit -= 1
         else:
-            kept.append(Media(kind=item.category, message_id=item.message_id))
+            kept.append(Media(kind=item.category, **item.model_dump(include=_KEPT)))
     return tuple(kept)
 
 

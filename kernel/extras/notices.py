@@ -14,7 +14,7 @@ async def say(dispatcher: Dispatcher, facts: Facts, text: str | None) -> None:
 
 
 class Refusals:
-    """Sends a stranger a pairing code, and tells an admitted sender of a refused command."""
+    """Sends a stranger a pairing code, and tells an admitted sender why nothing happens."""
 
     def __init__(self, pairing: Pairing) -> None:
         self.pairing = pairing
@@ -23,9 +23,10 @@ class Refusals:
     async def tell(
         self, dispatcher: Dispatcher, facts: Facts, verdict: Admission, arrival: Place
     ) -> None:
-        is_for_others = facts.message.mentions_others and not facts.message.mentioned
-        is_command = verdict.reason == "command_not_allowed" and not is_for_others
-        if not (is_command or verdict.reason == "pairing_required"):
+        notice = verdict.notice
+        if verdict.reason == "command_not_allowed" and not facts.message.is_for_others:
+            notice = f"You may not use {facts.message.first_word} here."
+        if not (notice or verdict.reason == "pairing_required"):
             return
         sender = facts.channel, facts.account, facts.sender.id
         if facts.is_silent or facts.sender.is_bot or sender in self._sending:
@@ -33,10 +34,8 @@ class Refusals:
         arrival.leave()  # G13: a slow notice holds up nobody, and a sender gets one at a time.
         try:
             with self._sending.join(*sender):
-                if is_command:
-                    await say(
-                        dispatcher, facts, f"You may not use {facts.message.first_word} here."
-                    )
+                if notice:
+                    await say(dispatcher, facts, notice)
                 else:
                     await self._offer_pairing(dispatcher, facts)
         except Exception as error:  # G1: a gate never raises.

@@ -14,6 +14,12 @@ T = TypeVar("T")
 MAX_ATTEMPTS = 5
 MIN_WAIT = 0.1
 MAX_WAIT_SECONDS = 15 * 60  # For one call, in all.
+DEFAULT_KEY_SECONDS = 120  # How long a platform is trusted to remember a key, unless it says.
+
+
+def may_repeat(idempotent: bool | float, age: float) -> bool:
+    """Would the platform still ignore a repeat of a call that was made `age` seconds ago?"""
+    return max(age, 0) < (DEFAULT_KEY_SECONDS if idempotent is True else idempotent)
 
 
 @dataclass(slots=True)
@@ -22,7 +28,7 @@ class Part:
 
     content: str
     send: Callable[[], Awaitable[str | None]]  # Makes the call and returns the message's id.
-    idempotent: bool = False  # The platform ignores a repeat, so one is safe after a timeout.
+    idempotent: bool | float = False  # For how many seconds the platform ignores a repeat.
 
 
 class Pacer:
@@ -41,11 +47,16 @@ class Pacer:
         self._until[target] = max(now + seconds, self._until.get(target, now))
 
     async def attempt(
-        self, send: Callable[[], Awaitable[T]], info: DeliveryInfo, *, idempotent: bool = False
+        self,
+        send: Callable[[], Awaitable[T]],
+        info: DeliveryInfo,
+        *,
+        idempotent: bool | float = False,
     ) -> T:
         """Make one call. It is repeated only if it surely failed, or if repeating is harmless."""
         doubts: list[Exception] = []  # Of the attempts that may have arrived.
         waited = 0.0
+        first_try = 0.0  # When the first of those was made.
         earlier = info.may_have_sent = bool(info.may_have_sent)
         while True:
             while wait := self.wait_left(info.reply.target, info.clock):
@@ -53,6 +64,10 @@ class Pacer:
                 if waited > MAX_WAIT_SECONDS:
                     raise doubts[-1] if doubts else RateLimitedError(wait)
                 await info.clock.sleep(wait)
+            if not doubts:
+                first_try = info.clock.now()
+            elif not may_repeat(idempotent, info.clock.now() - first_try):
+                raise doubts[-1]
             try:
                 info.may_have_sent = True
                 return await send()

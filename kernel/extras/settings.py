@@ -1,5 +1,7 @@
 """What settings need so that people can write them by hand, in Python or in TOML."""
 
+import json
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from os import PathLike
@@ -43,6 +45,42 @@ class Settings(Model):
         except ValidationError as error:
             problem = list_problems(error)
         raise ConfigError(f"{path}: {problem}")
+
+    def to_toml(self, path: str | PathLike[str]) -> None:
+        """Write a file that `from_toml` reads back. What was never set keeps to the defaults."""
+        text = format_toml(self.model_dump(exclude_unset=True, exclude_none=True))
+        try:
+            Path(path).write_bytes(text.encode())
+        except OSError as error:
+            raise ConfigError(f"{path}: {error.strerror}") from None
+
+
+def format_toml(data: dict[str, Any], table: str = "") -> str:
+    """Settings as TOML, under the header `table` if there is one."""
+    tables = {key: value for key, value in data.items() if isinstance(value, dict) and value}
+    lines = [_toml_pair(key, value) for key, value in data.items() if key not in tables]
+    sections = ["\n".join([f"[{table}]", *lines] if table else lines) + "\n"] if lines else []
+    for key, value in tables.items():
+        sections.append(format_toml(value, f"{table}.{_toml_key(key)}".removeprefix(".")))
+    return "\n".join(sections)
+
+
+def _toml_pair(key: str, value: object) -> str:
+    return f"{_toml_key(key)} = {_toml_value(value)}"
+
+
+def _toml_key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml_value(key)
+
+
+def _toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(_toml_pair(*pair) for pair in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml_value, value)) + "]"
+    if isinstance(value, str):  # TOML escapes as JSON does, and the delete character too.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(value).lower()
 
 
 class SortedSet(frozenset[str]):

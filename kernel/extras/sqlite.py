@@ -23,7 +23,7 @@ from kernel.errors import StoreError
 from kernel.facts import Excerpt
 from kernel.store import T, Table
 
-VERSION = 2
+VERSION = 3
 APPLICATION_ID = 0x43484B54  # "CHKT"
 DAY = 24 * 60 * 60
 HISTORY_DAYS = 30
@@ -45,9 +45,15 @@ CREATE TRIGGER IF NOT EXISTS keep_newest AFTER INSERT ON history BEGIN
 END;
 CREATE TABLE IF NOT EXISTS journal (changes BLOB);
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 2;
 """
 FROM_1 = f"ALTER TABLE rows RENAME TO v1; {SCHEMA} INSERT INTO rows SELECT * FROM v1; DROP TABLE v1"
+# Format 3 says since when a part is in flight. Before, that was the last write to its row.
+FROM_2 = """
+UPDATE rows SET value = json_set(CAST(value AS TEXT), '$.in_flight_since', written / 1e9)
+    WHERE name = 'outbox';
+PRAGMA user_version = 3
+"""
 _IN_ROOM = "key >= ? AND key < ? || ';' AND substr(key, ?, 1) IN ('', ':') AND id = ?"
 WRITES = {  # A journal names its changes by these keys.
     "put": """INSERT INTO rows VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -222,12 +228,14 @@ class SqliteStore:
                 raise StoreError(f"{self.path} {DAMAGED}")
             self.path.chmod(0o600)
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-        if version < VERSION:
+        if version < 2:
             db.executescript(f"BEGIN; {FROM_1 if has_tables else SCHEMA}; COMMIT")
-        try:
-            _apply_journal(db)
-        except ValueError:
-            raise StoreError(f"{self.path} {DAMAGED}") from None
+        if version < 3:
+            try:
+                _apply_journal(db)
+            except ValueError:
+                raise StoreError(f"{self.path} {DAMAGED}") from None
+            db.executescript(f"BEGIN; {FROM_2}; COMMIT")
 
     def _decode(self, cls: Any, value: bytes) -> Any:
         try:

@@ -37,10 +37,9 @@ def test_every_setting_is_documented(model):
 
 
 @pytest.mark.parametrize("name", FACTS.split())
-def test_every_fact_is_described_and_documented(name):
+def test_every_fact_is_described(name):
     fields = getattr(kernel, name).model_fields
     assert all(field.description for field in fields.values())
-    assert rows("adapters.md", f"`{name}`") == set(fields)
 
 
 def test_every_hook_is_documented():

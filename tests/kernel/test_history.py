@@ -242,7 +242,11 @@ async def test_a_channel_can_write_its_own_history_lines():
     [
         ("it is off", {}, "[Forwarded] it is off"),
         ("", {"sender": {"id": "bob"}, "body": "it is off"}, "[Forwarded] it is off"),
-        ("look", {"sender": {"id": "eve"}, "body": "it is off"}, "look [Forwarded]"),
+        (
+            "look",
+            {"sender": {"id": "eve"}, "body": "it is off"},
+            "look [Forwarded] (withheld by the policy)",
+        ),
     ],
 )
 async def test_a_forward_in_history_is_marked_and_obeys_visibility(text, forward, kept):

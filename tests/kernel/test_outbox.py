@@ -21,6 +21,8 @@ from kernel.delivery.outbox import UNKNOWN_SENDS
 from kernel.extras.durable import CUT_OFF, OUTBOX
 from tests.kernel.support import Chat, event, facts, failure, history, make, raising
 
+LONG_WORD = "a" * 100  # Enough for a first draft.
+
 
 class Disk(MemoryStore):
     """Keeps what a crash just after each write, or each send, would leave behind."""
@@ -250,3 +252,41 @@ async def test_an_assembled_reply_keeps_its_key_while_it_is_resumed_and_not_afte
         assert shown(disk) == ["a", "b"]
     await make(store=first).dispatch_reply(context, Words(first, idempotent=True))
     assert shown(first) == ["a", "b", "a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("idempotent", "downtime", "is_repeated"),
+    [(True, 100, True), (True, 130, False), (3600, 3500, True), (3600, 3700, False)],
+)
+async def test_a_part_in_flight_is_repeated_only_while_its_key_is_honoured(
+    idempotent, downtime, is_repeated
+):
+    moments = await crashes(lambda _: "a", idempotent=idempotent)
+    disk = next(each for each in moments if each.screen)
+    disk.screen = {"a key that the platform has forgotten": "a"}
+    inbound = make(store=disk)
+    await inbound.clock.sleep(downtime)
+    await inbound.run(Words(disk, idempotent), event("1"))
+    assert (shown(disk), await doubts(disk)) == (
+        (["a", "a"], []) if is_repeated else (["a"], ["a"])
+    )
+
+
+async def test_a_long_rate_limit_after_a_timeout_does_not_outlast_the_key():
+    disk = Disk()
+    inbound = make(lambda _: "a", store=disk)
+    chat = Words(disk, idempotent=True, script=[TimeoutError(), RateLimitedError(600)])
+    await failure(inbound.run(chat, event("1")))
+    await inbound.run(chat, event("1"))
+    assert shown(disk) == [] and await doubts(disk) == ["a"]
+
+
+async def test_a_draft_in_flight_is_not_posted_again_once_its_key_is_forgotten():
+    drafting = partial(Drafts, idempotent=True, preview_interval=0)
+    first = Disk()
+    await make(lambda _: iter([LONG_WORD, "b"]), store=first).run(drafting(first), event("1"))
+    disk = next(each for each in first.moments if each.screen)
+    inbound = make(lambda _: "x", store=disk)
+    await inbound.clock.sleep(600)
+    await inbound.run(drafting(disk), event("1"))
+    assert await doubts(disk) == [LONG_WORD]

@@ -71,9 +71,9 @@ async def test_a_guest_shares_the_file_and_creates_none(path):
 
 async def test_a_newer_format_is_refused_and_left_alone(path):
     await SqliteStore(path).close()
-    run_sql(path, "PRAGMA user_version = 3")
+    run_sql(path, "PRAGMA user_version = 4")
     before = path.read_bytes()
-    with pytest.raises(StoreError, match="newer format 3"):
+    with pytest.raises(StoreError, match="newer format 4"):
         SqliteStore(path)
     assert path.read_bytes() == before
 
@@ -129,6 +129,7 @@ async def test_writes_that_do_not_wait_fail_with_the_one_that_does(path):
 async def test_a_damaged_journal_is_named_as_such(path):
     await SqliteStore(path).close()
     run_sql(path, "INSERT INTO journal VALUES ('[[')")
+    run_sql(path, "PRAGMA user_version = 2")
     with pytest.raises(StoreError, match="is damaged"):
         SqliteStore(path)
 

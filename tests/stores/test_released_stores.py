@@ -300,3 +300,10 @@ async def test_a_part_in_flight_is_repeated_under_its_old_key_where_repeats_are_
     links = ["https://example.org/two.png", "https://example.org/three.png"]
     assert [call.body["body"] for call in sends] == links
     assert sends[0].method == old.then["in_flight"]
+
+
+async def test_a_part_in_flight_is_not_repeated_once_the_platform_has_forgotten_its_key(old):
+    old.matrix.clock.advance_to(old.now + 2 * 24 * 60 * 60)
+    await old.start()
+    sends = [call for call in old.matrix.sim.calls if call.posts]
+    assert [call.body["body"] for call in sends] == ["https://example.org/three.png"]
