@@ -10,8 +10,8 @@ from typing import Any
 from irctokens.line import Line
 
 from channels_demo.irc.outbound import IrcOutbound
-from channels_demo.irc.reading import ACTION, NICK, Network, read_message
-from channels_demo.irc.wire import HEARD_AS, read_line, sender_id, sent_at
+from channels_demo.irc.reading import read_message
+from channels_demo.irc.wire import ACTION, HEARD_AS, NICK, Network, read_line, sender_id, sent_at
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
 from channels_demo.toolkit.event_classes import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.mistakes import checked_id

@@ -7,8 +7,7 @@ answer to it as `{"command", "params", "tags"}`, or `{}`: a plain server says no
 import re
 
 from channels_demo.irc.markup import strip_codes, to_lines
-from channels_demo.irc.reading import Network
-from channels_demo.irc.wire import MAX_LINE
+from channels_demo.irc.wire import MAX_LINE, Network
 from channels_demo.toolkit.packaged import Json, PackagedAdapter
 from kernel import DeliveryInfo, NotDispatchedError, RateLimitedError, RefusedError, Styled
 
@@ -39,7 +38,7 @@ class IrcOutbound(PackagedAdapter):
         body: Json = {"params": [self._target(info), piece.text]}
         plan = info.reply
         if plan.mode in ("reply", "thread") and plan.reply_to_id and self._takes_tags(info):
-            body["tags"] = {"+draft/reply": plan.reply_to_id}
+            body["tags"] = dict.fromkeys(("+reply", "+draft/reply"), plan.reply_to_id)
         id: str | None = ((await self._call("PRIVMSG", body)).get("tags") or {}).get("msgid")
         return id
 

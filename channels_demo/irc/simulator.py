@@ -1,20 +1,128 @@
-"""The simulator's second half: an IRC server, with what it accepts and refuses."""
+"""An IRC server: what people do as lines, and what it accepts and refuses from the bot."""
 
 import re
+from datetime import UTC, datetime
+from itertools import count
 from math import ceil
+from typing import Any
 
-from irctokens.line import Line, tokenise
+from irctokens.hostmask import hostmask
+from irctokens.line import Line, build, tokenise
 
-from channels_demo.irc.events import IrcEvents, mask_of
-from channels_demo.irc.markup import strip_codes
-from channels_demo.irc.reading import Network
-from channels_demo.irc.wire import MAX_LINE, write_line
-from channels_demo.toolkit.packaged import Json
-from channels_demo.toolkit.scene import Room
+from channels_demo.irc.markup import strip_codes, to_lines
+from channels_demo.irc.wire import MAX_LINE, Network, write_line
+from channels_demo.toolkit.scene import Json, Person, Post, Room
+from channels_demo.toolkit.simulator import Simulator
+from kernel import Styled
+
+SERVER = "irc.drizzle.test"
+CAPABILITIES = "account-tag draft/message-redaction echo-message message-tags server-time"
 
 
-class IrcSimulator(IrcEvents):
+class IrcSimulator(Simulator):
     """A server with the IRCv3 tags. Everybody is logged in to an account, except Eve."""
+
+    platform = "irc"
+    features = frozenset({"bots", "echoes", "redelivery"})  # A bouncer plays lines back.
+    limit = 400
+
+    def __init__(
+        self, *, bot_id: str | None = None, bot_name: str | None = None, **options: Any
+    ) -> None:
+        nick = hostmask(bot_id or bot_name or "bot").nickname
+        super().__init__(bot_id=bot_id or nick, bot_name=nick, **options)
+        self.network = Network(nick)
+        self.network.support["STATUSMSG"] = "@%+"
+        self._connections = count(1)
+
+    def name_connection(self) -> str:
+        return f"sim{next(self._connections)}"
+
+    def person_id(self, name: str, number: int) -> str:
+        return _mask_of(name) if name == "eve" else f"account:{name}"
+
+    def room_id(self, name: str, number: int, partner: Person | None) -> str:
+        return (partner.name if partner else f"#{name}").lower()
+
+    def post_id(self, room: Room) -> str:
+        return f"m{next(self.serial)}"
+
+    # What people do.
+
+    def welcome(self) -> list[str]:
+        """The lines that a client gets as it connects and joins the channels."""
+        nick = self.bot.name
+        rules = "CASEMAPPING=rfc1459 CHANTYPES=#& STATUSMSG=@%+ BOT=B"
+        channels = [room for room in self.rooms.values() if not room.partner]
+        return [
+            f":{SERVER} CAP * ACK :{CAPABILITIES}",
+            f":{SERVER} 001 {nick} :Welcome, {nick}",
+            f":{SERVER} 005 {nick} {rules} :are supported by this server",
+            *(line for room in channels for line in self.join_events(self.bot, room)),
+        ]
+
+    def message_events(self, post: Post) -> list[Any]:
+        target = self._target(post.author, post.room)
+        if post.author is self.bot:
+            texts = [post.text]
+        else:  # A person's client sends a long or pasted text as several messages.
+            room = Network(_mask_of(post.author.name)).room_for_text(target) - len(
+                "\x01ACTION \x01"
+            )
+            texts = [
+                re.sub(r"^/me (.*)", "\x01ACTION \\1\x01", line)
+                for line in to_lines(Styled(self._as_typed(post.text)), room)
+            ]
+        ids = (f"{post.id}.{number}" if number else post.id for number in count())
+        return [
+            self._line(post.author, "PRIVMSG", [target, text], {"msgid": id})
+            for text, id in zip(texts, ids, strict=False)
+        ]
+
+    def deletion_events(self, post: Post) -> list[Any]:
+        """A long text went out as several lines, and each is redacted by itself."""
+        target = self._target(post.author, post.room)
+        ids = [post.id, *(f"{post.id}.{number}" for number in range(1, len(post.events)))]
+        return [
+            self._line(post.author, "REDACT", [target, id], {"msgid": self.post_id(post.room)})
+            for id in ids
+        ]
+
+    def reaction_events(self, post: Post, who: Person, emoji: str) -> list[Any]:
+        tags = {"msgid": self.post_id(post.room), "+reply": post.id, "+draft/react": emoji}
+        return [self._line(who, "TAGMSG", [self._target(who, post.room)], tags)]
+
+    def join_events(self, who: Person, room: Room) -> list[Any]:
+        return [] if room.partner else [self._line(who, "JOIN", [room.id], {})]
+
+    def _as_typed(self, text: str) -> str:
+        """IRC has no mentions, only the habit of starting with "nick: "."""
+        pieces = self.split_mentions(text)
+        words = [piece if isinstance(piece, str) else piece.name for piece in pieces]
+        if len(pieces) > 1 and isinstance(pieces[0], Person) and words[1].startswith(" "):
+            words[0] += ":"
+        return "".join(words)
+
+    def _target(self, author: Person, room: Room) -> str:
+        return self.bot.name if room.partner and author is not self.bot else room.id
+
+    def _line(self, who: Person, command: str, params: list[str], tags: dict[str, str]) -> str:
+        time = datetime.fromtimestamp(self.clock.now(), UTC).isoformat(timespec="milliseconds")
+        tags = tags | {"time": time.replace("+00:00", "Z")}
+        if who.id.startswith("account:"):
+            tags["account"] = who.name
+        if who.is_bot:
+            tags["bot"] = ""
+        # Somebody who takes another's name gets their nick too, but not their host or account.
+        posing, mask = who.display_name.lower(), _mask_of(who.name)
+        if posing in self.people:
+            mask = posing + mask.removeprefix(who.name)
+        if command != "PRIVMSG":
+            return build(command, params, mask, tags).format()
+        # Servers put a colon before a text even where it is one word.
+        return build(command, [*params[:-1], ""], mask, tags).format() + params[-1]
+
+    # What the bot writes.
 
     def is_send(self, method: str) -> bool:
         return method.upper() in ("PRIVMSG", "NOTICE")
@@ -58,13 +166,14 @@ class IrcSimulator(IrcEvents):
         if not text:
             return self._numeric("412", "No text to send")
         # The line is cut, without a word, where our prefix pushes it past the limit.
-        fits = Network(mask_of(self.bot.name)).room_for_text(target)
+        fits = Network(_mask_of(self.bot.name)).room_for_text(target)
         text = text.encode(errors="replace")[:fits].decode(errors="replace")
         if text.startswith("\x01ACTION "):
             text = text.replace("\x01ACTION", f"* {self.bot.name}", 1)
         elif text.startswith("\x01"):  # Other people's clients act on it, and show nothing.
             return {}
-        quoted = self.find_post(room, (line.tags or {}).get("+draft/reply"))
+        tags = line.tags or {}
+        quoted = self.find_post(room, tags.get("+reply") or tags.get("+draft/reply"))
         post = self.publish(room, strip_codes(text), reply_to=quoted)
         return {"command": line.command, "params": [target, text], "tags": {"msgid": post.id}}
 
@@ -78,3 +187,7 @@ class IrcSimulator(IrcEvents):
 
     def _numeric(self, code: str, reason: str) -> Json:
         return {"command": code, "params": [self.bot.name, reason]}
+
+
+def _mask_of(nick: str) -> str:
+    return f"{nick}!~{nick[:9]}@{nick[:20]}.drizzle.test"

@@ -1,21 +1,43 @@
-"""IRC lines: reading one, writing one, and what their tags say."""
+"""IRC lines, and the rules of the server that they come from."""
 
+import re
 from codecs import BOM_UTF8
 from datetime import datetime
+from functools import lru_cache
+from string import ascii_lowercase, ascii_uppercase
 
+from irctokens.hostmask import hostmask
 from irctokens.line import Line, build, tokenise
 
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.caches import Recent
+from channels_demo.toolkit.scene import Json
 
 MAX_LINE = 512  # Bytes, with the sender's prefix and the CRLF.
 MAX_TAGS = 8191
 # Our own tag, on a message that was heard live: the nick that we held. A stored line may be run
 # again after a restart, under another nick and after a later JOIN.
 HEARD_AS = "channel-kit/heard-as"
+MAX_CHANNELS = 1000
+LONGEST_USER_AND_HOST = len("!~@") + 20 + 64  # Assumed until the server shows us ours.
+
+_FOLDS = {
+    name: str.maketrans(ascii_uppercase + upper, ascii_lowercase + lower)
+    for name, upper, lower in (
+        ("ascii", "", ""),
+        ("rfc1459", "[]\\~", "{}|^"),
+        ("rfc1459-strict", "[]\\", "{}|"),
+        ("strict-rfc1459", "[]\\", "{}|"),
+    )
+}
+_DEFAULTS = {"BOT": "", "CASEMAPPING": "rfc1459", "CHANTYPES": "#&", "STATUSMSG": "@+"}
+_IN_NICK = r"[\w\[\]\\`^{|}-]"
+NICK = re.compile(rf"(?:{_IN_NICK}|[~/]|[^\x00-\x7f])+")  # Bridges add "/" and emoji.
+ADDRESS = re.compile(rf"@?{_IN_NICK}+[:,](?:\s|$)")
+ACTION = re.compile(r"\x01ACTION(?: |\x01|$)", re.IGNORECASE)
 
 
 def read_line(raw: bytes | bytearray | str) -> Line | None:
-    """One line, or None if it is blank. Text that is not UTF-8 is read as Latin-1."""
+    """One line, or None if it is blank. irctokens reads text that is not UTF-8 as Latin-1."""
     data = raw.encode(errors="surrogateescape") if isinstance(raw, str) else bytes(raw)
     data = data.removeprefix(BOM_UTF8).lstrip().rstrip(b"\r\n")
     if len(data) > MAX_TAGS + MAX_LINE:
@@ -46,3 +68,104 @@ def sender_id(line: Line) -> str:
         return f"account:{account}"
     # A nick has no colon, so no mask can pass for one of the other two forms.
     return str(mask) if mask.username and mask.hostname else f"unverified:{mask}"
+
+
+class Network:
+    """The rules of one connection. They are the usual ones until the server says otherwise."""
+
+    def __init__(self, me: str) -> None:
+        self.nick = self.user_and_host = ""
+        self.support = dict(_DEFAULTS)
+        self.capabilities: set[str] | None = None  # None: we did not see the registration.
+        self.joined_at: Recent[str, int] = Recent(MAX_CHANNELS)  # On the server's clock.
+        self._become(me)
+
+    def learn(self, line: Line) -> None:
+        if line.tags and HEARD_AS in line.tags:
+            self.nick = line.tags[HEARD_AS]
+        match line.command, line.params:
+            case "001", [nick, *_] if nick:
+                self.nick = nick
+                self.user_and_host = ""
+                self.support = dict(_DEFAULTS)
+                self.capabilities = self.capabilities or set()
+            case "005", [_, *tokens]:
+                for name, _, value in (token.partition("=") for token in tokens):
+                    if name in _DEFAULTS:
+                        self.support[name] = value
+                    elif name[:1] == "-" and name[1:] in _DEFAULTS:
+                        self.support[name[1:]] = _DEFAULTS[name[1:]]
+            case "CAP", [_, "LS" | "ACK" | "DEL" as verb, *_, names]:
+                self._negotiate(verb, set(names.split()))
+            case "396", _:  # Our host is now a cloak. Our next JOIN or echo will show it.
+                self.user_and_host = ""
+            case command, params if line.source and self.is_me(line.hostmask.nickname):
+                if command == "CHGHOST" and len(params) == 2:
+                    self.user_and_host = f"!{params[0]}@{params[1]}"
+                elif command in ("JOIN", "NICK", "PRIVMSG"):
+                    self._become(line.source)
+                if command == "NICK" and params and params[0]:
+                    self.nick = params[0]
+                elif command == "JOIN" and params:
+                    self.joined_at.put(self.fold(params[0]), sent_at(line.tags or {}) or 0)
+
+    def _become(self, source: str) -> None:
+        mask = hostmask(source)
+        self.nick = mask.nickname
+        if mask.username and mask.hostname:
+            self.user_and_host = source.removeprefix(self.nick)
+
+    def _negotiate(self, verb: str, names: set[str]) -> None:
+        held = self.capabilities or set()
+        if verb == "ACK":
+            held = {name for name in held | names if f"-{name}" not in names}
+        elif verb == "DEL":
+            held -= names
+        else:  # A new connection starts by asking what is on offer.
+            held = set()
+        self.capabilities = held & {"message-tags"}  # The only one that changes what we send.
+
+    def fold(self, name: str) -> str:
+        """The one spelling of a nick or channel. Under rfc1459, `[Bot]` is `{bot}`."""
+        return _fold(name, self.support["CASEMAPPING"])
+
+    def is_me(self, nick: str) -> bool:
+        return self.fold(nick) == self.fold(self.nick)
+
+    def is_playback(self, target: str, time: int | None) -> bool:
+        """Some servers replay a channel's last lines to whoever joins, old commands included."""
+        return time is not None and time < self.joined_at.get(self.fold(target), 0)
+
+    def channel_of(self, target: str) -> tuple[str, str] | None:
+        """The status prefix and the channel in a target such as `@#ops`; None for a nick."""
+        types = tuple(self.support["CHANTYPES"])
+        if target[:1] in self.support["STATUSMSG"] and target[1:].startswith(types):
+            return target[0], target[1:]
+        return ("", target) if target.startswith(types) else None
+
+    def mention(self) -> re.Pattern[str]:
+        """Matches our nick as a word of its own."""
+        return _mention(self.nick, self.support["CASEMAPPING"])
+
+    def room_for_text(self, target: str) -> int:
+        """Bytes left in a PRIVMSG once the server has put our prefix in front of it."""
+        frame = f":{self.nick}{self.user_and_host} PRIVMSG {target} :\r\n"
+        unknown = 0 if self.user_and_host else LONGEST_USER_AND_HOST
+        return MAX_LINE - len(frame.encode()) - unknown
+
+
+@lru_cache(maxsize=1024)
+def _fold(name: str, mapping: str) -> str:
+    table = _FOLDS.get(mapping.lower())
+    return name.translate(table) if table else name.lower()  # The others cover all of Unicode.
+
+
+@lru_cache(maxsize=64)
+def _mention(nick: str, mapping: str) -> re.Pattern[str]:
+    def spellings(char: str) -> str:
+        same = (c for c in f"[]\\~{{}}|^{char}" if _fold(c, mapping) == _fold(char, mapping))
+        return f"[{re.escape(''.join(dict.fromkeys(same)))}]"
+
+    # Not inside a longer nick, an address, a path, a channel's name or a file's.
+    before, after = rf"(?<!{_IN_NICK})(?<![@/#=~])(?<!\w\.)", rf"(?!{_IN_NICK}|[.@/]\w|://)"
+    return re.compile(rf"{before}(@?{''.join(map(spellings, nick))}){after}", re.IGNORECASE)

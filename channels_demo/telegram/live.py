@@ -65,9 +65,9 @@ class TelegramTransport(WebTransport):
         wait = 0  # The first poll says at once whether polling works.
         while True:
             started = time.monotonic()
-            updates = await self._ask(
-                "getUpdates", {"timeout": wait, "offset": self._offset(cursor)}
-            )
+            # Without `allowed_updates`, Telegram keeps the filter of whoever last had the token.
+            poll: Json = {"timeout": wait, "offset": self._offset(cursor), "allowed_updates": []}
+            updates = await self._ask("getUpdates", poll)
             last = _last_id(updates)
             if last is None:
                 await intake.accept(updates)
@@ -135,11 +135,13 @@ def _last_id(updates: list[Any]) -> int | None:
 
 
 async def _with_files(body: Json) -> FormData:
+    """A form. `filename` is no field of it, but the name that people see of the file."""
     files = {name: value for name, value in body.items() if isinstance(value, Path)}
-    others = {name: value for name, value in body.items() if name not in files}
+    others = {name: value for name, value in body.items() if name not in (*files, "filename")}
     form = FormData(as_form(others), quote_fields=False)  # File names go as they are written.
     for name, path in files.items():
-        filename = re.sub(r"[\x00-\x1f\x7f]", "_", path.name)  # It is part of a header.
+        # The name is part of a header, so it can hold no control character.
+        filename = re.sub(r"[\x00-\x1f\x7f]", "_", body.get("filename") or path.name)
         kind = mimetypes.guess_type(filename)[0] or "application/octet-stream"
         form.add_field(name, await read_upload(path), filename=filename, content_type=kind)
     return form

@@ -69,14 +69,15 @@ class TelegramOutbound(PreviewingAdapter, DeletingAdapter):
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
         path = Path(media.path or "")
         await file_size(path)  # A missing file is known not to be sent, whatever the client says.
-        mime = media.content_type or mimetypes.guess_type(path.name)[0] or ""
+        mime = media.content_type or mimetypes.guess_type(media.name or path.name)[0] or ""
+        name = {"filename": media.name} if media.name else {}
         if media.kind != "document" and (field := _SHOWN_AS.get(mime)):
             try:
-                return await self._send(f"send{field.title()}", {field: path}, info)
+                return await self._send(f"send{field.title()}", {field: path, **name}, info)
             except TelegramRefusedError as error:
                 if error.code not in (400, 413):  # Too big or too thin for a photo is still a file.
                     raise
-        return await self._send("sendDocument", {"document": path}, info)
+        return await self._send("sendDocument", {"document": path, **name}, info)
 
     async def typing(self, on: bool, info: DeliveryInfo) -> None:
         """There is no call to stop it: it lapses in five seconds, or when the bot posts."""

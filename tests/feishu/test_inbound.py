@@ -6,7 +6,7 @@ import pytest
 
 from channels_demo.agents import echo
 from channels_demo.feishu import FeishuAdapter, FeishuSimulator
-from channels_demo.feishu.events import TOKEN
+from channels_demo.feishu.simulator import TOKEN
 from channels_demo.rig import OPEN, Rig
 from kernel import Inbound
 from tests.platforms.helpers import slots

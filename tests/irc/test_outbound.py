@@ -85,6 +85,18 @@ async def test_the_reply_mode_decides_where_an_answer_goes(mode, places):
     assert [(post.room.name, post.reply_to is asked) for post in rig.sim.sent] == places
 
 
+@pytest.mark.parametrize("denied", ["+reply", "+draft/reply"])
+async def test_a_reply_is_linked_on_a_server_that_knows_one_name_of_the_tag(denied):
+    class Choosy(IrcSimulator):
+        def answer(self, method, body):
+            tags = {name: value for name, value in body["tags"].items() if name != denied}
+            return super().answer(method, body | {"tags": tags})
+
+    rig = Rig(Choosy, adapter=partial(IrcAdapter, reply_mode="reply"))
+    asked = rig.post(await rig.say("ada", "@bot go"))
+    assert rig.sim.sent[0].reply_to is asked
+
+
 async def test_an_answer_never_goes_to_a_list_of_targets():
     rig = replying("hi")
     result = await rig.feed(":ada!a@h PRIVMSG #general,#random :bot: hi")

@@ -18,6 +18,7 @@ class Scripted:
     def __init__(self):
         self.heard, self.deaf, self.joined = [], False, "10"
         self.support = "CHANTYPES=#"
+        self.services_away = None  # How the server then takes a login: a numeric, or "no sasl".
 
     def send(self, *lines):
         self.writer.write("".join(f"{line}\r\n" for line in lines).encode())
@@ -35,10 +36,13 @@ class Scripted:
     def answer(self, line):
         match line.split()[line.startswith("@") :]:
             case ["CAP", "LS", _]:
-                yield ":s CAP * LS * :sasl=PLAIN message-tags batch"
+                sasl = "" if self.services_away == "no sasl" else "sasl=PLAIN"
+                yield f":s CAP * LS * :{sasl} message-tags batch"
                 yield ":s CAP * LS :server-time echo-message account-tag"
             case ["CAP", "REQ", *names]:
                 yield f":s CAP * ACK {' '.join(names)}"
+            case ["AUTHENTICATE", _] if self.services_away:
+                yield f":s {self.services_away} * :SASL authentication failed"
             case ["AUTHENTICATE", "PLAIN"]:
                 yield "AUTHENTICATE +"
             case ["AUTHENTICATE", login]:
@@ -86,7 +90,29 @@ async def test_sasl_logs_in_and_a_wrong_password_is_fatal(server, transport, mon
     assert (await irc.connect()).bot_id == "bot"
     monkeypatch.setenv("IRC_SASL", "wrong")
     with pytest.raises(FatalError, match="SASL login failed"):
+        await transport(server.table, sasl_password_env="IRC_SASL").connect()
+
+
+@pytest.mark.parametrize("answer", [904, 906, 465, "no sasl"])
+async def test_a_login_that_has_worked_outlasts_a_netsplit(server, transport, monkeypatch, answer):
+    monkeypatch.setenv("IRC_SASL", "right")
+    irc = transport(server.table, sasl_password_env="IRC_SASL")
+    adapter = await irc.connect()
+    server.services_away = answer
+    with pytest.raises(ConnectionError):
         await irc.connect()
+    assert server.heard.count("JOIN #a") == 1  # It never joins without its account.
+    server.services_away = None
+    assert await irc.connect() is adapter
+
+
+async def test_a_login_that_is_broken_off_is_never_blamed_on_the_password(
+    server, transport, monkeypatch
+):
+    monkeypatch.setenv("IRC_SASL", "right")
+    server.services_away = 906
+    with pytest.raises(ConnectionError, match="services may be away"):
+        await transport(server.table, sasl_password_env="IRC_SASL").connect()
 
 
 async def test_a_stored_line_is_no_backlog_after_a_later_join_but_playback_is(server, transport):

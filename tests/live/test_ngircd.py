@@ -94,7 +94,7 @@ async def test_a_wrong_password_fails_at_once_and_none_is_logged(
     assert (await irc.connect()).bot_id == "bot"
     monkeypatch.setenv("IRC_PASSWORD", "shut sesame")
     with pytest.raises(FatalError, match="refused the password"):
-        await irc.connect()
+        await transport(ngircd.table, password_env="IRC_PASSWORD").connect()
     assert "sesame" not in caplog.text
 
 

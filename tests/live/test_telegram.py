@@ -10,7 +10,7 @@ from aiohttp import web
 
 from channels_demo.toolkit.transport import FatalError
 from channels_demo.toolkit.web import MAX_CONNECTIONS
-from kernel import NotDispatchedError
+from kernel import Media, NotDispatchedError, Payload
 from tests.live.support import PATIENCE, Intake, free_port, http_server, listening, outcome
 
 pytestmark = pytest.mark.live
@@ -57,6 +57,33 @@ async def test_the_offset_follows_ids_that_restart_lower(telegram, transport):
         intake = Intake(f"1 900 {time.time():.0f}")
         async with listening(transport(telegram.table, base_url=url), intake):
             assert [await offsets.get(), await offsets.get()] == [900, 8]
+
+
+async def test_a_filter_that_another_program_left_on_the_token_is_lifted(telegram, transport):
+    made = transport(telegram.table)
+    await made.call("getUpdates", {"allowed_updates": ["poll"]})
+    await made.call("getUpdates", {})
+    telegram.say("ada", "unheard", room="dm")
+    async with listening(made, intake := Intake()):
+        telegram.say("ada", "heard", room="dm")
+        assert [each["message"]["text"] for each in await intake.offered()] == ["heard"]
+
+
+async def test_a_token_that_is_revoked_while_the_bot_listens_is_fatal(telegram, transport):
+    async with listening(transport(telegram.table), Intake()) as poll:
+        telegram.token = "5000:another"
+        telegram.say("ada", "hi", room="dm")
+        with pytest.raises(FatalError, match="refused the token"):
+            await asyncio.wait_for(poll, PATIENCE)
+
+
+async def test_people_see_a_files_name_and_not_its_paths(telegram, start, tmp_path):
+    (path := tmp_path / "tmp8f3a.bin").write_bytes(b"%PDF")
+    report = Payload(media=[Media(path=str(path), name="report.pdf")])
+    await start(telegram.table, agent=lambda context: report)
+    telegram.say("ada", "the report?", room="dm")
+    (post,) = await telegram.sent()
+    assert (post.files[0].name, telegram.contents["report.pdf"]) == ("report.pdf", b"%PDF")
 
 
 async def test_a_second_poller_ends_the_first_with_a_reason(telegram, transport):

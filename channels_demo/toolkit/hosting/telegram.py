@@ -1,19 +1,29 @@
 """The Bot API over HTTP: long polling, calls and files. `url` is the bot's `base_url`."""
 
 import json
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from aiohttp import web
 
 from channels_demo.toolkit.hosting.server import Server
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 
 _TEXTS = ("text", "caption", "file_id")  # In a form, any other value may be JSON.
+_ON_REQUEST = {"chat_member", "message_reaction", "message_reaction_count"}
 
 
 class TelegramServer(Server):
     token = "5000:simulated-telegram-token"
     _poll: object = None  # Marks the latest getUpdates call, because a new call ends the old one.
+    allowed_updates: Sequence[str] = ()  # It holds until a poll names another list.
+
+    def push(self, events: Iterable[Json]) -> None:
+        """An update of a kind that the bot has not asked for is never sent."""
+        if self.allowed_updates:
+            super().push(each for each in events if each.keys() & self.allowed_updates)
+        else:
+            super().push(each for each in events if not each.keys() & _ON_REQUEST)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -49,6 +59,7 @@ class TelegramServer(Server):
         return body
 
     async def _updates(self, body: Json) -> Json:
+        self.allowed_updates = body.get("allowed_updates", self.allowed_updates)
         offset = body.get("offset", 0)
         self.pending = [update for update in self.pending if update["update_id"] >= offset]
         poll = object()

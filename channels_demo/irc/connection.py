@@ -9,9 +9,7 @@ from secrets import randbelow, token_hex
 
 from irctokens.line import Line
 
-from channels_demo.irc.reading import Network
-from channels_demo.irc.wire import HEARD_AS, read_line, sent_at, write_line
-from channels_demo.toolkit.transport import FatalError
+from channels_demo.irc.wire import HEARD_AS, Network, read_line, sent_at
 
 CAPABILITIES = {
     "account-tag",
@@ -26,6 +24,10 @@ MAX_UNREAD = 10_000
 _REFUSAL = re.compile(r"FAIL|263|[45]\d\d|707|716")
 # What an adapter has no use for: our own housekeeping, and numerics such as the MOTD.
 _NOISE = re.compile(r"PING|PONG|AUTHENTICATE|(?!001|005|396)\d{3}")
+
+
+class RejectedError(ConnectionError):
+    """The server turned down our settings. While its services are away, it turns down good ones."""
 
 
 class Connection:
@@ -101,7 +103,7 @@ class Connection:
                 while True:
                     data = await reader.readuntil(b"\n")
                     with suppress(ValueError, LookupError):  # One malformed line is skipped.
-                        self._hear(_decoded(data))
+                        self._hear(data)
         finally:
             self.close()
 
@@ -114,8 +116,8 @@ class Connection:
             self.close(ConnectionError(f"the IRC server gave no answer in {self.timeout:g} s"))
             raise self.lost or ConnectionError
 
-    def _hear(self, raw: str) -> None:
-        if self.lost or not (line := read_line(raw)):
+    def _hear(self, data: bytes) -> None:
+        if self.lost or not (line := read_line(data)):
             return
         self.network.learn(line)
         if not self._registered:
@@ -136,24 +138,20 @@ class Connection:
             case "ERROR", [*_, reason]:
                 self.close(ConnectionError(f"the IRC server closed the connection: {reason!r}"))
         if not _NOISE.fullmatch(line.command):
-            self.unread.append(self._stamped(raw, line))
+            self.unread.append(self._stamped(line))
             self.news.set()
             if len(self.unread) > MAX_UNREAD:
                 self.close(ConnectionError(f"over {MAX_UNREAD} IRC lines wait to be stored"))
 
-    def _stamped(self, raw: str, line: Line) -> str:
+    def _stamped(self, line: Line) -> str:
         """With what it takes to read the line the same way after a restart."""
-        tags = line.tags or {}
-        stamps = {} if tags.get("msgid") else {"msgid": STAMP + token_hex(10)}
+        tags = dict(line.tags or {})
+        tags["msgid"] = tags.get("msgid") or STAMP + token_hex(10)
         if line.command == "PRIVMSG" and line.params:
             place = self.network.channel_of(line.params[0])
             if not (place and self.network.is_playback(place[1], sent_at(tags))):
-                stamps[HEARD_AS] = self.network.nick
-        if not stamps:
-            return raw
-        raw = raw.lstrip()
-        rest = raw.partition(" ")[2] if raw.startswith("@") else raw
-        return write_line("", {"tags": tags | stamps}) + rest
+                tags[HEARD_AS] = self.network.nick
+        return Line(tags, line.source, line.command, line.params).format()
 
     def _register(self, line: Line) -> None:
         send = self._send
@@ -172,18 +170,24 @@ class Connection:
             case "903", _:
                 self._logged_in = True
                 send("CAP END")
-            case "902" | "904" | "905" | "906", _:
-                self.close(FatalError("the SASL login failed; check sasl_user and its password"))
+            case "902" | "904" | "905", _:
+                self.close(RejectedError("the SASL login failed; check sasl_user and its password"))
+            case "906", _:
+                self.close(ConnectionError("the SASL login was broken off: services may be away"))
             case ("464", _) | ("ERROR", _) if _is_about_password(line):
-                self.close(FatalError("the IRC server refused the password; check password_env"))
+                self.close(RejectedError("the IRC server refused the password; check password_env"))
             case "432" | "465", [*_, reason]:
-                self.close(FatalError(f"the IRC server refused {self.wanted_nick}: {reason!r}"))
+                self.close(RejectedError(f"the IRC server refused {self.wanted_nick}: {reason!r}"))
             case "433" | "436" | "437", _:
                 # Never the same fallback: after a lost connection, our own ghost holds the last.
                 stem = self.wanted_nick[: max(len(self.wanted_nick), 9) - 3]
                 send(f"NICK {stem}{randbelow(1000):03}")
             case "001", _ if self._login and not self._logged_in:
-                self.close(FatalError("this IRC server has no SASL; use password_env instead"))
+                self.close(
+                    RejectedError(
+                        "the IRC server offers no SASL; if it never does, use password_env"
+                    )
+                )
                 self._awaited = "nothing"
             case "001", _:
                 self._registered = True
@@ -191,13 +195,6 @@ class Connection:
 
 def is_refusal(line: Line) -> bool:
     return _REFUSAL.fullmatch(line.command) is not None
-
-
-def _decoded(data: bytes) -> str:
-    try:
-        return data.rstrip(b"\r\n").decode()
-    except UnicodeDecodeError:  # Old clients still write Latin-1.
-        return data.rstrip(b"\r\n").decode("latin-1")
 
 
 def _is_about_password(line: Line) -> bool:

@@ -12,9 +12,9 @@ from irctokens.line import Line
 from pydantic import Field
 
 from channels_demo.irc import IrcAdapter
-from channels_demo.irc.live.connection import STAMP, Connection, is_refusal
+from channels_demo.irc.connection import STAMP, Connection, RejectedError, is_refusal
 from channels_demo.irc.wire import MAX_LINE, write_line
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Intake, Transport, secret
 from kernel import NotDispatchedError, RefusedError
 from kernel.facts import ReplyMode
@@ -51,6 +51,7 @@ class IrcTransport(Transport):
         self._link: Connection | None = None
         self._unread: list[str] = []  # It outlives a connection: a server repeats nothing.
         self._turn = asyncio.Lock()
+        self._was_welcomed = False
         self._busy_until = 0.0  # On the flood clock, which each line moves ahead.
 
     async def connect(self) -> Any:
@@ -120,14 +121,19 @@ class IrcTransport(Transport):
             tls = ssl.create_default_context(cafile=options.ca_file) if options.tls else None
         except OSError as error:
             raise FatalError(f"cannot use ca_file {options.ca_file}: {error.strerror}") from None
+        # Settings that have worked once are right, so a rejection is then the network's trouble.
+        rejection = ConnectionError if self._was_welcomed else FatalError
         try:
             await link.open(options.host, port, tls, password, login)
         except ssl.SSLCertVerificationError as error:
             problem = f"{options.host} has a bad certificate ({error.verify_message})"
-            raise FatalError(f"{problem}; for a private server, set ca_file") from None
+            raise rejection(f"{problem}; for a private server, set ca_file") from None
+        except RejectedError as error:
+            raise rejection(str(error)) from None
         except ssl.SSLError as error:
             hint = "if that port is a plain one, set tls = false"
             raise ConnectionError(f"no TLS with {options.host}:{port} ({error}); {hint}") from None
+        self._was_welcomed = True
 
     async def _watch(self, link: Connection) -> None:
         """An exchange that gets no answer closes the connection, which ends `listen`."""
