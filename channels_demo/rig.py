@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from channels_demo.agents import echo
 from channels_demo.platforms import PlatformLike, build_adapter, find_platform
+from channels_demo.toolkit.awaiting import needs_await
 from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call, Post
-from channels_demo.toolkit.simulator import CALL_LOG
-from kernel import Agent, Inbound, InboundError, Policy, Result
+from channels_demo.toolkit.simulator import ON_CALL
+from kernel import Agent, Inbound, InboundError, Policy, Result, StageEvent
 
 OPEN = Policy(dm="open", groups="open")
 MAX_ECHO_ROUNDS = 5  # An adapter that answers its own echo would never stop.
@@ -84,6 +86,27 @@ class Step:
         return ", ".join(parts) + "."
 
 
+@dataclass(eq=False)
+class Lane:
+    """One event's way through the kernel."""
+
+    step: Step
+    is_echo: bool  # The event is about something that the bot did.
+    calls: list[Call] = field(default_factory=list)
+    result: Result | None = None  # None while it runs, or if a crash cut it off.
+
+
+class Moment(NamedTuple):
+    """A lane's start or end, a stage's end, an API call, or a note about the whole process."""
+
+    time: float
+    lane: Lane | None
+    what: str | StageEvent | Call | Result
+
+
+LANE: ContextVar[Lane] = ContextVar("lane")
+
+
 class Rig:
     """`platform` is a name, a `Platform` or a simulator class; `adapter` is a class to try on it.
 
@@ -111,7 +134,9 @@ class Rig:
         self.inbound = Inbound(agent, policy=policy, clock=self.clock, **options)
         self.inbound.pairing.random = Random(0)  # So that a notebook prints the same on every run.
         self.steps: list[Step] = []
+        self.moments: list[Moment] = []  # In the order in which they happened.
         self._step_of: dict[Result, Step] = {}
+        self._log = self.inbound.log
 
     @property
     def policy(self) -> Policy:
@@ -132,6 +157,7 @@ class Rig:
         sim = self.sim
         return [sim.rooms[name].id if name in sim.rooms else sim.person(name).id for name in names]
 
+    @needs_await
     async def say(
         self,
         who: str,
@@ -157,20 +183,24 @@ class Rig:
         post = self.sim.say(**arguments)
         return await self.take(Step("say", arguments, post.events, post))
 
+    @needs_await
     async def edit(self, message: Result | Post, text: str) -> Result:
         post = self.post(message)
         arguments = {"message": post, "text": text}
         return await self.take(Step("edit", arguments, self.sim.edit(post, text), post))
 
+    @needs_await
     async def delete(self, message: Result | Post) -> Result:
         post = self.post(message)
         return await self.take(Step("delete", {"message": post}, self.sim.delete(post), post))
 
+    @needs_await
     async def react(self, who: str, message: Result | Post, emoji: str = "👍") -> Result:
         post = self.post(message)
         arguments = {"who": who, "message": post, "emoji": emoji}
         return await self.take(Step("react", arguments, self.sim.react(who, post, emoji), post))
 
+    @needs_await
     async def choose(self, who: str, message: Result | Post, label: str) -> Result:
         """Answer the choices that the reply to `message` offered, by button or by typing."""
         self.clock.advance(1)
@@ -181,15 +211,18 @@ class Rig:
         arguments = {"who": who, "message": offer, "label": label}
         return await self.take(Step("choose", arguments, self.sim.choose(who, offer, label), offer))
 
+    @needs_await
     async def join(self, who: str, room: str = "general") -> Result:
         return await self.take(Step("join", {"who": who, "room": room}, self.sim.join(who, room)))
 
+    @needs_await
     async def redeliver(self, message: Result | Post) -> Result:
         """The platform sends a message's events again, as it does when an ack is late."""
         self.sim.require("redelivery")
         post = self.post(message)
         return await self.take(Step("redeliver", {"message": post}, post.events, post))
 
+    @needs_await
     async def feed(self, *events: Any) -> Result:
         """Run native events of your own, side by side."""
         if not events:
@@ -218,25 +251,45 @@ class Rig:
         if not step.events:
             raise LookupError(f"{self.sim.platform} does not tell a bot about that")
         self.steps.append(step)
-        token = CALL_LOG.set(step.calls)  # Steps can overlap, and each keeps its own calls.
-        try:
-            events = step.events
-            for _ in range(MAX_ECHO_ROUNDS):
-                # Side by side, as a transport would: an album needs that, and twins must bear it.
-                results = await asyncio.gather(*map(self._run, events))
-                step.results += results
-                self._step_of |= dict.fromkeys(results, step)
-                if not (events := self.sim.take_echoes()):
-                    break
-        finally:
-            CALL_LOG.reset(token)
+        events = step.events
+        for _ in range(MAX_ECHO_ROUNDS):
+            # Side by side, as a transport would: an album needs that, and twins must bear it.
+            runs = (self.run(Lane(step, events is not step.events), raw) for raw in events)
+            results = await asyncio.gather(*runs)
+            step.results += results
+            self._step_of |= dict.fromkeys(results, step)
+            if not (events := self.sim.take_echoes()):
+                break
         failed = next((result for result in step.results if result.error), None)
         if failed and self.raises:
             raise InboundError(failed) from failed.error
         return step.result
 
-    async def _run(self, raw: Any) -> Result:
+    async def run(self, lane: Lane, raw: Any) -> Result:
+        """Take one event through the kernel, in a task of its own, and note what happens when."""
+        LANE.set(lane)
+        ON_CALL.set(self._note_call)
+        if self.inbound.log != self._note_stage:  # The user may set a log at any time.
+            self._log = self.inbound.log
+            self.inbound.log = self._note_stage
+        self.note(lane, "arrives")
         try:
-            return await self.inbound.run(self.adapter, raw)
+            lane.result = await self.inbound.run(self.adapter, raw)
         except InboundError as error:
-            return error.result
+            lane.result = error.result
+        self.note(lane, lane.result)
+        return lane.result
+
+    def note(self, lane: Lane | None, what: str | StageEvent | Call | Result) -> None:
+        self.moments.append(Moment(self.clock.now(), lane, what))
+
+    def _note_call(self, call: Call) -> None:
+        lane = LANE.get()
+        lane.calls.append(call)
+        lane.step.calls.append(call)
+        self.note(lane, call)
+
+    def _note_stage(self, event: StageEvent) -> Any:
+        if lane := LANE.get(None):
+            self.note(lane, event)
+        return self._log(event) if self._log else None

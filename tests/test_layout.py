@@ -16,14 +16,23 @@ LAYERS = [
     {"toolkit"},
     set(PLATFORMS),
     {"platforms", "llm"},
-    {"agents"},
+    {"agents", "why"},
     {"rig"},
     {"checks", "replay", "serve"},
     {"lab"},
     {"cli"},
 ]
 HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
-NOTEBOOK_LIBRARIES = {"pandas", "graphviz", "pygraphviz", "ipywidgets", "matplotlib", "IPython"}
+NOTEBOOK_LIBRARIES = {
+    "pandas",
+    "graphviz",
+    "pygraphviz",
+    "ipywidgets",
+    "matplotlib",
+    "IPython",
+    "anywidget",
+    "traitlets",
+}
 
 
 def home(module):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mimetypes
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 
@@ -58,6 +58,16 @@ class Post:
         return f"<Post {where} {self.author.name}: {self.text[:60]!r}>"
 
 
+class Effect(NamedTuple):
+    """Something that people saw the bot do. A post's text may change later, and this one stays."""
+
+    kind: Literal["post", "edit", "delete", "typing"]
+    room: Room
+    thread: Post | None
+    post: Post | None = None
+    text: str = ""
+
+
 @dataclass(eq=False)
 class Call:
     """One call to the platform's API."""
@@ -66,4 +76,10 @@ class Call:
     body: dict[str, Any]
     time: float = field(repr=False)
     response: dict[str, Any] | None = field(default=None, repr=False)  # None: it got no answer.
-    posts: list[Post] = field(default_factory=list, repr=False)  # The messages that it created.
+    failure: str | None = field(default=None, repr=False)  # How the simulator made it fail.
+    effects: list[Effect] = field(default_factory=list, repr=False)
+
+    @property
+    def posts(self) -> list[Post]:
+        """The messages that it created."""
+        return [each.post for each in self.effects if each.post and each.kind == "post"]

@@ -6,16 +6,17 @@ run.
 
 from __future__ import annotations
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from itertools import count
 from typing import Any, ClassVar, Literal, get_args
 
 from channels_demo.toolkit.clock import SimClock
-from channels_demo.toolkit.scene import Call, File, Json, Person, Post, Room
+from channels_demo.toolkit.scene import Call, Effect, File, Json, Person, Post, Room
 from kernel import Clock, NotDispatchedError
 from kernel.extras.safe_text import did_you_mean
 
@@ -29,6 +30,7 @@ Feature = Literal[
     "bots",  # Events say when their sender is a bot.
     "echoes",  # The bot's own posts come back as events.
     "broadcasts",  # There is a way to notify a whole room.
+    "typing",  # The simulator calls `show_typing` when the bot is shown typing.
     "redelivery",  # Events have ids, so a repeat can be told from the same words said twice.
 ]
 Failure = Literal[
@@ -37,15 +39,20 @@ Failure = Literal[
     "unreachable",  # The request never left.
     "timeout",  # The request arrived, and its answer did not.
 ]
-# The platform refuses the bot's token, which may be mended. A fault sweep leaves this one out.
-Unauthorized = Literal["unauthorized"]
+# A fault sweep leaves these out.
+RareFailure = Literal[
+    "lost",  # A timeout too, but the request did not arrive.
+    "server_error",  # The request was carried out, and the answer says that something went wrong.
+    "unauthorized",  # The platform refuses the bot's token, which may be mended.
+]
 
 CAST = {"ada": "Ada", "bob": "Bob", "eve": "Eve", "hal": "Hal"}  # Hal is another bot.
 ROOMS = ("general", "random")
 EVERYONE = Person("everyone", "everyone", "everyone")
 
-# Tasks can overlap, so one that wants a list of only its own API calls sets this.
+# Tasks can overlap, so one that wants to hear of only its own API calls sets this.
 CALL_LOG: ContextVar[list[Call]] = ContextVar("call_log")
+ON_CALL: ContextVar[Callable[[Call], None]] = ContextVar("on_call", default=lambda call: None)
 
 
 class UnsupportedError(NotImplementedError):
@@ -78,10 +85,13 @@ class Simulator(ABC):
         self.posts: dict[tuple[str, str], Post] = {}  # By room id and message id, oldest first.
         self.calls: list[Call] = []
         self.echoes: list[Any] = []  # Events about the bot's own posts, not yet taken.
+        self.latency = 0.0  # Seconds that a call takes to arrive, and its answer to come back.
+        self.typing_until: dict[tuple[Room, Post | None], float] = {}  # By room and thread.
         self._threads: dict[tuple[str, str], Post] = {}
         self._script: deque[tuple[str, float] | None] = deque()
+        self._script_for_others: deque[tuple[str, float] | None] = deque()
         self._throttled_until: dict[str | None, float] = {}
-        self._new_posts: list[Post] = []
+        self._effects: list[Effect] = []  # Of the call that is being answered.
         for name, display_name in CAST.items():
             self.add_person(name, display_name, is_bot=name == "hal")
         for name in ROOMS:
@@ -121,8 +131,12 @@ class Simulator(ABC):
         """The response to a send when the platform does not accept the bot's token."""
         raise UnsupportedError(f"the {self.platform} simulator cannot refuse a token")
 
+    def server_error(self) -> Json:
+        """The response that leaves open whether a call was carried out, as HTTP 500 does."""
+        raise UnsupportedError(f"the {self.platform} simulator has no server errors")
+
     def is_send(self, method: str) -> bool:
-        """Does this call post, edit or delete a message? Only those are made to fail."""
+        """Does this call post, edit or delete a message?"""
         return True
 
     def target_of(self, method: str, body: Json) -> str | None:
@@ -210,51 +224,76 @@ class Simulator(ABC):
     # The API, and its failures.
 
     def fail(
-        self, how: Failure | Unauthorized, *, after: int = 0, times: int = 1, retry_after: float = 3
+        self,
+        how: Failure | RareFailure,
+        *,
+        after: int = 0,
+        times: int = 1,
+        retry_after: float = 3,
+        sends: bool = True,
     ) -> None:
-        """Let `after` more sends succeed, then make the next `times` fail."""
-        ways = get_args(Failure) + get_args(Unauthorized)
+        """Let `after` more sends succeed, then make the next `times` fail.
+
+        With `sends=False` it is the other calls that count and fail: look-ups, typing and uploads.
+        """
+        ways = get_args(Failure) + get_args(RareFailure)
         if how not in ways:
-            raise ValueError(f"a send can fail by {', '.join(ways)}; not {how!r}")
+            raise ValueError(f"a call can fail by {', '.join(ways)}; not {how!r}")
         # A simulator that cannot give the response raises here, and not in the middle of a send.
-        if how in ("rate_limit", "refused"):
-            self.refusal(retry_after if how == "rate_limit" else None)
-        elif how == "unauthorized":
-            self.token_refusal()
-        self._script += [None] * after + [(how, retry_after)] * times
+        self._response_for(how, retry_after)
+        script = self._script if sends else self._script_for_others
+        script.extend([None] * after + [(how, retry_after)] * times)
 
     async def call(self, method: str, body: Json) -> Json:
         call = Call(method, body, self.clock.now())
         self.calls.append(call)
         CALL_LOG.get([]).append(call)
-        self._new_posts = call.posts
-        call.response = self._send(call) if self.is_send(method) else self.answer(method, body)
-        return call.response
+        ON_CALL.get()(call)
+        await self._travel()
+        response = self._serve(call)
+        await self._travel()
+        if call.failure == "unreachable":
+            raise NotDispatchedError("could not connect")
+        if response is None:
+            raise TimeoutError("the platform did not answer")
+        call.response = response
+        return response
 
-    def _send(self, call: Call) -> Json:
-        target = self.target_of(call.method, call.body)
-        if (left := self._throttled_until.get(target, 0) - call.time) > 0:
+    async def _travel(self) -> None:
+        if self.latency:
+            await self.clock.sleep(self.latency)
+
+    def _serve(self, call: Call) -> Json | None:
+        """Carry out a call, unless a rate limit or a scripted failure is in the way."""
+        self._effects = call.effects
+        is_send = self.is_send(call.method)
+        target = self.target_of(call.method, call.body) if is_send else None
+        now = self.clock.now()
+        if is_send and (left := self._throttled_until.get(target, 0) - now) > 0:
+            call.failure = "too_soon"
             return self.refusal(left)
-        failure = self._script.popleft() if self._script else None
+        script = self._script if is_send else self._script_for_others
+        failure = script.popleft() if script else None
         if failure is None:
             return self.answer(call.method, call.body)
-        how, seconds = failure
-        if how == "rate_limit":
-            self._throttled_until[target] = call.time + seconds
-            return self.refusal(seconds)
-        if how == "refused":
-            return self.refusal(None)
+        call.failure, seconds = failure
+        if call.failure in ("timeout", "server_error"):
+            self.answer(call.method, call.body)
+        elif call.failure == "rate_limit" and is_send:
+            self._throttled_until[target] = now + seconds
+        return self._response_for(call.failure, seconds)
+
+    def _response_for(self, how: str, retry_after: float) -> Json | None:
+        if how in ("rate_limit", "refused"):
+            return self.refusal(retry_after if how == "rate_limit" else None)
         if how == "unauthorized":
             return self.token_refusal()
-        if how == "unreachable":
-            raise NotDispatchedError("could not connect")
-        self.answer(call.method, call.body)
-        raise TimeoutError("the platform did not answer")
+        return self.server_error() if how == "server_error" else None
 
     def publish(self, room: Room, text: str, **details: Any) -> Post:
         """Show a message from the bot. `text` is what people read; `details` are Post's fields."""
         post = self.add_post(room, self.bot, text, **details)
-        self._new_posts.append(post)
+        self._effects.append(Effect("post", room, post.thread, post, text))
         if "echoes" in self.features:
             post.events = self.message_events(post)
             self.echoes += post.events
@@ -263,6 +302,7 @@ class Simulator(ABC):
     def revise(self, post: Post, text: str) -> None:
         """Show an edit by the bot."""
         events = self.edit(post, text)
+        self._effects.append(Effect("edit", post.room, post.thread, post, text))
         if "echoes" in self.features:
             self.echoes += events
 
@@ -271,6 +311,15 @@ class Simulator(ABC):
         if "echoes" in self.features:
             self.echoes += self.deletion_events(post)
         post.deleted = True
+        self._effects.append(Effect("delete", post.room, post.thread, post))
+
+    def show_typing(
+        self, room: Room, thread: Post | None = None, seconds: float = math.inf
+    ) -> None:
+        """Show the bot typing, until it expires. With 0 seconds, stop showing it."""
+        self.typing_until[room, thread] = self.clock.now() + seconds
+        if seconds:
+            self._effects.append(Effect("typing", room, thread))
 
     def take_echoes(self) -> list[Any]:
         echoes = self.echoes

@@ -217,6 +217,10 @@ class Matrix(Mock):
                 return _json({"user_id": MATRIX_BOT, "device_id": "BENCH"})
             case ["user", _, "account_data", "m.direct"]:
                 return _json(self._direct)
+            case ["rooms", _, "state", "m.room.encryption", *_]:
+                return web.json_response({"errcode": "M_NOT_FOUND"}, status=404)
+            case ["keys", "upload"]:
+                return _json({"one_time_key_counts": {"signed_curve25519": 50}})
             case ["rooms", room, "send", "m.room.message", transaction]:
                 return _json(await self._post(room, await request.json(), transaction))
         return _json({})
