@@ -277,6 +277,9 @@ class Rig:
             lane.result = await self.inbound.run(self.adapter, raw)
         except InboundError as error:
             lane.result = error.result
+        except asyncio.CancelledError:
+            self.note(lane, "Cancelled.")
+            raise
         self.note(lane, lane.result)
         return lane.result
 

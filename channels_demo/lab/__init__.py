@@ -11,6 +11,7 @@ from channels_demo.lab.views.diagram import path, pipeline
 from channels_demo.lab.views.durations import timing
 from channels_demo.lab.views.explanation import explain
 from channels_demo.lab.views.results import Results, register, stages
+from channels_demo.lab.views.timeline import timeline
 from channels_demo.lab.widgets.inspection import Inspector
 from channels_demo.lab.widgets.watching import watch
 
@@ -30,6 +31,7 @@ __all__ = [
     "show",
     "side_by_side",
     "stages",
+    "timeline",
     "timing",
     "watch",
 ]
