@@ -3,7 +3,7 @@
 from IPython.core.getipython import get_ipython
 
 from channels_demo.lab.comparison import side_by_side
-from channels_demo.lab.exercises import exercise
+from channels_demo.lab.exercises import exercise, expect
 from channels_demo.lab.explorer.explorer import explore
 from channels_demo.lab.lab import Lab
 from channels_demo.lab.views.details import calls, concepts, payload, prompt, show
@@ -22,6 +22,7 @@ __all__ = [
     "calls",
     "concepts",
     "exercise",
+    "expect",
     "explain",
     "explore",
     "path",

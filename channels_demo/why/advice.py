@@ -22,6 +22,11 @@ _BY_REASON = {
     "stopped": "Its sender or an operator sent /stop while its turn ran. The gates had let it in.",
     "deleted": "The gates let it in, and then it was deleted. The agent is not asked about what "
     "somebody has taken back.",
+    "not_asked": "The choice was offered to somebody else. Only they can make it, or an operator "
+    "who is named in command_allow_from.",
+    "already_chosen": "A choice counts once. The agent would have to offer it again.",
+    "choice_expired": "The offer had run out. Payload(valid_for=...) says how long one stands.",
+    "no_such_choice": "The button's value belongs to no offer that the bot made here.",
     "queue_full": "The gates let it in, but its session was too busy. A redelivery would run once "
     "a waiting turn has ended. A quicker agent or a debounce keeps the queue short.",
 }

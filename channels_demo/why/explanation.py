@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from inspect import getdoc
 
@@ -9,8 +10,9 @@ from channels_demo.why import source
 from channels_demo.why.advice import advice
 from channels_demo.why.case import Case
 from channels_demo.why.changes import Change, Reach, closings, openings
-from channels_demo.why.text import kind_of, label, scrub, short
+from channels_demo.why.text import kind_of, label, printable, scrub, short
 from kernel import GATES, STAGES, Admission, Policy, Result
+from kernel.extras.settings import format_toml
 
 MAX_SUGGESTIONS = 5
 MAX_VALUE = 200  # Characters of a value that a gate read.
@@ -39,88 +41,129 @@ class Suggestion:
     """One or more changes, and the admission that the gates give with them."""
 
     words: str
-    reach: Reach
+    reach: Reach  # The widest of its changes.
+    scope: str  # Whom they affect, in words.
     code: str  # To paste; empty if there is only something to do.
+    toml: str  # The settings that change, as a bot's config file has them.
     policy: Policy
     policy_is_enough: bool  # The same message gets this admission under `policy`.
     admission: Admission
 
     def __repr__(self) -> str:
         outcome = label(self.admission.kind, self.admission.reason)
-        return f"{self.words} ({self.reach.words}) → {outcome}"
+        return f"{self.words} ({self.scope}) → {outcome}"
 
 
 class Explanation:
     """What decided, and what would change it. The gates themselves prove each suggestion.
 
-    `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
+    Suggestions are changes to `policy`, which is by default the one that the event met. `on` is
+    what their code calls the object that holds it: an `Inbound`, or a lab if it ends in "lab".
     """
 
-    def __init__(self, result: Result, *, on: str = "lab") -> None:
+    def __init__(self, result: Result, *, policy: Policy | None = None, on: str = "lab") -> None:
         self.result = result
         self.decided = _decided(result)  # By which stage and gate.
         self.read = _read(result)
         self.suggestions: list[Suggestion] = []
+        self.is_outdated = False  # `policy` already gives the opposite verdict.
+        self.note = advice(result)
         if result.resolved and result.prior and (result.gate or result.admission.runs_agent):
-            start = Case(result.resolved, result.policy, result.prior)
-            found = _search(start)[:MAX_SUGGESTIONS]
-            self.suggestions = [_suggest(result, start, *each, on) for each in found]
-        self.note = _note(result, self.suggestions)
+            self._search(Case(result.resolved, policy or result.policy, result.prior), on)
 
-    def text(self) -> str:
+    def _search(self, today: Case, on: str) -> None:
+        was_admitted = self.result.admission.runs_agent
+        has_changed = today.policy != self.result.policy
+        if has_changed and today.admission.runs_agent != was_admitted:
+            self.is_outdated = True
+            verdict = "refused" if was_admitted else "let in"
+            self.note = f"The policy has changed, and now it is {verdict}: {today.admission.why}."
+        elif found := _search(today)[:MAX_SUGGESTIONS]:
+            self.suggestions = [_suggest(today, changes, on) for changes in found]
+            goal = "keep the bot quiet" if was_admitted else "let it in"
+            since = "The policy has changed since. " if has_changed else ""
+            self.note = f"{since}What would {goal}, narrowest first:"
+
+    def text(self, *, toml: bool = False) -> str:
+        """With `toml`, a change is given for a bot's config file, and not as Python."""
         lines = [label(kind_of(self.result), self.result.summary), self.decided]
         lines += [f"  {name} = {value}" for name, value in self.read.items()]
         lines.append(self.note)
         for number, each in enumerate(self.suggestions, 1):
-            lines += [f"  {number}. {each!r}", *(f"     {line}" for line in each.code.splitlines())]
-        return "\n".join(lines)
+            change = each.toml if toml else each.code
+            lines.append(f"  {number}. {each!r}")
+            lines += [f"     {line}".rstrip() for line in change.splitlines()]
+        return printable("\n".join(lines))
 
 
-def _search(start: Case) -> list[tuple[list[Change], Admission]]:
+def _search(start: Case) -> list[list[Change]]:
     """Try each change; where another objection comes up, try each change to that one too."""
     was_admitted = start.admission.runs_agent
     guesses = closings if was_admitted else openings
-    found: list[tuple[list[Change], Admission]] = []
+    found: list[list[Change]] = []
 
     def extend(made: list[Change], case: Case) -> None:
         for change in guesses(case):
             after = change.case
             if after.admission.runs_agent != was_admitted:
-                found.append(([*made, change], after.admission))
+                found.append([*made, change])
             elif after.admission.reason != case.admission.reason and len(made) + 1 < MAX_CHANGES:
                 extend([*made, change], after)
 
     extend([], start)
-    words = [{change.words for change in changes} for changes, _ in found]
+    words = [{change.words for change in changes} for changes in found]
     needed = [
         each for each, own in zip(found, words, strict=True) if not any(w < own for w in words)
     ]
-    return sorted(needed, key=lambda each: sorted((c.reach for c in each[0]), reverse=True))
+    return sorted(needed, key=lambda each: sorted((c.reach for c in each), reverse=True))
 
 
-def _suggest(
-    result: Result, start: Case, changes: list[Change], admission: Admission, on: str
-) -> Suggestion:
-    end, code = changes[-1].case, []
-    if settings := source.difference(start.policy, end.policy):
-        code.append(f"{on}.policy = {on}.policy.replace({source.arguments(settings)})")
+def _suggest(start: Case, changes: list[Change], on: str) -> Suggestion:
+    end = changes[-1].case
+    words = ", and ".join(change.words for change in changes)
+    reaches = {change.reach for change in changes}
+    reach = max(reaches)
+    also_elsewhere = reach == Reach.CONVERSATION and Reach.SENDER in reaches
+    settings = source.difference(start.policy, end.policy)
+    for room, own in start.policy.conversations.items():  # Each room is a table of its own.
+        if "conversations" in settings and end.policy.conversations[room] == own:
+            del settings["conversations"][room]
+    return Suggestion(
+        words=words[0].upper() + words[1:],
+        reach=reach,
+        scope=reach.words + "; one sender anywhere" * also_elsewhere,
+        code="\n".join(_code(start, changes, on)),
+        toml=format_toml(settings, "policy"),
+        policy=end.policy,
+        policy_is_enough=end == replace(start, policy=end.policy),
+        admission=end.admission,
+    )
+
+
+def _code(start: Case, changes: list[Change], on: str) -> Iterator[str]:
+    end = changes[-1].case
+    if imported := {change.edit for change in changes} - {"", "replace"}:
+        yield f"from channels_demo.why import {', '.join(sorted(imported))}"
+    for change in changes:
+        if change.edit == "replace":
+            yield f"{on}.policy = {on}.policy.replace({change.arguments})"
+        elif change.edit:
+            yield f"{on}.policy = {change.edit}({on}.policy, {change.arguments})"
     if end.prior.approved and not start.prior.approved:
-        code += source.approval(f"{on}.inbound" if on.endswith("lab") else on, end.facts.sender.id)
+        yield from source.approval(
+            f"{on}.inbound" if on.endswith("lab") else on, end.facts.sender.id
+        )
     if end.facts.message.mentioned and not start.facts.message.mentioned:
         text = short(scrub(start.facts.message.text))
         still_a_command = end.facts.message.command_body != ""
-        code.append(f"# Say: @bot {text if still_a_command else text.lstrip('/')}")
-    words = ", and ".join(change.words for change in changes)
-    reach = max(change.reach for change in changes)
-    words, enough = words[0].upper() + words[1:], end == replace(start, policy=end.policy)
-    return Suggestion(words, reach, "\n".join(code), end.policy, enough, admission)
+        yield f"# Say: @bot {text if still_a_command else text.lstrip('/')}"
 
 
 def _decided(result: Result) -> str:
     if not result.is_decided:
         return f"The {result.stage} stage failed before there was a verdict."
     if result.admission.runs_agent:
-        passed = "authorize" in result.trace.stages
+        passed = result.prior is not None
         return "No gate of the authorize stage objected." if passed else "The caller admitted it."
     if gate := next((gate for gate in GATES if gate.__name__ == result.gate), None):
         return f"Decided at authorize, by {result.gate}: {getdoc(gate)}"
@@ -143,12 +186,7 @@ def _read(result: Result) -> dict[str, str]:
             if isinstance(value, frozenset):
                 value = sorted(value)[:MAX_VALUE]  # More would not be seen.
             name = path.removeprefix("facts.").removeprefix("access.")
-            read[name] = short(scrub(source.literal(value)), MAX_VALUE)
+            text = source.literal(value)
+            is_id = name.endswith(("id", "allow_from", "_key"))  # It only looks like a secret.
+            read[name] = short(text if is_id else scrub(text), MAX_VALUE)
     return read
-
-
-def _note(result: Result, suggestions: list[Suggestion]) -> str:
-    if suggestions:
-        goal = "kept the bot quiet" if result.admission.runs_agent else "let it in"
-        return f"What would have {goal}, narrowest first:"
-    return advice(result)

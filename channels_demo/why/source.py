@@ -20,8 +20,9 @@ def literal(value: object) -> str:
     return repr(value)
 
 
-def arguments(values: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={literal(value)}" for name, value in values.items())
+def arguments(named: dict[str, Any], *first: object) -> str:
+    pairs = (f"{name}={literal(value)}" for name, value in named.items())
+    return ", ".join([*map(literal, first), *pairs])
 
 
 def constructor(settings: Settings) -> str:

@@ -1,9 +1,14 @@
+import subprocess
+import sys
+import tomllib
 from itertools import product
 
 import pytest
 
 from channels_demo.lab import Lab, explain
+from channels_demo.why import unlist
 from channels_demo.why.case import Case
+from channels_demo.why.changes import Reach
 from channels_demo.why.explanation import READS
 from kernel import GATES, Access, GroupAccess, Inbound, Policy
 from tests.lab.helpers import BrokenAdapter, TinyAdapter, TinySimulator, run_cell
@@ -146,3 +151,60 @@ async def test_what_is_said_of_an_early_end_holds():
 
 def test_every_gate_says_what_it_reads():
     assert {gate.__name__ for gate in GATES} <= set(READS)
+
+
+async def test_suggestions_that_were_made_at_the_same_time_add_up():
+    lab = Lab(policy=Policy(allow_from=["U0ADA"]))
+    whys = [await explain(await lab.say(who, "@bot hi")) for who in ("eve", "bob")]
+    lab.policy = unlist(lab.policy, "U0ADA")
+    for why in whys:
+        await run_cell(why.suggestions[0].code, lab=lab)
+    kinds = [(await lab.say(who, "@bot hi")).admission.kind for who in ("ada", "eve", "bob")]
+    assert kinds == ["drop", "dispatch", "dispatch"]
+
+
+async def test_suggestions_change_todays_policy_and_say_when_none_is_needed():
+    refused = await Lab(policy=Policy(allow_from=["U0ADA"])).say("eve", "@bot hi")
+    today = Policy(conversations={"C0RANDOM": {"groups": "open"}})
+    first = (await explain(refused, policy=today)).suggestions[0]
+    assert "U0ADA" not in repr(first.policy) and "C0RANDOM" in first.policy.conversations
+    assert tomllib.loads(first.toml)["policy"] == {
+        "command_allow_from": [],
+        "conversations": {"C0GENERAL": {"group_allow_from": ["U0EVE"]}},
+    }
+    why = await explain(refused, policy=first.policy)
+    assert (why.suggestions, why.is_outdated) == ([], True)
+    assert "now it is let in" in why.note
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        *POLICIES,
+        Policy(allow_from=["U0ADA"], groups="open"),
+        Policy(allow_from=["U0ADA"], conversations={"C0RANDOM": {"group_allow_from": ["U0BOB"]}}),
+    ],
+)
+async def test_a_suggestion_reaches_no_further_than_its_label(policy):
+    probes = product(["ada", "bob", "eve"], ["@bot hi", "/status"], ["dm", "general", "random"])
+    results = {
+        (who, text, room): await Lab(policy=policy).say(who, text, room=room)
+        for who, text, room in probes
+    }
+    for (who, _, room), result in results.items():
+        for each in (await explain(result)).suggestions:
+            for (other, text, place), probe in results.items():
+                now = Case(probe.resolved, each.policy, probe.prior).admission
+                if now.runs_agent == probe.admission.runs_agent:
+                    continue
+                assert other == who or each.reach > Reach.SENDER, each
+                assert place == room or each.scope not in ("one sender, here", "this room")
+                if now.reason == "command" and each.reach <= Reach.SENDER:
+                    could = Case(probe.resolved, policy, probe.prior).access.commands.authorized
+                    assert could or "command" in each.words, (each, text)
+
+
+def test_a_server_can_explain_without_the_notebook_libraries():
+    script = "import sys, channels_demo.why; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"IPython", "pandas", "ipywidgets", "graphviz", "hypothesis"} & set(loaded)

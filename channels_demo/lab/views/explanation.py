@@ -4,9 +4,10 @@ from channels_demo import why
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, Shown, badge, div, muted, tag
 from channels_demo.lab.views.results import headline
+from channels_demo.toolkit.awaiting import needs_await
 from channels_demo.why import Suggestion
 from channels_demo.why.text import kind_of
-from kernel import Result
+from kernel import Policy, Result
 
 
 class Explanation(why.Explanation, Shown):
@@ -32,15 +33,17 @@ class Explanation(why.Explanation, Shown):
 
 def suggestion_view(suggestion: Suggestion) -> Html:
     outcome = badge(suggestion.admission.kind, suggestion.admission.reason)
-    title = div(suggestion.words, " ", muted(f"({suggestion.reach.words}) → "), outcome)
+    title = div(suggestion.words, " ", muted(f"({suggestion.scope}) → "), outcome)
     return div(title, look.code(suggestion.code) if suggestion.code else "", style="margin:6px 0")
 
 
-async def explain(result: Result, *, on: str = "lab") -> Explanation:
+@needs_await
+async def explain(result: Result, *, policy: Policy | None = None, on: str = "lab") -> Explanation:
     """Say what decided, and what would change it. Nothing is sent, and no agent is called.
 
+    Suggestions change `policy`, which is by default the one that the event met.
     `on` is what the suggested code calls your `Inbound`, or your lab if it ends in "lab".
     """
     if not isinstance(result, Result):
         raise TypeError("explain() takes a Result, as in: await explain(await lab.say(...))")
-    return Explanation(result, on=on)
+    return Explanation(result, policy=policy, on=on)
