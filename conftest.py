@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
@@ -32,3 +33,10 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CHANNEL_KIT_NO_SKIPS"):
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
+
+
+def pytest_configure(config):
+    """Notebook kernels and servers are killed, so their temporary files go where we can sweep."""
+    folder = TemporaryDirectory(prefix="pytest-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ["TMPDIR"] = folder.name  # This process has read it already, and keeps the old one.

@@ -13,7 +13,7 @@ from channels_demo.cli.serve import ConfigFile
 from channels_demo.cli.terminal import fail, own_stdout, printable
 
 if TYPE_CHECKING:
-    from kernel import Store
+    from kernel import SqliteStore, Store
 
 pairing = typer.Typer(no_args_is_help=True, help="See, approve and revoke who may send DMs.")
 problems = typer.Typer(no_args_is_help=True, help="See set-aside events and unknown sends.")
@@ -24,15 +24,20 @@ ProblemId = Annotated[str, typer.Argument(metavar="ID", help="As `problems list`
 @pairing.command("list")
 def list_pairing(config: ConfigFile) -> None:
     """List the pending requests and the approved senders."""
+    from channels_demo.serve.operator import account_of, policy_id
     from kernel import Clock
     from kernel.extras.pairing import APPROVED, Pairing
 
+    def who(key: str) -> str:
+        return f"{policy_id(key)} on account {account_of(key)}"
+
     async def work(store: Store) -> list[str]:
-        lines = [
-            f"pending {each.code} {each.key} until {_time(each.expires_at)} {each.sender_name!r}"
-            for each in await Pairing(store, Clock()).pending()
-        ]
-        lines += [f"approved {key} since {_time(at)}" for key, at in await store.items(APPROVED)]
+        lines = []
+        for each in await Pairing(store, Clock()).pending():
+            until = _time(each.expires_at)
+            lines.append(f"pending {each.code} {who(each.key)} until {until} {each.sender_name!r}")
+        for key, at in await store.items(APPROVED):
+            lines.append(f"approved {who(key)} since {_time(at)}")
         return lines or ["No requests, and no approved senders."]
 
     _with_store(config, work)
@@ -40,12 +45,14 @@ def list_pairing(config: ConfigFile) -> None:
 
 @pairing.command()
 def approve(config: ConfigFile, code: Annotated[str, typer.Argument(metavar="CODE")]) -> None:
-    """Let the holder of a code send direct messages."""
+    """Let the holder of a code send direct messages. The bot tells them so."""
+    from channels_demo.serve.operator import policy_id
     from kernel import Clock
     from kernel.extras.pairing import Pairing
 
     async def work(store: Store) -> list[str]:
-        return [f"Approved {(await Pairing(store, Clock()).approve(code)).key}."]
+        request = await Pairing(store, Clock()).approve(code)
+        return [f"Approved {policy_id(request.key)}"]
 
     _with_store(config, work)
 
@@ -56,7 +63,8 @@ def revoke(config: ConfigFile, sender: Annotated[str, typer.Argument(metavar="SE
     from channels_demo.serve import operator
 
     async def work(store: Store) -> list[str]:
-        return [f"Revoked {key}." for key in await operator.revoke(store, sender.strip())]
+        keys = await operator.revoke(store, sender.strip())
+        return [f"Revoked {operator.policy_id(key)}" for key in keys]
 
     _with_store(config, work)
 
@@ -67,6 +75,7 @@ def list_problems(
     content: Annotated[bool, typer.Option("--content", help="Show payloads and texts.")] = False,
 ) -> None:
     """List the events that were set aside, and the sends that may not have arrived."""
+    from channels_demo.serve.payloads import for_reading
     from channels_demo.serve.tables import SET_ASIDE
     from kernel.delivery.outbox import UNKNOWN_SENDS
 
@@ -74,10 +83,11 @@ def list_problems(
         lines = []
         for key, event in await store.items(SET_ASIDE):
             lines.append(f"set-aside {key} {event.channel} {_time(event.received)} {event.error}")
-            lines += [f"    {event.payload}"] * content
+            lines += [f"    {for_reading(event.payload, event.private_keys)}"] * content
         for key, send in await store.items(UNKNOWN_SENDS):
             where = f"{send.channel}:{send.account} {_time(send.at)}"
-            lines.append(f"unknown-send {key} {where} to {send.reply.target}, for {send.event_id}")
+            room = f"{send.channel}:{send.conversation.id}"
+            lines.append(f"unknown-send {key} {where} in {room} for {send.event_id}")
             lines += [f"    {line}" for line in send.content.split("\n")] * content
         return lines or ["No set-aside events, and no unknown sends."]
 
@@ -120,21 +130,19 @@ def dismiss(config: ConfigFile, id: ProblemId) -> None:
     _with_store(config, work)
 
 
-def _with_store(config: Path, work: Callable[[Store], Awaitable[list[str]]]) -> None:
+def _with_store(config: Path, work: Callable[[SqliteStore], Awaitable[list[str]]]) -> None:
     import asyncio
 
     from channels_demo.serve import Config
-    from kernel import SqliteStore, StoreError
+    from channels_demo.serve.operator import open_store
 
     async def run() -> list[str]:
-        async with SqliteStore(path, guest=True) as store:
+        async with open_store(Config.read(config).store_path) as store:
             return await work(store)
 
-    if not (path := Path(Config.read(config).store)).exists():
-        fail(f"{path} does not exist yet; `channel-kit serve {config}` makes it")
     try:
         lines = asyncio.run(run())
-    except (LookupError, StoreError) as error:
+    except LookupError as error:
         fail(str(error))
     with own_stdout() as out:
         out.writelines(f"{printable(line)}\n" for line in lines)

@@ -6,6 +6,7 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,37 +23,43 @@ EXIT_SECONDS = 3
 GC_THRESHOLD = 20_000
 
 
-def serve(config: ConfigFile) -> None:
-    """Run a bot on real platforms, with one line on stderr for each event.
+def serve(
+    config: ConfigFile,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Also log echoes, reactions and room news.")
+    ] = False,
+) -> None:
+    """Run a bot on real platforms, with one line on stderr for each message.
 
     SIGTERM or Ctrl-C lets the turns at work finish; a second one stops at once. What is left runs
-    at the next start.
+    at the next start. SIGHUP reloads the policy and routing.
 
     Exit status: 0 after a stop, 2 if it could not start or go on.
     """
     import asyncio
 
-    from channels_demo.serve.config import bot_from_file
+    from channels_demo.serve.config import Config, bot_from_file, reload
     from channels_demo.serve.log import log
     from channels_demo.toolkit.transport import FatalError
-    from kernel import StoreError
 
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
     logging.basicConfig(handlers=[handler])  # Below WARNING, libraries log whole messages.
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
     sys.path.insert(0, "")
 
     async def run() -> None:
-        await _until_signalled(bot_from_file(config))
+        started_with = Config.read(config)
+        bot = bot_from_file(config)
+        await _until_signalled(bot, lambda: reload(bot, config, started_with))
 
     try:
         asyncio.run(run())
-    except (FatalError, StoreError) as error:
+    except FatalError as error:
         fail(str(error))
 
 
-async def _until_signalled(bot: Bot) -> None:
+async def _until_signalled(bot: Bot, reload: Callable[[], None]) -> None:
     import asyncio
     import signal
     import threading
@@ -69,6 +76,8 @@ async def _until_signalled(bot: Bot) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
+    if hasattr(signal, "SIGHUP"):  # Windows has none.
+        loop.add_signal_handler(signal.SIGHUP, reload)
     await starting
     # What is loaded by now stays, and a burst of events makes many objects but few cycles.
     gc.freeze()

@@ -36,11 +36,11 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        from kernel import ConfigError, ContractError
+        from kernel import ConfigError, ContractError, StoreError
 
         if isinstance(error, OSError):
             fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        if isinstance(error, ConfigError | ContractError):
+        if isinstance(error, ConfigError | ContractError | StoreError):
             fail(str(error))
         raise
 

@@ -18,7 +18,7 @@ from channels_demo.replay.readers.base import Entry
 from channels_demo.replay.rows import Row
 from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call
-from channels_demo.toolkit.simulator import CALL_LOG
+from channels_demo.toolkit.simulator import ON_CALL
 from kernel import Agent, Inbound, InboundError, Place, Result, Scheduler
 
 MAX_HELD = 5000  # Rows held back behind a waiting run. Past that, its wait is cut short.
@@ -152,7 +152,7 @@ class PacedInbound(Inbound):
 
     async def _run(self, adapter: Any, job: Job) -> Result:
         token = JOB.set(job)
-        CALL_LOG.set(job.calls)
+        ON_CALL.set(job.calls.append)
         try:
             job.result = await self.run(adapter, job.entry.raw)
         except InboundError as error:

@@ -13,13 +13,13 @@ from urllib.parse import quote
 
 from channels_demo.agents import echo
 from channels_demo.serve.channel import Channel, Health, name_of
-from channels_demo.serve.files import downloads_beside, open_private, prune_downloads
+from channels_demo.serve.chores import Chores
+from channels_demo.serve.files import downloads_beside, open_private
 from channels_demo.serve.inbox import Inbox
 from channels_demo.serve.log import explain, log
 from channels_demo.serve.notices import Notices
 from channels_demo.serve.served_kernel import ServedKernel
 from channels_demo.serve.shares import STORED
-from channels_demo.serve.tables import RESENDS
 from channels_demo.serve.time_limit import TURN_SECONDS, UncountedClock
 from channels_demo.serve.turns import MAX_TURNS, Turns
 from channels_demo.toolkit.transport import FatalError, Transport
@@ -41,8 +41,6 @@ from kernel.calls import AROUND
 DEFAULT_STORE = "state.db"
 DRAIN_SECONDS = 20.0
 CONNECT_SECONDS = 10
-CHORE_SECONDS = 2
-PRUNE_SECONDS = 10 * 60
 
 
 class Bot:
@@ -82,7 +80,8 @@ class Bot:
         clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own of both.
         store = store or getattr(transports[0], "store", None) or DEFAULT_STORE
         self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
-        self._turns = Turns(self._plan.clock, max_turns, Notices.model_validate(notices or {}))
+        wording = Notices.model_validate(notices or {})
+        self._turns = Turns(self._plan.clock, max_turns, wording, self._fail)
         self.transports = transports
         self.keep = keep
         self.drain_seconds = drain_seconds
@@ -95,7 +94,7 @@ class Bot:
         self._services: list[asyncio.Task[None]] = []
         self._stopping: asyncio.Task[None] | None = None
         self._hurry = asyncio.Event()
-        self._stopped = asyncio.Event()
+        self.stopped = asyncio.Event()  # Set once it has stopped, for whatever reason.
 
     async def start(self) -> Self:
         """Return once each channel has connected or failed to. A bad token raises `FatalError`."""
@@ -120,6 +119,7 @@ class Bot:
             self.inbound.turn_seconds = self._turn_seconds
             self._inbox = Inbox(self.inbound, self._turns, self._report)
             self._channels = [Channel(t, self._inbox, self._recording(t)) for t in self.transports]
+            self._chores = Chores(self._inbox, self._channels, downloads_beside(self.path))
             downloads_beside(self.path).mkdir(0o700, exist_ok=True)
             await self._inbox.load([channel.name for channel in self._channels])
         except BaseException:
@@ -129,7 +129,7 @@ class Bot:
             if use_store := getattr(agent, "use_store", None):
                 use_store(store)
         listening = (channel.supervise() for channel in self._channels)
-        for work in (self._do_chores(), self._turns.signs.watch(), *listening):
+        for work in (self._chores.run(), self._turns.signs.watch(), *listening):
             context = copy_context()  # Every task that a service starts inherits the time limit.
             context.run(AROUND.set, self.inbound.limit_hook)
             self._services.append(task := asyncio.create_task(work, context=context))
@@ -141,6 +141,8 @@ class Bot:
         await asyncio.sleep(0)  # A channel that has just failed is heard first.
         if self.error:
             await self.wait()
+        with suppress(StoreError):
+            await self._chores.beat()
         return self
 
     async def stop(self, *, now: bool = False) -> None:
@@ -160,20 +162,22 @@ class Bot:
 
     async def wait(self) -> None:
         """Until the bot has stopped. Raises what stopped it, if anything did."""
-        await self._stopped.wait()
+        await self.stopped.wait()
         if self.error:
             raise self.error
 
     async def idle(self) -> None:
         """Until every event so far has its outcome, also those that a simulator still holds."""
-        while not self._stopping:
+        while self.running:
             if self._inbox.tasks:
                 await asyncio.wait(self._inbox.tasks)
             elif behind := [t for t in self.transports if getattr(t, "pending", None)]:
-                await _first_of(behind[0].caught_up, self._stopped)  # type: ignore[attr-defined]
+                await _first_of(behind[0].caught_up, self.stopped)  # type: ignore[attr-defined]
             else:
                 return await self._inbox.flush()
-        return await self.wait()
+        if self._services:
+            await self.wait()
+        raise RuntimeError("the bot is not running, so nothing is handled; call start_bot again")
 
     def subscribe(self, listener: Callable[[Result], object]) -> Callable[[], None]:
         """Call `listener` with each new result. Returns a function that ends this."""
@@ -224,29 +228,15 @@ class Bot:
             except Exception as error:
                 log.warning("a subscriber failed: %s", explain(error))
 
-    async def _do_chores(self) -> None:
-        clock = self.inbound.clock
-        pruned = 0.0
-        while True:
-            if clock.now() - pruned >= PRUNE_SECONDS:
-                pruned = clock.now()
-                await asyncio.to_thread(prune_downloads, downloads_beside(self.path))
-            with suppress(StoreError):  # The channels report it.
-                await self._inbox.take_retries()
-                await self._take_resends()
-            await clock.idle(CHORE_SECONDS)
-
-    async def _take_resends(self) -> None:
-        listening = {each.name: each for each in self._channels if each.health.listening}
-        for key, send in await self._store.items(RESENDS):
-            if channel := listening.get(f"{send.channel}:{send.account}"):
-                await channel.resend(key, send)
-
     def _stop_if_failed(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
-            self.error = self.error or error
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not self.error:
+            self.error = error
             log.error("stopping: %s", error if isinstance(error, FatalError) else explain(error))
-            self._stopping = self._stopping or asyncio.create_task(self._shut_down())
+        self._stopping = self._stopping or asyncio.create_task(self._shut_down())
 
     async def _shut_down(self) -> None:
         inbox = self._inbox
@@ -269,7 +259,7 @@ class Bot:
             log.info("stopped; %d events wait for the next start", inbox.room.events[STORED])
         finally:
             await self._store.close()
-            self._stopped.set()
+            self.stopped.set()
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:

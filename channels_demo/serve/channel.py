@@ -11,26 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from channels_demo.platforms import PACKAGED
 from channels_demo.serve.files import append_lines
-from channels_demo.serve.log import explain, keep_secret, log
-from channels_demo.serve.tables import CURSORS, RESENDS, STATES, to_payload
-from channels_demo.toolkit.markdown import to_markdown
-from channels_demo.toolkit.packaged import Json, PackagedAdapter
+from channels_demo.serve.log import PRIVATE_KEYS, explain, keep_secret, log
+from channels_demo.serve.payloads import for_reading, to_payload
+from channels_demo.serve.tables import CURSORS, STATES
+from channels_demo.toolkit.scene import Json
 from channels_demo.toolkit.transport import FatalError, Transport
-from kernel import (
-    ConfigError,
-    ContractError,
-    Conversation,
-    DeliveryInfo,
-    Facts,
-    Message,
-    Payload,
-    Sender,
-    Styled,
-    build_context,
-)
-from kernel.calls import call
-from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
+from kernel import ConfigError, ContractError, Conversation, Sender
 from kernel.extras.checks import identify
 
 if TYPE_CHECKING:
@@ -38,6 +26,7 @@ if TYPE_CHECKING:
 
 MAX_BACKOFF = 60
 STEADY_SECONDS = 30  # A connection that has lasted this long starts the backoff afresh.
+DEAF_SECONDS = 5 * 60
 
 
 class Health(NamedTuple):
@@ -68,9 +57,33 @@ class Channel:
         self._state: str | None = None
         self._next_save: asyncio.Task[None] | None = None
         self._saving = asyncio.Lock()
+        self._hands_over_when_idle = False  # A webhook does not, so its silence means nothing.
+        self.secret_keys = transport.secret_keys
+        if platform := PACKAGED.get(transport.options.platform):  # It may have been built by hand.
+            self.secret_keys |= platform.secret_keys
+        PRIVATE_KEYS.update(transport.private_keys)
         for key, variable in transport.options:
             if key.endswith("_env") and variable:
                 keep_secret(os.environ.get(variable, ""))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Its own, and the one in its adapter's facts. The two differ if the adapter is renamed."""
+        return (self.name, ":".join(identify(self.adapter))) if self.adapter else (self.name,)
+
+    @property
+    def silence(self) -> float | None:
+        """Seconds since the transport last handed anything over."""
+        heard = self.health.heard
+        return None if heard is None else self.inbound.clock.now() - heard
+
+    @property
+    def why_deaf(self) -> str | None:
+        if self.health.error or not self.health.listening:
+            return self.health.error or "it is not connected"
+        if self._hands_over_when_idle and (self.silence or 0) > DEAF_SECONDS:
+            return "the connection has gone silent"
+        return None
 
     async def supervise(self) -> None:
         """Run until cancelled. Raises `FatalError` if trying again cannot help."""
@@ -102,12 +115,15 @@ class Channel:
     async def accept(self, events: Sequence[Json | str], cursor: str | None = None) -> None:
         if events:
             await self.inbox.wait_for_room()
+        else:
+            self._hands_over_when_idle = True
         if events or cursor not in (None, self.cursor):
-            payloads = [to_payload(event) for event in events]
+            payloads = [to_payload(event, self.secret_keys) for event in events]
             await self.inbox.add(self, payloads, cursor)
             self.cursor = self.cursor if cursor is None else cursor
             if self.record:
-                append_lines(self.record, payloads)
+                private = self.transport.private_keys
+                append_lines(self.record, [for_reading(each, private) for each in payloads])
         self.health = Health(self.health.listening, self.inbound.clock.now(), None)
 
     async def welcomes(self, sender_id: str, room_id: str, *, direct: bool) -> bool:
@@ -118,24 +134,6 @@ class Channel:
         if mode == "pairing":  # A stranger can be sent a code only in a room that we joined.
             return True
         return mode != "disabled" and policy.allows(channel, room, Sender(id=sender_id))
-
-    async def resend(self, key: str, send: UnknownSend) -> None:
-        """One try, for the operator. The send stays listed unless it is known to have arrived."""
-        store = self.inbound.store
-        text = send.content
-        if isinstance(self.adapter, PackagedAdapter):  # The stored text is plain, and must stay so.
-            text = to_markdown(Styled(text))
-        place = ("channel", "account", "sender", "conversation", "reply")
-        facts = Facts(message=Message(raw_body=""), **{name: getattr(send, name) for name in place})
-        info = DeliveryInfo(build_context(facts), self.inbound.clock, f"resend {key}")
-        await store.delete(RESENDS, key)
-        try:
-            await call(self.adapter.deliver, Payload(text=text), info)
-        except Exception as error:
-            log.warning("resend %s failed: %s", key, explain(error))
-        else:
-            await store.delete(UNKNOWN_SENDS, key)
-            log.info("resend %s arrived", key)
 
     async def save_state(self) -> None:
         """Store what the adapter has learnt. Events that finish together share one save."""

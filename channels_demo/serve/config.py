@@ -3,23 +3,22 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pydantic import Field, ValidationError, field_validator
 
-from channels_demo.agents import load, make_agent, needs_extra
-from channels_demo.platforms import adapter_class
+from channels_demo.agents import load, make_agent
+from channels_demo.platforms import Platform, find_platform
 from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot
 from channels_demo.serve.files import downloads_beside
-from channels_demo.serve.log import explain
+from channels_demo.serve.log import explain, log
 from channels_demo.serve.notices import Notices
 from channels_demo.serve.time_limit import TURN_SECONDS
 from channels_demo.serve.turns import MAX_TURNS
 from channels_demo.toolkit.transport import FatalError, Transport
-from kernel import Agent, ConfigError, Policy, Routing
+from kernel import Agent, ConfigError, ContractError, Policy, Routing
 from kernel.extras.safe_text import list_problems, redact
 from kernel.extras.settings import Settings
 from kernel.model import Id
@@ -49,6 +48,10 @@ class Config(Settings):
         if not isinstance(value, list):
             raise ValueError("start each channel with [[channels]], in double brackets")
         return value
+
+    @property
+    def store_path(self) -> Path:
+        return Path(self.store)
 
     @classmethod
     def read(cls, path: str | PathLike[str]) -> Self:
@@ -84,45 +87,75 @@ def bot_from_file(path: str | PathLike[str], adapter: Any = None, **overrides: A
                 own = {"adapter": adapter} if adapter else {}
                 transports.append(make_transport(table | own, options["store"]))
         if "agent" not in options:
-            options["agent"] = _agents(config, options["routing"])
+            options["agent"] = _routed(_agents(config), config, options["routing"])
         return Bot(*transports, **options)
+
+
+def reload(bot: Bot, path: str | PathLike[str], started_with: Config) -> None:
+    """Give a running bot the file's policy and routing. If the file is wrong, nothing changes."""
+    try:
+        config = Config.read(path)
+        with _blaming(str(path)):
+            if not config.channels:  # An editor may be half way through saving it.
+                raise ConfigError("channels: there is none")
+            agents = _routed(cast(Mapping[str, Agent], bot.inbound.agent), config, config.routing)
+    except ConfigError as error:
+        log.error("reload failed, so the old policy and routing stay: %s", error)
+        return
+    bot.inbound.agent = agents
+    bot.inbound.policy = config.policy
+    bot.inbound.routing = config.routing
+    changed = {key for key, value in config if value != getattr(started_with, key)}
+    if left := sorted(changed - {"policy", "routing"}):
+        log.warning("reload leaves out %s, which only a restart changes", ", ".join(left))
+    log.info("reloaded the policy and routing")
 
 
 def make_transport(table: Mapping[str, Any], store: str | PathLike[str]) -> Transport:
     """The transport for one `[[channels]]` table."""
     keys = dict(table)
-    if not isinstance(keys.get("platform"), str):
+    if not isinstance(keys.get("platform"), str | Platform | type):
         raise ConfigError('platform: give its name, such as platform = "telegram"')
     if stray := min(keys.keys() & Config.model_fields.keys(), default=None):
         raise ConfigError(f"{stray!r} belongs at the top of the file, before any table")
     with _blaming("platform"):
-        platform = keys["platform"] = adapter_class(keys["platform"]).channel
-        if platform == "feishu":
-            raise ConfigError("feishu is offline only: it has a simulator, and no transport")
-        with needs_extra(platform):
-            module = import_module(f"channels_demo.{platform}.live")
+        platform = find_platform(keys["platform"])
+        keys["platform"] = platform.name
+        if platform.transport is None:
+            raise ConfigError(f"{platform.name} is offline only: it has no transport")
     with _blaming("adapter"):
-        adapter = keys.pop("adapter", None)
+        adapter = keys.pop("adapter", None) or platform.adapter
         adapter = load(adapter) if isinstance(adapter, str) else adapter
-        if not (adapter is None or callable(adapter)):
+        if not callable(adapter):
             raise ConfigError('name a class, as in adapter = "module:Class"')
-    cls: type[Transport] = getattr(module, f"{platform.title()}Transport")
     try:
-        options = cls.Options.model_validate(keys)
+        options = platform.transport.Options.model_validate(keys)
     except ValidationError as error:
         raise ConfigError(list_problems(error)) from None
-    return cls(options, downloads_beside(Path(store).resolve()), adapter)
+    downloads = downloads_beside(Path(store).resolve())
+    transport = platform.transport(options, downloads, platform.named(adapter))
+    transport.secret_keys = platform.secret_keys
+    transport.private_keys = platform.private_keys
+    return transport
 
 
-def _agents(config: Config, routing: Routing) -> dict[str, Agent]:
+def _agents(config: Config) -> dict[str, Agent]:
     with _blaming("agent"):
-        main = make_agent(config.agent, config.instructions)
-    agents = {"main": main, routing.default_agent: main}
+        agents = {"main": make_agent(config.agent, config.instructions)}
     for name, target in config.agents.items():
         with _blaming(f"agents.{name}"):
             agents[name] = make_agent(target, config.instructions)
+    return agents
+
+
+def _routed(loaded: Mapping[str, Agent], config: Config, routing: Routing) -> dict[str, Agent]:
+    """The agents by the names that a routing uses. Its default one is `agent`, unless listed."""
+    agents = dict(loaded)
+    if routing.default_agent not in config.agents:
+        agents[routing.default_agent] = agents["main"]
     if missing := min(routing.agent_ids - agents.keys(), default=None):
-        raise ConfigError(f"routing: there is no agent {missing!r}; add it under [agents]")
+        advice = "restart to load it" if missing in config.agents else "add it under [agents]"
+        raise ConfigError(f"routing: there is no agent {missing!r}; {advice}")
     return agents
 
 
@@ -132,5 +165,5 @@ def _blaming(key: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        own = type(error) in (ConfigError, FatalError, LookupError)
+        own = type(error) in (ConfigError, ContractError, FatalError, LookupError)
         raise ConfigError(f"{key}: {redact(str(error)) if own else explain(error)}") from None

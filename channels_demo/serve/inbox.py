@@ -7,6 +7,7 @@ when a failure is tried again.
 from __future__ import annotations
 
 import asyncio
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -14,14 +15,16 @@ from typing import Any
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import MAX_DEATHS, Job
-from channels_demo.serve.log import explain, log, outcome_line
+from channels_demo.serve.log import explain, is_routine, log, log_outcome, summary_of
+from channels_demo.serve.outcomes import Outcomes, without_words
 from channels_demo.serve.retries import failure_of
 from channels_demo.serve.shares import STORED
-from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, RETRIES, SET_ASIDE, Stored
+from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, SET_ASIDE, STRANGERS, Stored
 from channels_demo.serve.turns import OVER_SHARE, Turns
 from kernel import ContractError, Inbound, InboundError, Place, Queues, Result, StoreError
 from kernel.extras.checks import identify
 from kernel.extras.durable import OUTBOX
+from kernel.keys import join_key
 from kernel.order import SEEN
 
 ALONE_SECONDS = 10  # How long a suspect's early hooks may hold up the events behind it.
@@ -37,6 +40,7 @@ class Inbox:
         self.report = report
         self.room = turns.room
         self.tasks: set[asyncio.Task[None]] = set()
+        self._outcomes = Outcomes(inbound)
         self._last_number = 0
         self._channels: dict[str, Channel] = {}
         self._unfinished: defaultdict[str, list[Stored]] = defaultdict(list)
@@ -46,6 +50,7 @@ class Inbox:
     async def load(self, channels: Sequence[str]) -> None:
         """Read what an earlier process left unfinished."""
         self._last_number = await self.store.get(COUNTERS, "inbox") or 0
+        await self._outcomes.load()
         for _, event in await self.store.items(INBOX):
             self._unfinished[event.channel].append(event)
             self._last_number = max(self._last_number, event.number)
@@ -112,13 +117,6 @@ class Inbox:
         with suppress(StoreError):
             await self.store.put(COUNTERS, "inbox", self._last_number)
 
-    async def take_retries(self) -> None:
-        """Take back, as new arrivals, the events that the operator wants tried again."""
-        for key, event in await self.store.items(RETRIES):
-            if channel := self._channels.get(event.channel):
-                await self.add(channel, [event.payload])
-                await self.store.delete(RETRIES, key)
-
     def _start(self, job: Job) -> None:
         self.room.add(STORED, 1, job.size)
         task = asyncio.create_task(self._work(job))
@@ -166,7 +164,7 @@ class Inbox:
         """An admitted event is retried inside its run. Here, one that fails before that is."""
         while True:
             try:
-                result = await self.inbound.run(job.channel.adapter, job.read())
+                result = await self.inbound.run(job.channel.adapter, json.loads(job.event.payload))
             except InboundError as error:
                 result = error.result
             was_admitted = (result.merged_into or result).admission.runs_agent
@@ -186,10 +184,11 @@ class Inbox:
         if result and result.facts and result.admission is OVER_SHARE:
             await self.turns.tell_of_refusal(job, result.facts)
         await self.turns.signs.take_back(job, result.facts if result else None)
-        tell = log.warning if event.error else log.info
-        tell("%s", outcome_line(event, result))
         if result:
-            self.report(result)
+            await self._tell(job, result)
+        else:
+            line = "outcome event=%d channel=%s | Set aside: %s."
+            log.warning(line, event.number, event.channel, event.error)
         while True:
             try:
                 await self._remove(job)
@@ -200,6 +199,21 @@ class Inbox:
         self.room.add(STORED, -1, -job.size)
         self._has_room.set()
 
+    async def _tell(self, job: Job, result: Result) -> None:
+        """Log an outcome, and keep it for `why`. These writes share the commit of `_remove`."""
+        summary = summary_of(job.event, result)
+        log_outcome(job.event, result, summary)
+        self.report(result)
+        # A duplicate's first delivery has its outcome kept, unless a crash came in between.
+        is_repeat = result.admission.reason == "duplicate" and not job.is_resumed
+        with suppress(StoreError):  # `_remove` meets the same error, and reports it.
+            if not (is_routine(result) or is_repeat):
+                await self._outcomes.keep(job.event, result, summary, bool(job.channel.record))
+            if result.resolved and result.admission.reason == "pairing_required" and result.replies:
+                key = join_key(result.channel, result.account, result.resolved.sender.id)
+                facts = without_words(result.resolved, result.policy)
+                await self.store.put(STRANGERS, key, facts, wait=False)
+
     async def _remove(self, job: Job) -> None:
         event = job.event
         has_failed = bool(event.error or (job.result and job.result.error))
@@ -209,6 +223,7 @@ class Inbox:
         if event.error and job.result and job.result.event:  # It may be run again by hand.
             await self.inbound.corrections.watch(job.result, job.result.event.id)
         if event.error:
+            event.private_keys = tuple(sorted(job.channel.transport.private_keys))
             await self.store.put(SET_ASIDE, event.key, event, wait=False)
         # If a crash loses this write, the event only runs again as a duplicate.
         await self.store.delete(INBOX, event.key, wait=has_failed)

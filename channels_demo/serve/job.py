@@ -1,12 +1,9 @@
 """One stored event while this process works on it."""
 
-import json
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-
-import msgspec
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.tables import INBOX, Stored
@@ -30,6 +27,7 @@ class Job:
     messages: int = 0  # How many it counts for in its sender's share.
     has_answer: bool = False  # Its agent has finished, and only sending is left.
     retries: int = 0
+    trouble: str | None = None  # Why it is being tried again.
     outage_seconds: float = 0
     goes_without_context: bool = False
 
@@ -45,11 +43,6 @@ class Job:
     @cached_property
     def size(self) -> int:
         return len(self.event.payload.encode())
-
-    def read(self) -> object:
-        """The raw event. An older store may hold half an emoji, which only `json` accepts."""
-        decode = json.loads if self.is_resumed else msgspec.json.decode
-        return decode(self.event.payload)
 
     def note_answer(self) -> None:
         """Sending may have to wait out a rate limit, which must keep no other agent waiting."""

@@ -6,14 +6,17 @@ import traceback
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from channels_demo.serve.payloads import values_of
 from channels_demo.serve.tables import Stored
 from channels_demo.toolkit.failures import without_words
-from kernel import Result, Supplemental
+from kernel import Result, Sender, Supplemental
 from kernel.extras.safe_text import describe
 
 log = logging.getLogger("channel_kit")
 log.addHandler(logging.NullHandler())
 
+ROUTINE = ("self", "lifecycle", "reaction", "not_an_event")
+PRIVATE_KEYS: set[str] = set()  # Of every channel's platform. An error may quote their values.
 _secrets: set[str] = set()
 _ERROR_TYPE = re.compile(r"(?:[^:]* failed: )?\w+")
 
@@ -39,25 +42,47 @@ def explain(error: BaseException, result: Result | None = None) -> str:
     return without_peoples_words(describe(error), result)
 
 
-def outcome_line(event: Stored, result: Result | None) -> str:
-    """What became of an event. There is no result if it ended the process."""
-    line = f"outcome event={event.number} channel={event.channel}"
-    if event.claim:
-        line += f" id={event.claim.split(':', 2)[2]}"
-    if result is None:
-        return f"{line} | Set aside: {event.error}."
-    line += f" admission={result.admission.kind} reason={result.admission.reason}"
-    if result.session_key:
-        line += f" session={result.session_key}"
+def is_routine(result: Result) -> bool:
+    """Was it no message from anybody, and did nothing go wrong with it?"""
+    return result.admission.reason in ROUTINE and not (result.error or result.warnings)
+
+
+def sender_in(result: Result) -> Sender | None:
+    known = result.resolved or result.preflight
+    return known.sender if known else None
+
+
+def summary_of(event: Stored, result: Result) -> str:
+    """A result's summary, as it can be logged and stored."""
     summary = result.summary
     if result.error:
         summary = summary.replace(describe(result.error).rstrip("."), explain(result.error, result))
-    warnings = "".join(
-        f" Warning: {without_peoples_words(each, result)}." for each in result.warnings
+    return without_peoples_words(f"{summary} Set aside." if event.error else summary, None)
+
+
+def log_outcome(event: Stored, result: Result, summary: str) -> None:
+    """One line, with each id as a policy spells it."""
+    level = (
+        logging.WARNING if event.error else logging.DEBUG if is_routine(result) else logging.INFO
     )
-    return without_peoples_words(
-        f"{line} | {summary}{warnings}{' Set aside.' if event.error else ''}", None
-    )
+    if not log.isEnabledFor(level):
+        return
+    sender = sender_in(result)
+    room = result.event and result.event.conversation_id
+    room = result.resolved.conversation.id if result.resolved else room
+    fields = {
+        "event": event.number,
+        "channel": event.channel,
+        "id": event.claim and event.claim.split(":", 2)[2],
+        "admission": result.admission.kind,
+        "reason": result.admission.reason,
+        "session": result.session_key,
+        "sender": sender and f"{result.channel}:{sender.id}",
+        "room": room and f"{result.channel}:{room}",
+    }
+    known = " ".join(f"{name}={value}" for name, value in fields.items() if value)
+    warnings = (f" Warning: {without_peoples_words(each, result)}." for each in result.warnings)
+    log.log(level, "outcome %s | %s%s", known, summary, "".join(warnings))
 
 
 def without_peoples_words(text: str, result: Result | None) -> str:
@@ -71,6 +96,7 @@ def without_peoples_words(text: str, result: Result | None) -> str:
 
 
 def _peoples_words(result: Result) -> Iterator[str]:
+    yield from values_of(PRIVATE_KEYS, result.raw)
     if result.event:
         yield result.event.raw_text
     else:

@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import Job
 from channels_demo.serve.log import explain, log
 from kernel import DeliveryInfo, Facts, Result, Settlement, build_context
@@ -27,17 +28,22 @@ class Notices(Settings):
         "Too many of your messages are waiting, so I am skipping new ones for now.",
         description="Once, to somebody whose messages have filled their share of the inbox.",
     )
+    approved: Id = Field(
+        "You are approved, and can write to me now.",
+        description="To somebody whose pairing code has been approved.",
+    )
 
 
-async def post(job: Job, facts: Facts, text: str) -> Settlement | None:
-    """Post a notice beside a turn. It gets one try, through the user's hooks."""
-    inbound = job.channel.inbound
-    result = Result(facts.channel, facts.account, inbound.policy, inbound.routing)
-    adapter = job.channel.adapter
+async def post(channel: Channel, facts: Facts, text: str) -> Settlement | None:
+    """Post a notice outside any turn. It gets one try, through the user's hooks."""
+    inbound = channel.inbound
+    result = Result(facts.channel, facts.account, inbound.policy, inbound.routing, resolved=facts)
+    dispatcher = Dispatcher(result, channel.adapter, inbound.hooks, inbound.clock, None)
     try:
-        await say(Dispatcher(result, adapter, inbound.hooks, inbound.clock, None), facts, text)
+        await say(dispatcher, facts, text)
     except Exception as error:
-        log.warning("notice event=%d failed: %s", job.event.number, explain(error, job.result))
+        to = f"{facts.channel}:{facts.sender.id}"
+        log.warning("notice to %s failed: %s", to, explain(error, result))
     return next(iter(result.deliveries), None)
 
 

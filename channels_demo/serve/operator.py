@@ -1,11 +1,19 @@
 """What an operator does to a store, whether or not its bot is running."""
 
+from pathlib import Path
+from urllib.parse import unquote
+
 from channels_demo.serve.tables import RESENDS, RETRIES, SET_ASIDE, Stored
-from kernel import Store
+from kernel import SqliteStore, Store, StoreError
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.extras.pairing import APPROVED
-from kernel.keys import join_key
 from kernel.order import SEEN
+
+
+def open_store(path: Path) -> SqliteStore:
+    if not path.exists():
+        raise StoreError(f"{path} does not exist yet; the bot makes it when it first starts")
+    return SqliteStore(path, guest=True)
 
 
 async def retry(store: Store, key: str) -> Stored:
@@ -42,11 +50,23 @@ async def dismiss(store: Store, key: str) -> None:
 
 
 async def revoke(store: Store, sender: str) -> list[str]:
-    """Take back the approval of a sender, given by id or as `platform:account:id`."""
+    """Take back the approval of a sender, given by id or as `platform:id`."""
     keys = [key for key, _ in await store.items(APPROVED)]
-    found = [key for key in keys if key == sender or key.split(":", 2)[2] == join_key(sender)]
+    found = [
+        key for key in keys if sender in (key, policy_id(key), policy_id(key).split(":", 1)[1])
+    ]
     if not found:
         raise LookupError(f"{sender} is not an approved sender")
     for key in found:
         await store.delete(APPROVED, key)
     return found
+
+
+def policy_id(key: str) -> str:
+    """The sender of a pairing key, as a policy spells it: `platform:id`."""
+    channel, _, id = key.split(":")
+    return f"{unquote(channel)}:{unquote(id)}"
+
+
+def account_of(key: str) -> str:
+    return unquote(key.split(":")[1])

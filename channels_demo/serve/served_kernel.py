@@ -1,9 +1,10 @@
-"""The kernel as a bot runs it: users' code is timed, and plain agents get a thread."""
+"""A bot's kernel: users' code is timed, plain agents get a thread, /status is ours."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
 
+from channels_demo.serve.status import answer_status, is_status_command
 from channels_demo.serve.threads import is_async, run_in_thread
 from channels_demo.serve.time_limit import TURN_SECONDS, Budget
 from channels_demo.serve.turns import Turns
@@ -26,6 +27,8 @@ class ServedKernel(Inbound):
         agent = super().agent_for(agent_id)
 
         def served(context: Context) -> Any:
+            if is_status_command(context):
+                return answer_status(context, agent_id, self.scheduler.jobs.values())
             job = self.scheduler.current_job()
             if job and job.goes_without_context:
                 context = _message_alone(context)

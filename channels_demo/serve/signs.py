@@ -62,7 +62,7 @@ class Signs:
                         self._posting[job] = tasks.create_task(self._post(job, facts))
 
     async def _post(self, job: Job, facts: Facts) -> None:
-        sent = await notices.post(job, facts, self.text)
+        sent = await notices.post(job.channel, facts, self.text)
         if sent is None or sent.outcome == "not_sent":
             self._posting.pop(job, None)  # It is tried again after another quiet spell.
             return

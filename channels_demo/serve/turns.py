@@ -4,6 +4,8 @@ A turn that is tried again keeps its place in its session, so nothing overtakes 
 """
 
 import asyncio
+from collections.abc import Callable
+from copy import copy
 
 from channels_demo.serve.job import SUSPECT_DEATHS, Job
 from channels_demo.serve.log import explain, log, without_peoples_words
@@ -11,8 +13,11 @@ from channels_demo.serve.notices import Notices, post
 from channels_demo.serve.retries import MAX_BACKOFF, OUTAGE_SECONDS, Retries, failure_of
 from channels_demo.serve.shares import ADMITTED, Room, Slots
 from channels_demo.serve.signs import Signs
+from channels_demo.serve.status import is_status_command
 from channels_demo.toolkit.failures import outlook
+from channels_demo.toolkit.transport import FatalError
 from kernel import Admission, Clock, Facts, PermanentError, Place, Result, Scheduler
+from kernel.extras.causes import causes
 from kernel.extras.control import Turn
 from kernel.extras.scheduler import Attempt, GiveUp
 
@@ -26,8 +31,11 @@ class Turns(Scheduler):
 
     durable = True
 
-    def __init__(self, clock: Clock, max_turns: int, notices: Notices) -> None:
+    def __init__(
+        self, clock: Clock, max_turns: int, notices: Notices, stop_bot: Callable[[Exception], None]
+    ) -> None:
         self.clock = clock
+        self.stop_bot = stop_bot
         self.room = Room()
         self.notices = notices
         self.signs = Signs(clock, notices.waiting)
@@ -72,6 +80,8 @@ class Turns(Scheduler):
         facts = job.result.facts if job and job.result else None
         if job is None or facts is None:
             return await place.wait()
+        if is_status_command(facts) and not job.is_suspect:
+            return None  # It runs no agent, and is most wanted when a turn is stuck.
         self._count(job, facts, len(place.claims) if isinstance(place, Turn) else 1)
         if job.is_suspect or not (place.is_first and self._slots.is_free(sender_of(facts))):
             await job.set_at_work(False)
@@ -93,25 +103,31 @@ class Turns(Scheduler):
         """Say that messages are being skipped, once until the sender's backlog has cleared."""
         if sender_of(facts) not in self._told_of_refusal and not facts.is_silent:
             self._told_of_refusal.add(sender_of(facts))
-            await post(job, facts, self.notices.busy)
+            await post(job.channel, facts, self.notices.busy)
 
     async def wait_to_retry(self, job: Job, result: Result) -> bool:
         """After a failure: back off and return True, or return False if it is final."""
         error = failure_of(result)
+        if fatal := next((each for each in causes(error) if isinstance(each, FatalError)), None):
+            # A refused token is not the event's fault, so it stays stored for the next start.
+            self.stop_bot(FatalError(f"{job.channel.name}: {fatal}"))
+            self.drain()
+            raise asyncio.CancelledError
         seconds = self._retries.delay(job, result, error) if error else None
         if error is None or seconds is None:
             return False
-        log.warning("retry event=%d in %d s: %s", job.event.number, seconds, explain(error, result))
+        job.trouble = explain(error, result)
+        log.warning("retry event=%d in %d s: %s", job.event.number, seconds, job.trouble)
         await job.set_at_work(False)
         await self.sleep(seconds)
         return True
 
     def start_again(self, result: Result) -> None:
         """The next attempt may have another context, so the words of this one are masked now."""
-        warnings = tuple(without_peoples_words(each, result) for each in result.warnings)
-        failure = result.error and explain(result.error, result)
+        attempt = copy(result)  # It keeps the context and replies that the next line clears.
         super().start_again(result)
-        result.warnings = tuple(dict.fromkeys([*warnings, f"an earlier attempt failed: {failure}"]))
+        masked = (without_peoples_words(each, attempt) for each in result.warnings)
+        result.warnings = tuple(dict.fromkeys(masked))
 
     async def sleep(self, seconds: float) -> None:
         """A wait that a stopping bot does not sit out: it cancels the task instead."""

@@ -14,7 +14,7 @@ def chat():
 @pytest.fixture
 async def start(chat, tmp_path, caplog):
     """Starts bots on one store, and stops them after the test."""
-    caplog.set_level(logging.INFO, "channel_kit")
+    caplog.set_level(logging.DEBUG, "channel_kit")
     bots = []
 
     async def start(*transports, **options):

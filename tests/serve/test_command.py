@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from channels_demo.serve import Notices
 from channels_demo.telegram import TelegramSimulator
 from channels_demo.toolkit.hosting import TelegramServer
 from tests.serve.support import FAILED, Served
@@ -46,8 +47,11 @@ async def test_stranger_is_paired_while_it_runs_and_sigterm_ends_it(serve, serve
         server.say("eve", "private words", room="dm")
         await bot.logs("reason=pairing_required")
         code = re.search(r"code is (\w+)", server.sim.sent[0].text)[1]
-        assert f"pending {code} telegram:default:" in await bot.command("pairing", "list")
+        assert f"pending {code} telegram:{server.sim.person('eve').id} " in await bot.command(
+            "pairing", "list"
+        )
         assert "Approved" in await bot.command("pairing", "approve", code.lower())
+        assert (await server.sent(2))[1].text == Notices().approved
         server.say("eve", "private words", room="dm")
         await bot.logs("reason=direct_message")
         bot.process.terminate()

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from channels_demo.platforms import PACKAGED
 from channels_demo.serve import Config, start_bot
 from channels_demo.serve.config import bot_from_file
 from channels_demo.telegram import TelegramSimulator
@@ -74,6 +75,7 @@ def test_error_names_the_file_and_the_key_and_no_token(write, text, message):
 )
 def test_missing_extra_names_the_install_command(write, monkeypatch, top, ours, theirs, extra):
     monkeypatch.delitem(sys.modules, ours, raising=False)
+    monkeypatch.delitem(vars(PACKAGED["telegram"]), "transport", raising=False)  # It is cached.
     monkeypatch.setitem(sys.modules, theirs, None)
     with pytest.raises(ConfigError, match=rf'pip install "\.\[{extra}\]"'):
         bot_from_file(write(top + CHANNEL))

@@ -7,7 +7,8 @@ import pytest
 
 from channels_demo.platforms import PLATFORMS
 from channels_demo.serve import SimulatedTransport, job, operator, retries, shares
-from channels_demo.serve.tables import INBOX, SET_ASIDE, Stored, to_payload
+from channels_demo.serve.payloads import to_payload
+from channels_demo.serve.tables import INBOX, SET_ASIDE, Stored
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.clock import settle
 from kernel import Payload, SqliteStore
@@ -269,7 +270,9 @@ async def test_odd_events_get_an_outcome_and_block_nothing(start, chat):
 
 def test_credentials_are_left_out_of_a_payload():
     event = {"token": "a", "payload": {"response_url": "b", "text": "my token"}}
-    assert json.loads(to_payload(event)) == {"payload": {"text": "my token"}}
+    assert json.loads(to_payload(event, {"token", "response_url"})) == {
+        "payload": {"text": "my token"}
+    }
 
 
 async def hang_in_a_stream(context):
@@ -310,8 +313,8 @@ async def test_unknown_send_is_resent_to_the_same_thread_with_the_same_words(sta
     await bot.idle()
     ((key, _),) = await bot.inbound.store.items(UNKNOWN_SENDS)
     await operator.resend(bot.inbound.store, key)
-    await bot._take_resends()
-    await bot._take_resends()
+    await bot._chores.resend()
+    await bot._chores.resend()
     first, again = chat.sim.sent
     assert again.thread is first.thread is not None and again.text == first.text
     assert await bot.inbound.store.items(UNKNOWN_SENDS) == []
