@@ -32,11 +32,13 @@ from kernel.errors import ConfigError, ContractError, NotDispatchedError, Perman
 from kernel.errors import RateLimitedError, RefusedError, StoreError
 from kernel.extras.assembled import Delivery, NoDelivery
 from kernel.extras.bindings import Binding
+from kernel.extras.choices import is_button
 from kernel.extras.chunking import Span, Styled, characters, chunk, utf8_bytes, utf16_units
 from kernel.extras.hooks import CANCEL, Hooks
 from kernel.extras.keeping import HistoryWindow
 from kernel.extras.media import Media, describe_media, to_media
 from kernel.extras.memory import MemoryStore
+from kernel.extras.offer import Offer
 from kernel.extras.overrides import Override
 from kernel.extras.pacer import Pacer, Part
 from kernel.extras.reasons import REASONS
@@ -60,11 +62,11 @@ __all__ = [
     "Conversation", "Delivered", "Delivery", "DeliveryInfo", "DmAccess", "Event", "EventClass",
     "Excerpt", "Facts", "GroupAccess", "HistoryOptions", "HistoryWindow", "Hooks", "Inbound",
     "InboundError", "Media", "MemoryStore", "MentionDecision", "Message", "NoDelivery",
-    "NotDispatchedError", "Override", "Pacer", "Part", "PartialDeliveryError", "Payload", "Peer",
-    "PermanentError", "Place", "Policy", "Preflight", "Prior", "Queues", "RateLimitedError",
-    "RecordOptions", "RefusedError", "ReplyPlan", "Result", "Route", "Routing", "Scheduler",
-    "Sender", "Session", "Settlement", "Span", "SqliteStore", "StageEvent", "Store", "StoreError",
-    "Styled", "Supplemental", "Table", "Trace", "build_context", "characters", "chunk",
-    "decide_access", "decide_command", "decide_mention", "describe_media", "judge", "to_media",
-    "utf8_bytes", "utf16_units",
+    "NotDispatchedError", "Offer", "Override", "Pacer", "Part", "PartialDeliveryError", "Payload",
+    "Peer", "PermanentError", "Place", "Policy", "Preflight", "Prior", "Queues",
+    "RateLimitedError", "RecordOptions", "RefusedError", "ReplyPlan", "Result", "Route", "Routing",
+    "Scheduler", "Sender", "Session", "Settlement", "Span", "SqliteStore", "StageEvent", "Store",
+    "StoreError", "Styled", "Supplemental", "Table", "Trace", "build_context", "characters",
+    "chunk", "decide_access", "decide_command", "decide_mention", "describe_media", "is_button",
+    "judge", "to_media", "utf8_bytes", "utf16_units",
 ]  # fmt: skip

@@ -52,6 +52,7 @@ HOOKS = {
     "preview": ("text", "info"),
     "delete": ("message_id", "info"),
     "typing": ("on", "info"),
+    "show_choice": ("offer", "info"),
     "on_delivered": ("settlement", "info"),
     "on_error": ("error", "info"),
     "finalize": ("result",),

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from kernel.extras.envelope import TITLES, WITHHELD, format_excerpt, format_line, plain
 from kernel.extras.media import Media
+from kernel.extras.offer import Offer
 from kernel.extras.safe_text import make_preview
 from kernel.facts import Excerpt, Facts, Route, Supplemental
 from kernel.policy import Visibility
@@ -22,6 +23,7 @@ class Context(Facts):
 
     route: Route = Field(description="The agent and its session.")
     hidden: tuple[ContextKind, ...] = Field((), description="Context that the policy withheld.")
+    offer: Offer | None = Field(None, description="The choices that this message answers.")
 
     @property
     def text(self) -> str:
@@ -44,6 +46,11 @@ class Context(Facts):
         return self.message.inbound_history
 
     @property
+    def choice(self) -> str | None:
+        """The label that was chosen, if this message answers a payload's `choices`."""
+        return self.offer.choice if self.offer else None
+
+    @property
     def command(self) -> str | None:
         """The control command that the sender was allowed to give, such as `/reset`."""
         commands = self.access.commands
@@ -60,7 +67,9 @@ def may_see(mode: Visibility, kind: ContextKind, excerpt: Excerpt) -> bool:
     return is_visible(mode, "quote" if excerpt.is_quoted else kind, excerpt.sender_allowed)
 
 
-def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> Context:
+def build_context(
+    facts: Facts, visibility: Visibility = "allowlist_quote", offer: Offer | None = None
+) -> Context:
     """G8: filter other people's words, strip credentials from media, and write the envelope."""
     message = facts.message
     where = facts.conversation
@@ -101,6 +110,7 @@ def build_context(facts: Facts, visibility: Visibility = "allowlist_quote") -> C
         supplemental=visible,
         route=facts.route or Routing().route(facts),
         hidden=tuple(hidden),
+        offer=offer,
     )
 
 

@@ -161,6 +161,8 @@ class Message(Model):
     implicit_mentions: tuple[ImplicitMention, ...] = Field((), description="Other ways it does.")
     can_detect_mention: bool = Field(True, description="The platform lets mentions be seen.")
     unread: tuple[str, ...] = Field((), description="What could not be read of it: `a poll`.")
+    pressed: str | None = Field(None, description="For a press, the value from `info.buttons`.")
+    reacted_to: str | None = Field(None, description="For a reaction, the message that it is on.")
 
     @property
     def text(self) -> str:

@@ -17,11 +17,13 @@ from kernel.admission import Admission
 from kernel.calls import MaybeAsync, awaited, finish, notify
 from kernel.clock import Clock
 from kernel.context import Context, build_context
+from kernel.delivery.contract import Payload
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.errors import ContractError
-from kernel.extras import checks, control, limits, notices, observers, supplements
+from kernel.extras import checks, control, limits, notices, observers, offering, supplements
 from kernel.extras.assembled import Prepared, PreparedDispatcher
 from kernel.extras.bursts import Burst, Bursts, Received, merge
+from kernel.extras.choices import Choices
 from kernel.extras.control import Turn
 from kernel.extras.corrections import Corrections
 from kernel.extras.hooks import Hooks
@@ -29,13 +31,14 @@ from kernel.extras.keeping import HistoryWindow
 from kernel.extras.loop_guard import LoopGuard
 from kernel.extras.pairing import Pairing
 from kernel.extras.scheduler import Scheduler
+from kernel.extras.unprompted import Unprompted
 from kernel.facts import Event, Facts
 from kernel.gates import Prior, decide_access, is_refused, judge
 from kernel.history import Loan
 from kernel.keys import claim_key, history_key, thread_key
 from kernel.order import NOWHERE, Dedupe, Place, Queues
 from kernel.policy import Policy
-from kernel.result import InboundError, Result
+from kernel.result import Result
 from kernel.routing import Routing
 from kernel.sessions import RecordOptions, Sessions
 from kernel.store import Store
@@ -165,6 +168,8 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
         return limits.TOO_MANY_FILES
     if facts.admission and not facts.admission.runs_agent:  # G2
         return await _check_early_drop(run, facts, facts.admission)
+    if chosen := await kernel.choices.read(facts, result):  # It answers an offer, or tries to.
+        return chosen if isinstance(chosen, Admission) else await _add_route_and_access(run, chosen)
     # Quick messages from one sender may share a turn. G13: that holds up the room for a moment,
     # so it is not for a sender whom the policy refuses.
     may_merge = kernel.bursts.may_concern(early, result.policy)
@@ -184,7 +189,7 @@ async def authorize(run: Run, facts: Facts) -> Turn | Admission:
     """Pass the policy's gates, then queue for the session."""
     result = run.result
     verdict, result.gate = judge(facts, result.policy)  # G2
-    if result.gate:
+    if not verdict.runs_agent:
         await run.kernel.refusals.tell(run.dispatcher, facts, verdict, run.arrival)
         return verdict
     result.admission = verdict
@@ -211,16 +216,23 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
         route=facts.route, access=facts.access, reply=facts.reply, admission=result.admission
     )
 
+    if result.offer:
+        chosen = await kernel.choices.take(result.offer.id, facts, result)
+        if isinstance(chosen, Admission):
+            return chosen
+        facts = chosen
+        early = NO_PREFLIGHT
+
     if run.loan:  # An earlier attempt borrowed it, and history may have changed since.
         run.loan.leave()
-    if not facts.is_command:  # A /status must not use up the room's context.
+    if not (facts.is_command or result.offer):  # These must not use up the room's context.
         run.loan = await kernel.history.borrow(history_key(facts, early.history.key))  # G8
         run.held.append(run.loan)
     if early.thread and (facts.is_command or await kernel.sessions.has_read_thread(facts)):
         early = early.replace(thread=None)
     pending = run.loan.entries if run.loan else []
     facts = await supplements.load_supplements(facts, early, pending, result)
-    result.context = build_context(facts, result.policy.context_visibility)
+    result.context = build_context(facts, result.policy.context_visibility, result.offer)
     return result.context
 
 
@@ -245,6 +257,8 @@ async def dispatch(run: Run, context: Context, turn: Turn) -> None:
     def agent(context: Context) -> Any:
         return turn.stop_reply or run.kernel.agent_for(context.route.agent_id)(context)
 
+    if context.offer:
+        await offering.show_choice(run.adapter, context, run.kernel.clock, run.result.warn)
     if outbox := await run.dispatcher.open_outbox(context):
         outbox.note_claims(run.claims)
     await run.dispatcher.run(context, agent)
@@ -273,7 +287,7 @@ def _note_facts(run: Run, event: Event, early: Preflight, given: Facts) -> Facts
 
 
 async def _check_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admission:
-    """G8: an adapter that drops a message cannot slip a history entry or a notice past the policy."""
+    """G8: an adapter that drops a message cannot slip it, or a notice, past the policy."""
     if not (verdict.record_history or verdict.notice):
         return verdict
     facts = await _add_route_and_access(run, facts.copy_with(admission=verdict))
@@ -382,9 +396,7 @@ def _can_repeat(run: Run) -> bool:
         return result.admission.reason == "queue_full"
     if result.notice or result.kept_in_history:  # It has had its outcome, in spite of the error.
         return False
-    outbox = run.dispatcher.outbox  # It knows what was sent, even if the run was cut short.
-    can_resume = outbox is not None and (outbox.can_resume or result.cancellation is not None)
-    return can_resume or not run.dispatcher.has_spoken
+    return run.dispatcher.can_repeat
 
 
 async def _receive_assembled(run: Run, context: Context) -> None:
@@ -418,11 +430,7 @@ async def _complete(run: Run, stages: Awaitable[None]) -> Result:
         result.fail("finalize", error)
     if run.observers:
         result.observers = await observers.collect(result, run.observers)
-    if result.cancellation:
-        raise result.cancellation
-    if result.error:
-        raise InboundError(result) from result.error
-    return result
+    return result.or_raise()
 
 
 class Inbound:
@@ -462,6 +470,8 @@ class Inbound:
         self.pairing = Pairing(self.store, self.clock)
         self.refusals = notices.Refusals(self.pairing)
         self.corrections = Corrections(self.store, self.dedupe, self.queues)
+        self.choices = Choices(self.store, self.clock)
+        self.unprompted = Unprompted(self.sessions, self.dedupe)
         self.bursts = Bursts(self.clock)
         self.loop_guard = LoopGuard(self.clock)
         for agent_id in sorted(self.routing.agent_ids):
@@ -494,6 +504,13 @@ class Inbound:
         prepared = Prepared(dispatch, on_pre_dispatch_failure)
         return await self.dispatch_reply(context, prepared, record=record)
 
+    async def send(
+        self, adapter: Adapter, session_key: str, said: str | Payload, *, key: str | None = None
+    ) -> Result:
+        """Write to a session's last route. A repeat with the same `key` doubles nothing."""
+        run = self._start(adapter, *self.accounts.of(adapter), None)
+        return await self.unprompted.send(run.dispatcher, session_key, said, key)
+
     async def recall(self, facts: Facts, result: Result) -> Prior:
         """All that the gates need from the past, so that they can be pure."""
         approved = joined = affects_only_sender = False
@@ -517,7 +534,6 @@ class Inbound:
         )
         is_durable = self.store.persistent and getattr(adapter, "durable", self.scheduler.durable)
         make = PreparedDispatcher if isinstance(adapter, Prepared) else Dispatcher
-        dispatcher = make(
-            result, adapter, self.hooks, self.clock, self.store if is_durable else None
-        )
+        outboxes = self.store if is_durable else None
+        dispatcher = make(result, adapter, self.hooks, self.clock, outboxes, offers=self.store)
         return Run(self, adapter, result, dispatcher, record or self.record)

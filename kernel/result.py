@@ -11,6 +11,7 @@ from kernel.adapter import Preflight
 from kernel.admission import Admission, AdmissionKind
 from kernel.context import Context
 from kernel.delivery.contract import Delivered, Settlement
+from kernel.extras.offer import Offer
 from kernel.extras.safe_text import describe, redact
 from kernel.facts import Event, EventClass, Facts
 from kernel.gates import Prior
@@ -79,6 +80,7 @@ class Result:
     event_class: EventClass | None = None
     preflight: Preflight | None = None
     resolved: Facts | None = None  # From the adapter, with any burst merged in.
+    offer: Offer | None = None  # The choices that it answers.
     prior: Prior | None = None
     facts: Facts | None = None  # The same with route and access.
     context: Context | None = None
@@ -158,6 +160,14 @@ class Result:
         warning = f"{what} failed: {redact(error) if isinstance(error, str) else describe(error)}"
         if warning not in self.warnings:
             self.warnings += (warning,)
+
+    def or_raise(self) -> Result:
+        """This result, unless the run was cancelled or has failed."""
+        if self.cancellation:
+            raise self.cancellation
+        if self.error:
+            raise InboundError(self) from self.error
+        return self
 
     def add_stage(self, name: str, status: Status, seconds: float, error: str | None) -> StageEvent:
         """Add to the trace how a stage ended, with what is known now."""

@@ -19,6 +19,8 @@ class LastRoute:
     channel: str
     account: str
     reply: ReplyPlan
+    sender_id: str | None = None  # Who last wrote there.
+    conversation: Conversation | None = None
 
 
 @dataclass(slots=True)
@@ -57,13 +59,16 @@ class Sessions:
         self.store = store
         self.clock = clock
 
+    async def get(self, key: str) -> Session | None:
+        return await self.store.get(SESSIONS, key)
+
     async def record(
         self, context: Context, routing: Routing, options: RecordOptions
     ) -> Session | None:
         """Note that a turn starts. None if there is no such session and none may be created."""
         route = context.route
         key = route.persisted_session_key or route.session_key
-        old = await self.store.get(SESSIONS, key)
+        old = await self.get(key)
         if old is None and not (options.create_if_missing and route.create_if_missing):
             return None
 
@@ -76,7 +81,9 @@ class Sessions:
         last_route = old.last_route if old else None
         if options.update_last_route and person == owner:
             account = route.account_id or context.account
-            last_route = LastRoute(context.channel, account, context.reply)
+            last_route = LastRoute(
+                context.channel, account, context.reply, context.sender.id, context.conversation
+            )
 
         session = Session(
             key=key,

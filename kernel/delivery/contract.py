@@ -1,7 +1,7 @@
 """What passes between the dispatcher and a platform."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ from kernel.clock import Clock
 from kernel.context import Context
 from kernel.extras.limits import mend
 from kernel.extras.media import Media
+from kernel.extras.offer import Labels, Lifetime
 from kernel.extras.safe_text import describe
 from kernel.facts import ReplyPlan
 from kernel.keys import claim_key
@@ -28,6 +29,9 @@ class Payload(Model):
     kind: Literal["tool", "block", "final"] = Field(
         "final", description="A note on the agent's work, a part of the answer, or its end."
     )
+    choices: Labels = Field((), description="Answers to pick from; one starts a turn.")
+    reference: str | None = Field(None, description="Comes back as `context.offer.reference`.")
+    valid_for: Lifetime = Field(24 * 60 * 60, description="Seconds until the choices expire.")
 
 
 class Delivered(Model):
@@ -66,6 +70,7 @@ class DeliveryInfo:
     index: int = 0  # The payload's place in the turn.
     preview_id: str | None = None  # A draft that this payload must replace, not follow.
     preview_text: str | None = None  # What that draft says.
+    buttons: dict[str, str] = field(default_factory=dict)  # Label to value, if it `has_buttons`.
     send_part: Callable[..., Awaitable[str | None]] | None = None  # The outbox's, for the pacer.
     may_have_sent: bool | None = None  # Kept by the pacer, for a run cancelled while it waits.
 

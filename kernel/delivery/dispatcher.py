@@ -37,12 +37,21 @@ class Dispatcher:
     hooks: Hooks
     clock: Clock
     store: Store | None  # Where to keep an outbox, if the delivery is durable.
+    offers: Store | None = None  # Where to keep the choices that it offers.
     outbox: Outbox | None = None
 
     @property
     def has_spoken(self) -> bool:
         """May people have seen anything?"""
         return any(each.may_be_visible for each in self.result.deliveries)
+
+    @property
+    def can_repeat(self) -> bool:
+        """After a failure, could it run again without people seeing anything twice?"""
+        outbox = self.outbox  # It knows what was sent, even if the run was cut short.
+        if outbox and (outbox.can_resume or self.result.cancellation):
+            return True
+        return not self.has_spoken
 
     async def open_outbox(self, facts: Facts) -> Outbox | None:
         if self.store and not self.outbox:
@@ -113,7 +122,8 @@ class Dispatcher:
         settlement = Settlement(payload, "not_sent")
         info = self._info(payload.kind)
         self.result.deliveries.append(settlement)
-        send = Send(settlement, info, self.delivery, self.hooks, self.result.warn, self.outbox)
+        warn = self.result.warn
+        send = Send(settlement, info, self.delivery, self.hooks, warn, self.outbox, self.offers)
         if finalizing := await send.start(self.result.take_draft()):
             self._finalizing.append(finalizing)
         settlement.raise_if_failed()

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
-from kernel.calls import Warn, awaited, call, wrong_return
+from kernel.calls import Warn, awaited, call, notify, wrong_return
 from kernel.delivery.contract import (
     NO_REPLY,
     Delivered,
@@ -16,7 +16,9 @@ from kernel.delivery.contract import (
 from kernel.errors import NotDispatchedError
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
+from kernel.extras.offering import Offering
 from kernel.extras.preview import holds_all_of
+from kernel.store import Store
 
 
 @dataclass
@@ -29,7 +31,9 @@ class Send:
     hooks: Hooks
     warn: Warn
     outbox: Outbox | None
+    offers: Store | None  # Where to keep an offer, if the payload has choices.
     shown: Delivered | None = None  # What people can see of this payload already.
+    offering: Offering | None = None
 
     async def start(self, draft: Delivered | None) -> asyncio.Task[None] | None:
         """Send, in place of any draft. Returns the task of a finalization that is under way."""
@@ -40,6 +44,11 @@ class Send:
             self.info.preview_text = draft.content
         if not await self._prepare():
             return None
+        if settlement.payload.choices and self.offers:
+            self.offering = Offering(self.offers, settlement.payload, self.info)
+            settlement.payload = await self.offering.open(self.delivery)
+            if self.outbox:
+                self.outbox.entry.offer_id = self.offering.id
         settlement.outcome = "unknown"
         try:
             self._settle(await self._deliver())
@@ -90,7 +99,7 @@ class Send:
         text = settlement.payload.text.strip()
         if text and text != NO_REPLY:
             return False
-        if settlement.payload.media:
+        if settlement.payload.media or settlement.payload.choices:
             settlement.payload = settlement.payload.replace(text="")
             return False
         settlement.end("skipped", "no_reply" if text else "empty")
@@ -98,7 +107,7 @@ class Send:
 
     async def _deliver(self) -> object:
         if self.outbox:
-            return await self.outbox.deliver(self.info)
+            return await self.outbox.deliver(self.settlement.payload, self.info)
         if self.shown and holds_all_of(self.shown, self.settlement.payload):
             # The draft's post timed out, so this text may be on screen. Sending could double it.
             self.shown = None
@@ -113,6 +122,8 @@ class Send:
         await self._report()
 
     async def _report(self) -> None:
+        if self.offering:
+            await notify("storing the offer", self.warn, self.offering.settle, self.settlement)
         await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
 
     def _settle(self, answer: object) -> None:

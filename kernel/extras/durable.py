@@ -21,6 +21,7 @@ from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.errors import NotDispatchedError, PermanentError
 from kernel.extras.causes import causes
 from kernel.extras.limits import mend
+from kernel.extras.offering import OFFERS
 from kernel.extras.pacer import MAX_ATTEMPTS, Part, may_repeat
 from kernel.extras.safe_text import describe
 from kernel.facts import Event, Facts
@@ -44,6 +45,7 @@ class Entry:
     ids: list[str | None] = field(default_factory=list)  # One for each part that is done with.
     in_flight: bool = False
     in_doubt: bool = False
+    offer_id: str | None = None  # If it has choices.
 
 
 @dataclass(slots=True)
@@ -204,10 +206,9 @@ class Outbox:
         id = self.reply.id or info.turn_id
         return f"{id} {self.reply.withdrawals}" if self.reply.withdrawals else id
 
-    async def deliver(self, info: DeliveryInfo) -> object:
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> object:
         """Send the current entry: part by part through a durable pacer, or else as one part."""
         delivery = self.delivery
-        payload = self.entry.payload
         if getattr(delivery, "durable", False) and hasattr(delivery, "pacer"):
             info.send_part = self._send_part
             return await call(delivery.deliver, payload, info)
@@ -302,6 +303,8 @@ class Outbox:
         stale = reply.entries[self.reached :]
         if not (stale or (draft_too and (reply.draft_id or reply.draft_in_flight))):
             return
+        for offer_id in filter(None, (entry.offer_id for entry in stale)):
+            await self.store.delete(OFFERS, offer_id)
         shown = [(id, entry.payload.text) for entry in stale for id in entry.ids]
         draft_id = reply.draft_id
         unsure = reply.draft_in_flight  # It may be on screen, and we have no id for it.
@@ -372,7 +375,9 @@ class Outbox:
 
 def _digest(payload: Payload) -> str:
     """Digests are stored, so a field that payloads gain must not change those of the others."""
-    data = payload.model_dump_json(exclude={"media": {"__all__": {"error"}}})
+    newer = () if payload.choices else ("choices", "reference", "valid_for")
+    left_out: Any = dict.fromkeys(newer, True) | {"media": {"__all__": {"error"}}}
+    data = payload.model_dump_json(exclude=left_out)
     return sha256(data.encode()).hexdigest()[:16]
 
 

@@ -26,6 +26,8 @@ class Refusals:
         notice = verdict.notice
         if verdict.reason == "command_not_allowed" and not facts.message.is_for_others:
             notice = f"You may not use {facts.message.first_word} here."
+            if facts.message.first_word == "/status":  # An operator needs it to change that.
+                notice += f" Your id is `{facts.channel}:{facts.sender.id}`."
         if not (notice or verdict.reason == "pairing_required"):
             return
         sender = facts.channel, facts.account, facts.sender.id

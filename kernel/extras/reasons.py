@@ -10,6 +10,8 @@ REASONS = {
     "native": "the platform marks it as meant for the bot",
     "command": "a control command that the sender may use",
     "mention_not_required": "no mention is needed here",
+    "choice": "an answer to the bot's choices",
+    "unprompted": "sent with no message to answer",
     "assembled": "the caller supplied the context",
     # observe_only
     "observer": "this agent only watches",
@@ -21,7 +23,7 @@ REASONS = {
     "unknown": "a kind of event that the adapter does not know",
     "edit": "an edit of an earlier message",
     "notice": "an automated notice, which must never be answered",
-    "encrypted": "encrypted, which the kit cannot read",
+    "encrypted": "encrypted, and could not be decrypted",
     "merged": "merged into one turn with an earlier message",
     "stopped": "stopped with /stop",
     # drop
@@ -40,6 +42,10 @@ REASONS = {
     "sender_not_allowed": "the sender is not on the allowlist",
     "command_not_allowed": "the sender may not use control commands",
     "missing_mention": "no mention",
+    "no_such_choice": "no offer here has that choice",
+    "not_asked": "the choice is somebody else's to make",
+    "already_chosen": "the choice has been made",
+    "choice_expired": "the offer has expired",
     "deleted": "deleted before it was answered",
     "queue_full": "too many turns are waiting in this session",
     "error": "something failed before a decision",

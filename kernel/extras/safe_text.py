@@ -15,6 +15,7 @@ _SECRET = re.compile(
     | (?:(?<=token[=:])|(?<=secret[=:])|(?<=password[=:])|(?<=key=)|(?<=[_-]key:))\s?[^\s&]+
     | (?:(?<=token":)|(?<=secret":)|(?<=password":)|(?<=[_-]key":))\s?"[^"]*"?
     | \b(?-i:AKIA|AIza|eyJ)[\w.-]{16,}                           # cloud keys and signed tokens
+    | (?P<id>(?<!\w)[!$][\w-]{43}(?![\w-]))                      # a room or event id, which stays
     | \b(?=[a-z]{0,31}\d)[a-z\d]{32,}                            # anything long and random
     """
 )
@@ -24,7 +25,9 @@ _MAY_BE_SECRET = re.compile(r"[-_=:%]|(?i:bearer)|AKIA|AIza|eyJ|\b\w{32}")
 
 def redact(text: str) -> str:
     """Mask whatever looks like a credential."""
-    return _SECRET.sub("***", text) if _MAY_BE_SECRET.search(text) else text
+    if not _MAY_BE_SECRET.search(text):
+        return text
+    return _SECRET.sub(lambda found: found["id"] or "***", text)
 
 
 FIELDS: dict[str, Iterable[str]] = {}  # The field names of each of our models, by its title.
