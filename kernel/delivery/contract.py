@@ -33,6 +33,10 @@ class Payload(Model):
     reference: str | None = Field(None, description="Comes back as `context.offer.reference`.")
     valid_for: Lifetime = Field(24 * 60 * 60, description="Seconds until the choices expire.")
 
+    def with_text(self, text: str) -> "Payload":
+        """Itself if that is its text already, which is how the outbox knows a payload again."""
+        return self if text == self.text else self.replace(text=text)
+
 
 class Delivered(Model):
     """What `deliver` did with one payload."""

@@ -15,11 +15,12 @@ from kernel.clock import Clock
 from kernel.context import Context
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
 from kernel.delivery.settlement import Send
-from kernel.extras.blocks import Blocks, each_item
+from kernel.extras.blocks import each_item
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
 from kernel.extras.limits import mend
 from kernel.extras.preview import Draft, Typing
+from kernel.extras.speech import Speech
 from kernel.facts import Facts
 from kernel.result import Result
 from kernel.store import Store
@@ -105,18 +106,20 @@ class Dispatcher:
     async def _send_blocks(self, items: AsyncIterable[str | Payload]) -> str | None:
         """Send a stream block by block, and return the text that is left at its end."""
         draft = Draft(self.delivery, self.result, self.outbox)
-        blocks = Blocks()
+        speech = Speech()
         async for item in items:
             if isinstance(item, Payload):
-                if text := blocks.flush():
+                if text := speech.flush():
                     await self._send(_as_payload(text, "block"))
-                await self._send(item)
+                await self._send(speech.go_on(item) if item.kind == "block" else item)
                 continue
-            for text in blocks.add(item):
+            for text in speech.add(item):
                 await self._send(_as_payload(text, "block"))
             if not self.hooks.may_rewrite:  # What a hook may change or cancel is not shown early.
-                await draft.update(blocks, self._info("block"))
-        return blocks.flush() or None
+                await draft.update(speech.blocks, self._info("block"))
+        text = speech.flush()
+        await draft.remove_unless(text, self._info("block"))
+        return text or None
 
     async def _send(self, payload: Payload) -> None:
         settlement = Settlement(payload, "not_sent")

@@ -7,7 +7,6 @@ from typing import Any
 
 from kernel.calls import Warn, awaited, call, notify, wrong_return
 from kernel.delivery.contract import (
-    NO_REPLY,
     Delivered,
     DeliveryInfo,
     PartialDeliveryError,
@@ -18,6 +17,7 @@ from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
 from kernel.extras.offering import Offering
 from kernel.extras.preview import holds_all_of
+from kernel.extras.speech import is_silence, spoken
 from kernel.store import Store
 
 
@@ -84,6 +84,9 @@ class Send:
         if self.outbox and (begun := self.outbox.resume(said, self.info)):
             settlement.payload = begun  # The hooks have had their say in an earlier attempt.
             return True
+        settlement.payload = said.with_text(spoken(said.text))
+        if self._skip_if_blank():
+            return False
         if reason := await self.hooks.rewrite(settlement, self.info, self.warn):
             settlement.end("suppressed", reason)
             await self._report()
@@ -97,10 +100,10 @@ class Send:
     def _skip_if_blank(self) -> bool:
         settlement = self.settlement
         text = settlement.payload.text.strip()
-        if text and text != NO_REPLY:
+        if text and not is_silence(text):
             return False
         if settlement.payload.media or settlement.payload.choices:
-            settlement.payload = settlement.payload.replace(text="")
+            settlement.payload = settlement.payload.with_text("")
             return False
         settlement.end("skipped", "no_reply" if text else "empty")
         return True

@@ -8,6 +8,7 @@ from kernel.calls import MaybeAsync, call
 from kernel.context import Context
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload, Settlement
 from kernel.delivery.dispatcher import Agent, Dispatcher
+from kernel.extras.preview import FIRST_DRAFT
 from kernel.result import Result
 
 
@@ -26,6 +27,7 @@ class Delivery:
     delete: Callable[[str, DeliveryInfo], MaybeAsync[None]] | None = None
     typing: Callable[[bool, DeliveryInfo], MaybeAsync[None]] | None = None
     typing_interval: float = 4.0
+    preview_minimum: int = FIRST_DRAFT
 
 
 class NoDelivery:

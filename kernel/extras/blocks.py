@@ -17,7 +17,8 @@ _FENCE = re.compile(r"((?: *(?:[-+*]|\d{1,9}[.)]) )* *)(`{3,}(?![^`]*`)|~{3,})(.
 class Blocks:
     """Cuts only between paragraphs and outside code, so each block is sound Markdown alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, min_size: float = MIN_BLOCK) -> None:
+        self._min_size = min_size
         self._after_blank = False
         self._start_block()
 
@@ -35,6 +36,12 @@ class Blocks:
         """The block so far."""
         return "".join(self._pieces)
 
+    @property
+    def is_in_code(self) -> bool:
+        """Is the current line fenced, or indented as code is?"""
+        start = "".join(piece[:4] for piece in self._line[:4]).expandtabs(4)
+        return bool(self._fence) or start.startswith(" " * (self._margin + 4))
+
     def add(self, fragment: str) -> list[str]:
         """Take more text, and return the blocks that it completes."""
         done = []
@@ -43,7 +50,7 @@ class Blocks:
             new_paragraph = self._after_blank and not self._line and not piece[0].isspace()
             # A list written "1. 1. 1." can be counted only in one piece.
             may_cut = new_paragraph and not self._number.startswith(piece[0])
-            if may_cut and not self._fence and self._size >= MIN_BLOCK:
+            if may_cut and not self._fence and self._size >= self._min_size:
                 done.append(self.flush())
             self._pieces.append(piece)
             self._line.append(piece)

@@ -4,18 +4,22 @@ Both are courtesies. When one fails, the result carries a warning and the reply 
 """
 
 import asyncio
+import re
 from typing import Any
 
 from kernel.calls import Warn, call, finish, notify
-from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, Payload
+from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.errors import NotDispatchedError
 from kernel.extras.blocks import Blocks
 from kernel.extras.durable import Outbox
 from kernel.extras.limits import mend
+from kernel.extras.speech import is_silence
 from kernel.result import Result
 
 MAX_TYPING_SECONDS = 120
 ONE_MESSAGE = 1000  # Characters that fit in one message wherever there are drafts.
+FIRST_DRAFT = 30  # Characters. A whole sentence may be shorter.
+_SENTENCE = re.compile(r".{10}(?:[.!?](?:\s|$)|[。！？\n])")
 
 
 class Typing:
@@ -60,6 +64,8 @@ class Draft:
         if self._show and outbox:
             self._show = outbox.preview
         self._interval = getattr(delivery, "preview_interval", 1.0)
+        self._minimum = getattr(delivery, "preview_minimum", FIRST_DRAFT)
+        self._delete = None if outbox else getattr(delivery, "delete", None)  # An outbox does so.
         self._result = result
         self._due = float("-inf")
 
@@ -70,7 +76,9 @@ class Draft:
         result = self._result
         text = mend(blocks.text)
         before = result.draft
-        if NO_REPLY.startswith(text.strip()):  # It may yet turn out to be silence.
+        # People are notified of a draft's first text and not of its edits: "The" tells nothing.
+        is_worth_showing = before or len(text.strip()) >= self._minimum or _SENTENCE.search(text)
+        if not (is_worth_showing and text.strip()):
             return
         if before and text.rstrip() == (before.content or "").rstrip():
             return  # Some platforms refuse an edit that changes nothing.
@@ -85,6 +93,12 @@ class Draft:
             if isinstance(error, NotDispatchedError):
                 result.draft = before
         self._due = info.clock.now() + self._interval
+
+    async def remove_unless(self, text: str, info: DeliveryInfo) -> None:
+        """A draft may turn out to have been reasoning, with no text to take its place."""
+        if (not text or is_silence(text)) and (draft := self._result.take_draft()):
+            for id in draft.message_ids:
+                await notify("deleting the draft", self._result.warn, self._delete, id, info)
 
 
 def holds_all_of(draft: Delivered, payload: Payload) -> bool:

@@ -21,8 +21,6 @@ from kernel.delivery.outbox import UNKNOWN_SENDS
 from kernel.extras.durable import CUT_OFF, OUTBOX
 from tests.kernel.support import Chat, event, facts, failure, history, make, raising
 
-LONG_WORD = "a" * 100  # Enough for a first draft.
-
 
 class Disk(MemoryStore):
     """Keeps what a crash just after each write, or each send, would leave behind."""
@@ -129,6 +127,8 @@ async def test_a_stream_that_comes_out_differently_is_sent_whole_below_a_mark():
 
 
 class Drafts(Words):
+    preview_minimum = 0
+
     def preview(self, text, info):
         return self.post(f"{info.key}-draft", text, info.preview_id)
 
@@ -284,9 +284,9 @@ async def test_a_long_rate_limit_after_a_timeout_does_not_outlast_the_key():
 async def test_a_draft_in_flight_is_not_posted_again_once_its_key_is_forgotten():
     drafting = partial(Drafts, idempotent=True, preview_interval=0)
     first = Disk()
-    await make(lambda _: iter([LONG_WORD, "b"]), store=first).run(drafting(first), event("1"))
+    await make(lambda _: iter(["a", "b"]), store=first).run(drafting(first), event("1"))
     disk = next(each for each in first.moments if each.screen)
     inbound = make(lambda _: "x", store=disk)
     await inbound.clock.sleep(600)
     await inbound.run(drafting(disk), event("1"))
-    assert await doubts(disk) == [LONG_WORD]
+    assert await doubts(disk) == ["a"]

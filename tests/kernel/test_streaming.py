@@ -31,6 +31,8 @@ def streaming(*items, gap=0.5, **options):
 
 
 class Screen(Chat):
+    preview_minimum = 0
+
     def __init__(self, **hooks):
         super().__init__(**hooks)
         self.calls, self.typed = [], []
