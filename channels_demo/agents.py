@@ -30,13 +30,19 @@ def make_agent(target: str, instructions: str | None = None) -> Agent:
     if (target := target.strip()).lower() == "echo":
         return echo
     if target.lower().startswith("llm:"):
-        with needs_extra("llm"):
-            from channels_demo.llm import LlmAgent
-        return LlmAgent(target[4:].strip(), instructions=instructions)
+        return _llm_agent(target[4:].strip(), instructions)
     agent: Agent = load(target)
+    if hasattr(agent, "run_stream_events"):  # It is a pydantic-ai Agent.
+        return _llm_agent(agent, instructions)
     if not callable(agent):
         raise LookupError(f"{target} is not an agent; name a function that takes a Context")
     return agent
+
+
+def _llm_agent(model: Any, instructions: str | None) -> Agent:
+    with needs_extra("llm"):
+        from channels_demo.llm import LlmAgent
+    return LlmAgent(model, instructions=instructions)
 
 
 @contextmanager
