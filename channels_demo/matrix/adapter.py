@@ -1,86 +1,101 @@
-"""Matrix events, as facts. The sending half is in `outbound`."""
+"""The Matrix adapter: events become facts, and replies become calls of the client-server API."""
 
 import asyncio
+import mimetypes
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
-from msgspec import Struct, structs
-
-from channels_demo.matrix.outbound import MatrixOutbound
-from channels_demo.matrix.reading import (
-    MESSAGE_TYPES,
-    Address,
-    MatrixState,
-    Memory,
-    Posted,
-    address,
-    edited,
-    localpart,
-    may_edit,
-    with_new_content,
+from channels_demo.matrix import features, wire
+from channels_demo.matrix.features import Messages, Posted
+from channels_demo.matrix.markup import Address, address, json_bytes, render, written_ids
+from channels_demo.matrix.rooms import MAX_ROOMS, MatrixState, RoomState
+from channels_demo.matrix.wire import AUTOMATED, ENCRYPTED, RoomEvent, check, room_path, segment
+from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
+from channels_demo.toolkit.draft_rate import DraftRate
+from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
+from channels_demo.toolkit.outbound import Outbound
+from channels_demo.toolkit.packaged import (
+    Api,
+    Download,
+    GoneError,
+    Json,
+    checked_id,
+    checked_mode,
+    file_size,
+    lazy_files,
+    own_echo,
+    unseen,
 )
-from channels_demo.matrix.wire import AUTOMATED, Member, RoomEvent, check, read_event, segment
-from channels_demo.toolkit.caches import shared_conversation, shared_sender
-from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
-from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
-from channels_demo.toolkit.packaged import Api, Download, Json, own_echo, unseen
 from kernel import (
     Admission,
     Conversation,
+    Delivered,
+    DeliveryInfo,
     Event,
     EventClass,
     Excerpt,
     Facts,
+    Media,
     Message,
+    Payload,
     Preflight,
     RefusedError,
     ReplyPlan,
+    Result,
     Sender,
+    Styled,
     Supplemental,
+    chunk,
 )
 from kernel.access import ImplicitMention
 from kernel.calls import MaybeAsync
 from kernel.facts import ReplyMode
 
-THREAD_LIMIT = 50
+# An edit carries its text twice, encryption adds a third, and ids and signatures need room too.
+LIMIT = (wire.MAX_EVENT_BYTES - 4096) * 3 // 4 // 2
+MAX_NAMES = 20_000
+TYPING_MS = 30_000
+# With m.mentions present, "@room" and people's names in the text notify nobody. The flag keeps two
+# bots from answering each other for ever.
+OURS: Json = {"m.mentions": {}, AUTOMATED: True}
+UNDECRYPTED = (
+    "I could not decrypt your message. If it was for me, please send it again. "
+    "In Element, type /discardsession first."
+)
 _USER_ID = r"@\S+:\S+"
 
-ENCRYPTED = EDIT.replace(reason="encrypted")
 
-_BY_TYPE = {
-    "m.room.encrypted": ENCRYPTED,
-    "m.reaction": REACTION,
-    **dict.fromkeys(("m.direct", "m.room.redaction", "m.typing", "m.receipt"), LIFECYCLE),
-    **dict.fromkeys(MESSAGE_TYPES, LIFECYCLE),  # What is left of a redacted message.
-}
-_BY_MSGTYPE: dict[str | None, EventClass] = {
-    "m.notice": NOTICE,
-    "m.server_notice": NOTICE,
-    "m.key.verification.request": UNKNOWN,
-}
-
-
-class Incoming(Struct):
+@dataclass(slots=True)
+class Incoming:
     """A message on its way from one hook to the next."""
 
     posted: Posted
     address: Address
-    sort: EventClass
-    quote: Excerpt | None = None
-    failures: Failures = []
     edit: Posted | None = None  # An m.replace as it came. `posted` then has its new content.
+    quote: Excerpt | None = None
+    failure: Exception | None = None  # Why an earlier message could not be fetched.
 
 
-class MatrixAdapter(MatrixOutbound):
+class MatrixAdapter:
     """`raw` is one event with its `room_id`; `sync_events` makes those from a sync response.
 
     `reply_mode` says how a message outside a thread is answered. With `notices`, replies are
     m.notice, which other bots leave alone. `download` gives an attachment a local `path`.
     Matrix does not mark bots, so `bots` lists the user ids of those that are known.
     """
+
+    channel = "matrix"
+    durable = True
+    idempotent = 23 * 3600  # Synapse gives a repeated transaction its first answer for a day.
+    preview_interval = 5.0  # An edit is an event, and Synapse allows a user one in 5 s.
+    typing_interval = 20.0
 
     def __init__(
         self,
@@ -94,194 +109,308 @@ class MatrixAdapter(MatrixOutbound):
         download: Download | None = None,
         bots: Iterable[str] = (),
     ) -> None:
-        bot_id = checked_id(bot_id, _USER_ID, "a full user id such as @bot:example.org")
-        self.bots = frozenset([bots] if isinstance(bots, str) else bots)
-        for id in self.bots:
-            if not re.fullmatch(_USER_ID, id):  # It would match no sender, and a bot could loop.
-                raise ValueError(
-                    f"a bot's id is a full user id such as @bot:example.org, not {id!r}"
-                )
-        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
+        self.api = api
+        self.bot_id = checked_id(bot_id, _USER_ID, "a full user id such as @bot:example.org")
+        self.bot_name = bot_name and bot_name.removeprefix("@")
+        self.account = account
+        self.reply_mode = checked_mode(reply_mode)
         self.msgtype = "m.notice" if notices else "m.text"
-        self.state, self.memory = MatrixState(), Memory()
+        self.download = download
+        self.bots = _checked_bots(bots)
+        self.state = MatrixState()
+        self.messages = Messages(api)
+        self.room_names: Recent[str, str | None] = Recent(MAX_ROOMS)
+        self.display_names: Recent[tuple[str, str], str | None] = Recent(MAX_NAMES)
+        self.outbound = Outbound(
+            split=self.split,
+            post=self.post,
+            edit=self.edit,
+            upload=self.upload,
+            remove=self.remove,
+            idempotent=self.idempotent,
+            rate=DraftRate(per_account=self.preview_interval),
+        )
+        self.pacer = self.outbound.pacer
+        self._missing_keys: Recent[tuple[str, str | None], bool] = Recent(MAX_ROOMS)
         self._creating_room = asyncio.Lock()
 
     def ingest(self, raw: bytes | str | Json) -> Event:
         """Also learns from each event, since only this hook sees them all, and in order."""
-        event = read_event(raw)
-        room, time = event.room_id, event.origin_server_ts
-        if event.type not in MESSAGE_TYPES or event.state_key is not None or not event.content:
-            self._learn(event)
-            id = event.event_id or " ".join(filter(None, (event.type, room, event.state_key)))
-            sort = _BY_TYPE.get(event.type, UNKNOWN) if event.state_key is None else LIFECYCLE
-            if deleted := event.deletes:
-                self.memory.redact(room, deleted)
-                # A deleted edit takes its words with it, and the kernel has no earlier ones.
-                target = self.memory.forget_edit(room, deleted) or deleted
-                sort = LIFECYCLE.replace(retracts=target)
-            return Event(id=id, timestamp=time, conversation_id=room or None, raw=sort)
-        if not (event.event_id and room and event.sender):
+        event = wire.read_event(raw)
+        if not event.is_message:
+            return self._ingest_other(event)
+        if not (event.event_id and event.room_id and event.sender):
             raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
         posted = Posted.of(event)
-        self.memory.keep(posted)
-        sort = self._sort(posted)
+        self.messages.keep(posted)
         edit = None
-        if sort is EDIT and event.sender != self.bot_id:
+        if posted.replaces and event.sender != self.bot_id:
             with suppress(ValueError):  # Clients ignore an edit that has no new content.
-                rewritten = with_new_content(event, event)
-                edit = posted
-                posted = rewritten
-        name_here = self.memory.display_names.get((room, self.bot_id))
-        to = address(posted, self.bot_id, self.bot_name, name_here)
+                posted, edit = features.with_new_content(event, event), posted
+        names = self.bot_name, self.display_names.get((event.room_id, self.bot_id))
+        to = address(posted.text, posted.html, posted.content.mentions, self.bot_id, *names)
         return Event(
             id=event.event_id,
-            timestamp=time,
+            timestamp=event.origin_server_ts,
             raw_text=posted.text,
             text_for_agent=to.text,
-            conversation_id=room,
-            raw=Incoming(posted, to, sort, edit=edit),
+            conversation_id=event.room_id,
+            raw=Incoming(posted, to, edit),
         )
 
     def classify(self, event: Event) -> Any:
         """An `EventClass`. It must be awaited for an edit of a message that is not in memory."""
-        incoming = event.raw
-        if type(incoming) is EventClass:
-            return incoming
-        edit = incoming.edit
-        if not (edit and edit.replaces):
-            return incoming.sort
-        if (edit.event.room_id, edit.replaces) in self.memory.messages:
-            return self._sort_edit(edit, edit.replaces)
-        return self._sort_edit_after_fetch(edit, edit.replaces)
+        if isinstance(event.raw, EventClass):
+            return event.raw
+        posted: Posted = event.raw.posted
+        if posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
+            return MESSAGE
+        if posted.event.type == "m.reaction":  # It may answer an offer of choices.
+            return REACTION.replace(can_start_agent_turn=True) if posted.reacts_to else REACTION
+        if event.raw.edit:
+            return self._classify_edit(event.raw.edit)
+        if posted.rel_type == "m.replace":
+            return EDIT
+        if posted.event.type == ENCRYPTED and posted.rel_type not in (None, "m.thread"):
+            return EDIT.replace(reason="encrypted")  # A reaction or a vote needs no answer.
+        return wire.BY_MSGTYPE.get(posted.content.msgtype, MESSAGE)
 
     def preflight(self, event: Event) -> MaybeAsync[Preflight | Admission | None]:
         posted: Posted = event.raw.posted
         if posted.event.sender == self.bot_id:
-            return own_echo(self._sender(posted.event), self._conversation(posted))
+            return own_echo(self.who(posted.event), self.where(posted))
         if self.state.is_backlog(posted.event):
             return Admission.drop("backlog")
-        if posted.reply_to or posted.thread_id or (posted.media and self.download):
+        if posted.reply_to or posted.thread_id or posted.media:
             return self._hydrate(event.raw)
         return None
 
     def resolve(self, event: Event) -> Facts:
         incoming: Incoming = event.raw
-        posted, to, quote = incoming.posted, incoming.address, incoming.quote
-        where, content = self._conversation(posted), posted.content
-        command = "" if content.msgtype == "m.emote" else to.text
-        if to.mentioned or to.others or content.relation:
-            said = self._addressed(incoming, command)
-        else:
-            said = Message(raw_body=posted.text, body_for_agent=to.text, command_body=command)
+        posted = incoming.posted
+        where = self.where(posted)
+        message = self.what(incoming)
         extras = None
-        if content.msgtype in ("m.emote", "m.location"):
-            extras = {"msgtype": content.msgtype, "geo_uri": content.geo_uri}
+        if posted.content.msgtype in ("m.emote", "m.location"):
+            extras = {"msgtype": posted.content.msgtype, "geo_uri": posted.content.geo_uri}
+        is_locked = posted.event.type == ENCRYPTED
         return Facts(
-            sender=self._sender(posted.event),
+            sender=self.who(posted.event),
             conversation=where,
-            reply=self._plan(posted, where),
-            message=said,
+            reply=self.plan(posted, where),
+            message=message,
             media=posted.media,
-            supplemental=Supplemental(quote=quote) if quote else None,
+            supplemental=Supplemental(quote=incoming.quote) if incoming.quote else None,
+            admission=self._undecrypted(posted, where, message) if is_locked else None,
             channel_context=extras,
         )
 
-    finalize = staticmethod(warn_of_failures)
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        return await self.outbound.deliver(payload, info)
 
-    def _addressed(self, incoming: Incoming, command: str) -> Message:
-        """A message that names somebody, or follows another."""
-        posted, to, quote = incoming.posted, incoming.address, incoming.quote
-        quoted = quote.sender.id if quote and quote.sender else None
-        if posted.reply_to and self._is_ours(posted.event.room_id, posted.reply_to):
-            quoted = self.bot_id  # Even if it could not be fetched.
-        implicit: tuple[ImplicitMention, ...] = ("reply_to_bot",) if quoted == self.bot_id else ()
-        # Clients list the quoted author in m.mentions by themselves. That is the reply, again.
-        mentioned = to.in_text if implicit else to.mentioned
-        if posted.thread_id and self._is_ours(posted.event.room_id, posted.thread_id):
-            implicit += ("bot_thread_participant",)
-        return Message(
-            raw_body=posted.text,
-            body_for_agent=to.text,
-            command_body=command,
-            mentioned=mentioned,
-            mentions_others=bool(to.others) and to.others != (quoted,),
-            implicit_mentions=implicit,
-        )
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        return await self.outbound.preview(text, info)
 
-    def _sort(self, posted: Posted) -> EventClass:
-        if posted.rel_type == "m.replace":
-            return EDIT
-        if posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
-            return MESSAGE
-        return _BY_MSGTYPE.get(posted.content.msgtype, MESSAGE)
+    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
+        await self.outbound.delete(message_id, info)
 
-    def _sort_edit(self, edit: Posted, target: str) -> EventClass:
-        original = self.memory.messages.get((edit.event.room_id, target))
-        if original and may_edit(edit.event, original.event):
-            return EDIT.replace(edits=target)
-        return EDIT
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        target = _target(info)
+        if room := self.state.room_with(target) if target.startswith("@") else target:
+            body = {"typing": True, "timeout": TYPING_MS} if on else {"typing": False}
+            check(await self.api.call(f"PUT {room_path(room)}/typing/{segment(self.bot_id)}", body))
 
-    async def _sort_edit_after_fetch(self, edit: Posted, target: str) -> EventClass:
-        """In an outage this raises, so that the edit is tried again and not lost."""
-        with suppress(RefusedError), unseen("fetching the edited message"):
-            await self._remember(edit.event.room_id, target)
-        self.memory.keep(edit)  # The server may not have bundled this edit with the message.
-        return self._sort_edit(edit, target)
+    def finalize(self, result: Result) -> None:
+        """Even if the message was dropped: it may have been a reply to the bot."""
+        if failure := getattr(result.event and result.event.raw, "failure", None):
+            result.warn("fetching an earlier message", failure)
 
-    def _learn(self, event: RoomEvent) -> None:
-        match event.type, event.state_key:
-            case "m.direct", None if not event.sender:  # With one, a member made it up.
-                self.state.read_direct(event)
-            case "m.room.member", str(user) if event.room_id:
-                member = Member.read(event.content)
-                self.memory.display_names.put((event.room_id, user), member.displayname)
-                if user == self.bot_id:
-                    self.state.read_own_membership(event, member)
-                else:
-                    self.state.read_other_membership(event, member)
-            case "m.room.name", "":
-                name = event.content.get("name")
-                self.memory.room_names.put(event.room_id, name if isinstance(name, str) else None)
+    # The facts
 
-    def _sender(self, event: RoomEvent) -> Sender:
-        id = event.sender
-        name = self.memory.display_names.get((event.room_id, id))
+    def who(self, event: RoomEvent) -> Sender:
         return shared_sender(
-            id=id,
-            name=name,
-            username=localpart(id),
-            is_bot=id in self.bots or event.content.get(AUTOMATED) is True,
-            is_self=id == self.bot_id,
+            id=event.sender,
+            name=self.display_names.get((event.room_id, event.sender)),
+            username=wire.localpart(event.sender),
+            is_bot=event.sender in self.bots or event.content.get(AUTOMATED) is True,
+            is_self=event.sender == self.bot_id,
         )
 
-    def _conversation(self, posted: Posted) -> Conversation:
+    def where(self, posted: Posted) -> Conversation:
+        """An upgraded room keeps its first id, and so its policy, routing and sessions."""
         room = posted.event.room_id
-        kind = "group" if self.state.partner(room) is None else "direct"
-        label = self.memory.room_names.get(room)
-        return shared_conversation(kind=kind, id=room, label=label, thread_id=posted.thread_id)
+        first = self.state.lineage(room)[-1]
+        return shared_conversation(
+            kind="direct" if self.state.partner(room) else "group",
+            id=first,
+            native_channel_id=None if first == room else room,
+            label=self.room_names.get(room),
+            thread_id=posted.thread_id,
+        )
 
-    def _is_ours(self, room: str, id: str) -> bool:
-        known = self.memory.messages.get((room, id))
-        return known.event.sender == self.bot_id if known else (room, id) in self.memory.sent
-
-    def _plan(self, posted: Posted, where: Conversation) -> ReplyPlan:
-        mode, id, thread = self.reply_mode, posted.event.event_id, posted.thread_id
+    def plan(self, posted: Posted, where: Conversation) -> ReplyPlan:
+        room = posted.event.room_id
+        id = posted.event.event_id
+        thread = posted.thread_id
+        mode = self.reply_mode
         if mode == "none":
-            return ReplyPlan(to=where.id, source_reply_delivery_mode=mode)
+            return ReplyPlan(to=room, source_reply_delivery_mode=mode)
         if mode == "direct" and where.kind != "direct":
             user = posted.event.sender
-            return ReplyPlan(to=user, originating_to=where.id, source_reply_delivery_mode=mode)
+            return ReplyPlan(to=user, originating_to=room, source_reply_delivery_mode=mode)
         if thread:
             mode = "reply" if posted.reply_to else "thread"
         elif mode == "thread" and where.kind != "direct" and not posted.rel_type:
             thread = id  # An event that has a relation of its own cannot be a root.
         elif mode == "channel":
-            return ReplyPlan(to=where.id)
+            return ReplyPlan(to=room)
         else:
             mode = "reply"
         return ReplyPlan(
-            to=where.id, reply_to_id=id, message_thread_id=thread, source_reply_delivery_mode=mode
+            to=room, reply_to_id=id, message_thread_id=thread, source_reply_delivery_mode=mode
         )
+
+    def what(self, incoming: Incoming) -> Message:
+        posted = incoming.posted
+        to = incoming.address
+        is_ours = partial(self.messages.is_from, self.bot_id, posted.event.room_id)
+        quoted = incoming.quote.sender if incoming.quote else None
+        mentioned = to.mentioned
+        others = to.others
+        implicit: list[ImplicitMention] = []
+        # Clients list the quoted author in m.mentions by themselves. That is the reply, again.
+        if posted.reply_to and (is_ours(posted.reply_to) or (quoted and quoted.is_self)):
+            implicit.append("reply_to_bot")
+            mentioned = to.in_text
+        elif quoted and quoted.id not in written_ids(posted.text, posted.html):
+            others -= {quoted.id}
+        if posted.thread_id and is_ours(posted.thread_id):
+            implicit.append("bot_thread_participant")
+        return Message(
+            raw_body=posted.text,
+            body_for_agent=to.text,
+            command_body="" if posted.content.msgtype == "m.emote" else to.text,
+            mentioned=mentioned,
+            mentions_others=bool(others),
+            implicit_mentions=tuple(implicit),
+            reacted_to=posted.reacts_to,
+            can_detect_mention=posted.event.type != ENCRYPTED,
+            unread=posted.unread,
+        )
+
+    # The calls
+
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        return list(chunk(text, LIMIT, json_bytes))
+
+    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str:
+        content = self._content(piece) | features.relation(info.reply)
+        return await self.send(await self._room(info), content, key)
+
+    async def send(self, room: str, content: Json, key: str) -> str:
+        """The key is the transaction id, so a repeat shows nothing twice."""
+        method = f"PUT {room_path(room)}/send/m.room.message/{key}"
+        id = await self._ask(method, content, "event_id")
+        self.messages.sent.put((room, id), True)
+        return id
+
+    async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
+        room = await self._room(info)
+        if (room, id) not in self.messages.sent:  # It is from before a restart.
+            with unseen("fetching the draft"):
+                await self.messages.find(room, id)
+        if (room, id) in self.messages.redacted:  # The server would take the edit and show nothing.
+            raise GoneError("the message was redacted")
+        await self.send(room, features.as_edit(id, self._content(piece)), key)
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        room = await self._room(info)
+        transaction = sha256(id.encode()).hexdigest()[:32]  # The same for every attempt.
+        await self._ask(f"PUT {room_path(room)}/redact/{segment(id)}/{transaction}", {}, "event_id")
+        self.messages.redact(room, id)
+
+    async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str:
+        """The transport needs the room: for an encrypted one it encrypts, and gives the keys."""
+        path = Path(media.path or "")
+        size = await file_size(path)
+        name = media.name or path.name
+        mime = media.content_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
+        room = await self._room(info)
+        method = f"POST /_matrix/media/v3/upload?{urlencode({'filename': name})}"
+        with unseen("the upload"):
+            body = {"file": path, "content_type": mime, "room_id": room}
+            stored = check(await self.api.call(method, body))
+            file = features.file_content(
+                name, stored["content_uri"], mime, size, stored.get("keys")
+            )
+        return await self.send(room, file | OURS | features.relation(info.reply), key)
+
+    def _content(self, piece: Styled) -> Json:
+        return {"msgtype": self.msgtype, **render(piece)} | OURS
+
+    async def _room(self, info: DeliveryInfo) -> str:
+        """The room to send to. A user stands for the direct room with them, made if need be."""
+        target = _target(info)
+        if not target.startswith("@"):
+            return target
+        async with self._creating_room:
+            if not (room := self.state.room_with(target)):
+                body = {"is_direct": True, "invite": [target], "preset": "trusted_private_chat"}
+                with unseen("creating a direct room"):
+                    room = await self._ask(f"POST {wire.CLIENT}/createRoom", body, "room_id")
+                self.state.rooms[room] = RoomState(membership="join", partner=target)
+        return room
+
+    async def _ask(self, method: str, body: Json, field: str) -> str:
+        value = check(await self.api.call(method, body)).get(field)
+        if not isinstance(value, str):
+            raise wire.MatrixError(f"the homeserver's answer has no {field}")
+        return value
+
+    # Events that are no new message
+
+    def _ingest_other(self, event: RoomEvent) -> Event:
+        room = event.room_id
+        self.state.learn(event, self.bot_id)
+        if event.type == "m.room.member" and event.state_key:
+            name = wire.Member.read(event.content).displayname
+            self.display_names.put((room, event.state_key), name)
+        elif event.type == "m.room.name" and event.state_key == "":
+            name = event.content.get("name")
+            self.room_names.put(room, name if isinstance(name, str) else None)
+        sort = wire.BY_TYPE.get(event.type, UNKNOWN) if event.state_key is None else LIFECYCLE
+        if event.deletes:
+            sort = LIFECYCLE.replace(retracts=self.messages.redact(room, event.deletes))
+        id = event.event_id or " ".join(filter(None, (event.type, room, event.state_key)))
+        return Event(
+            id=id, timestamp=event.origin_server_ts, conversation_id=room or None, raw=sort
+        )
+
+    def _classify_edit(self, edit: Posted) -> MaybeAsync[EventClass]:
+        """It names its target only if it is the author's own."""
+        key = edit.event.room_id, edit.replaces or ""
+
+        def judge() -> EventClass:
+            original = self.messages.known.get(key)
+            is_valid = original and features.may_edit(edit.event, original.event)
+            return EDIT.replace(edits=edit.replaces) if is_valid else EDIT
+
+        async def fetch_and_judge() -> EventClass:
+            # In an outage this raises, so that the edit is tried again and not lost.
+            with suppress(RefusedError), unseen("fetching the edited message"):
+                await self.messages.find(*key)
+            self.messages.keep(edit)  # The server may not have bundled this edit with the message.
+            return judge()
+
+        return judge() if key in self.messages.known else fetch_and_judge()
+
+    def _undecrypted(self, posted: Posted, where: Conversation, message: Message) -> Admission:
+        """In a group it may not be for the bot, so its sender is told once for each missing key."""
+        key = posted.event.sender, posted.content.session_id
+        is_for_bot = where.kind == "direct" or message.implicit_mentions
+        notice = UNDECRYPTED if is_for_bot or key not in self._missing_keys else None
+        self._missing_keys.put(key, True)
+        return Admission.drop("encrypted", record_history=True, notice=notice)
 
     # Context that may have to be fetched
 
@@ -289,70 +418,52 @@ class MatrixAdapter(MatrixOutbound):
         """The quote is needed now, to tell a reply to the bot. The rest can wait for a turn."""
         posted = incoming.posted
         if posted.reply_to:
-            incoming.quote = await self._look_up(posted.reply_to, incoming)
-            if incoming.quote is None and posted.fallback:  # Anybody can type any author there.
-                incoming.quote = Excerpt(id=posted.reply_to, body=posted.fallback)
-        return Preflight(
-            media=self.loader(posted.media) or (),
-            images=self.image_loader(posted.media),
-            quote_media=self.loader(incoming.quote.media) if incoming.quote else None,
-            thread=partial(self._thread, incoming) if posted.thread_id else None,
-        )
+            incoming.quote = await self._look_up(incoming, posted.reply_to, posted.fallback)
+        quoted = incoming.quote.media if incoming.quote else ()
+        thread = partial(self._thread, incoming) if posted.thread_id else None
+        return lazy_files(self.download, posted.media, quoted, thread=thread)
 
-    async def _look_up(self, id: str, incoming: Incoming) -> Excerpt | None:
+    async def _look_up(self, incoming: Incoming, id: str, fallback: str = "") -> Excerpt:
         room = incoming.posted.event.room_id
-        if (room, id) not in self.memory.messages and (room, id) not in self.memory.redacted:
-            try:
-                await self._remember(room, id)
-            except Exception as error:  # A missing quote is no reason to lose the message.
-                incoming.failures.append(("fetching an earlier message", error))
-        if (room, id) in self.memory.redacted:  # A reply's fallback must not stand in for it.
+        try:
+            if found := await self.messages.find(room, id):
+                return self._excerpt(found)
+        except Exception as error:  # A missing quote is no reason to lose the message.
+            incoming.failure = error
+        if (room, id) in self.messages.redacted:  # A reply's fallback must not stand in for it.
             return Excerpt(id=id)
-        known = self.memory.messages.get((room, id))
-        return self._excerpt(known) if known else None
+        # Anybody can type any author into a fallback, so it has none.
+        return Excerpt(id=id, body=fallback, unread=("the original message",))
 
-    async def _remember(self, room: str, id: str) -> None:
-        """Fetch a message into memory, or learn that it was redacted."""
-        raw = await self._fetch_event(room, id)
-        if fetched := _read(raw, room):
-            self.memory.keep(fetched)
-        elif raw.get("content") == {}:
-            self.memory.redact(room, id)
-
-    async def _thread(self, incoming: Incoming) -> list[Excerpt]:
-        """The root, then the latest replies that came before this message."""
-        posted = incoming.posted
-        room, root = posted.event.room_id, posted.thread_id or ""
-        path = f"/_matrix/client/v1/rooms/{segment(room)}/relations/{segment(root)}/m.thread"
-        response = check(await self.api.call(f"GET {path}?dir=b&limit={THREAD_LIMIT}", {}))
-        earlier: list[Excerpt | None] = []
-        for raw in reversed(response.get("chunk", [])[:THREAD_LIMIT]):
-            if reply := _read(raw, room):
-                if reply.event.event_id == posted.event.event_id:
-                    break
-                earlier.append(self._excerpt(reply))
-        return list(filter(None, [await self._look_up(root, incoming), *earlier]))
+    async def _thread(self, incoming: Incoming) -> list[Any]:
+        """The root, then the latest replies. An error stands for those that are left out."""
+        replies, has_more = await self.messages.replies_before(incoming.posted)
+        root = await self._look_up(incoming, incoming.posted.thread_id or "")
+        gap = [LookupError(f"only the last {features.THREAD_LIMIT} replies are read")] * has_more
+        return [root, *gap, *map(self._excerpt, replies)]
 
     def _excerpt(self, posted: Posted) -> Excerpt:
-        event = posted.event
         return Excerpt(
-            id=event.event_id,
-            sender=self._sender(event),
+            id=posted.event.event_id,
+            sender=self.who(posted.event),
             body=posted.text,
             media=posted.media,
-            timestamp=event.origin_server_ts,
+            timestamp=posted.event.origin_server_ts,
+            unread=posted.unread,
         )
 
 
-def _read(raw: Json, room: str) -> Posted | None:
-    """A fetched message with its latest edit applied; None if it is anything else."""
-    with suppress(ValueError):
-        event = RoomEvent.read(raw)
-        event = structs.replace(event, room_id=event.room_id or room)
-        if event.type in MESSAGE_TYPES and event.sender and event.room_id == room:
-            posted = Posted.of(event)
-            bundled = (event.unsigned and event.unsigned.relations) or {}
-            with suppress(ValueError, KeyError):  # Older servers bundle only an edit's id.
-                posted = edited(posted, RoomEvent.read(bundled["m.replace"]))
-            return posted
-    return None
+def _target(info: DeliveryInfo) -> str:
+    reply = info.reply
+    if reply.mode == "direct" and info.context.conversation.kind != "direct":
+        return reply.target if reply.target.startswith("@") else info.context.sender.id
+    return reply.target
+
+
+def _checked_bots(bots: Iterable[str]) -> frozenset[str]:
+    """An id of the wrong form would match no sender, and that bot could start a loop."""
+    ids = frozenset([bots] if isinstance(bots, str) else bots)
+    for id in ids:
+        if not re.fullmatch(_USER_ID, id):
+            raise ValueError(f"a bot's id is a full user id such as @bot:example.org, not {id!r}")
+    return ids

@@ -4,63 +4,139 @@ A homeserver checks an event's envelope but not its content, which any member ca
 anything. So an optional field of the wrong shape counts as absent, and costs no message.
 """
 
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
-from msgspec import Meta, field
+from pydantic import AliasChoices, BeforeValidator, Field
 
+from channels_demo.toolkit.event_classes import LIFECYCLE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.packaged import GoneError, Json
-from channels_demo.toolkit.wire import Maybe, Spare, Wire, parsed
-from kernel import NotDispatchedError, RateLimitedError, RefusedError
+from channels_demo.toolkit.parsing import Maybe, Spare, Wire, parsed
+from kernel import EventClass, Media, NotDispatchedError, RateLimitedError, RefusedError
 
 MAX_SYNC_BYTES = 32 * 1024 * 1024
 MAX_EVENT_BYTES = 65_536
 CLIENT = "/_matrix/client/v3"
+ENCRYPTED = "m.room.encrypted"
 HTML = "org.matrix.custom.html"
 AUTOMATED = "org.matrix.msc1767.automated"  # MSC3955: a bot wrote this, whatever its msgtype.
+POLL = "org.matrix.msc3381.poll"  # Clients still send polls under the proposal's name.
 
+MESSAGE_TYPES = {
+    "m.room.message", "m.message", "m.sticker", "m.poll.start", f"{POLL}.start", "m.reaction",
+    ENCRYPTED,
+}  # fmt: skip
+BY_TYPE = {
+    **dict.fromkeys(("m.poll.response", f"{POLL}.response"), REACTION),
+    **dict.fromkeys(("m.direct", "m.room.redaction", "m.typing", "m.receipt"), LIFECYCLE),
+    **dict.fromkeys(MESSAGE_TYPES, LIFECYCLE),  # What is left of a redacted message.
+}
+BY_MSGTYPE: dict[str | None, EventClass] = {
+    "m.notice": NOTICE,
+    "m.server_notice": NOTICE,
+    "m.key.verification.request": UNKNOWN,
+}
+_FIRST = ("m.room.create", "m.room.member")
 # These are about the token, the account or the server, so the same message may be accepted later.
 _MAY_PASS = (
     "M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_UNAUTHORIZED", "M_USER_DEACTIVATED", "M_USER_LOCKED",
     "M_USER_SUSPENDED", "M_CONSENT_NOT_GIVEN", "M_RESOURCE_LIMIT_EXCEEDED",
 )  # fmt: skip
 
-EventId = Annotated[str, Meta(pattern=r"^\$", max_length=255)]
-Mxc = Annotated[str, Meta(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+\Z")]  # Never a stranger's web host.
+
+def _plain_text(value: Any) -> Any:
+    """Newer events give a text in several forms, as a list. The plain one is taken."""
+    if isinstance(value, list):
+        forms = [each for each in value if isinstance(each, dict)]
+        return min(forms, key=lambda form: form.get("mimetype") == "text/html", default={}).get(
+            "body"
+        )
+    return value
 
 
-class InReplyTo(Wire):
+Ask = Callable[[str, Json], Awaitable[Json]]  # An API call whose answer has passed `check`.
+EventId = Annotated[str, Field(pattern=r"^\$", max_length=255)]
+Mxc = Annotated[str, Field(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+$")]  # Never a stranger's web host.
+Text = Annotated[str, BeforeValidator(_plain_text)]
+_TEXT_NAMES = AliasChoices(
+    "body", "m.text", "org.matrix.msc1767.text", "org.matrix.msc1767.message"
+)
+
+
+class Pointer(Wire):
     event_id: EventId
 
 
 class Relation(Wire):
     rel_type: Maybe[str] = None
     event_id: Maybe[EventId] = None
-    in_reply_to: Maybe[InReplyTo] = field(default=None, name="m.in_reply_to")
+    in_reply_to: Maybe[Pointer] = Field(None, alias="m.in_reply_to")
     is_falling_back: Maybe[bool] = None
+    key: Maybe[str] = None  # A reaction's emoji.
 
 
 class Mentions(Wire):
-    user_ids: Maybe[list[Any]] = None
+    user_ids: Maybe[list[Spare[str]]] = None
 
 
 class FileInfo(Wire):
     mimetype: Maybe[str] = None
 
 
-class Content(Wire):
-    """The content of a message or a sticker."""
+class FileKey(Wire):
+    k: str = Field(repr=False)
 
-    body: str
-    msgtype: Maybe[str] = None
-    formatted_body: Maybe[str] = None
-    relation: Maybe[Relation] = field(default=None, name="m.relates_to")
-    mentions: Maybe[Mentions] = field(default=None, name="m.mentions")
+
+class FileHashes(Wire):
+    sha256: str
+
+
+class EncryptedFile(Wire):
+    url: Mxc
+    key: FileKey
+    iv: str
+    hashes: FileHashes
+
+
+class EncryptedMedia(Media):
+    """An attachment with the keys to it, which are never printed or passed on."""
+
+    file: EncryptedFile = Field(repr=False, exclude=True)
+
+
+class Words(Wire):
+    body: Maybe[Text] = Field(None, validation_alias=_TEXT_NAMES)
+
+
+class Poll(Wire):
+    question: Words
+    answers: list[Spare[Words]]
+
+
+class Attachment(Words):
+    """A file in a gallery, or the file of a message."""
+
+    itemtype: Maybe[str] = None
     filename: Maybe[str] = None
     url: Maybe[Mxc] = None
+    file: Maybe[EncryptedFile] = None
     info: Maybe[FileInfo] = None
+
+
+class Content(Attachment):
+    """The content of any kind of message."""
+
+    msgtype: Maybe[str] = None
+    format: Maybe[str] = None
+    formatted_body: Maybe[str] = None
+    relation: Maybe[Relation] = Field(None, alias="m.relates_to")
+    mentions: Maybe[Mentions] = Field(None, alias="m.mentions")
     geo_uri: Maybe[str] = None
+    poll: Maybe[Poll] = Field(None, validation_alias=AliasChoices("m.poll", f"{POLL}.start"))
+    gallery: Maybe[list[Spare[Attachment]]] = Field(None, alias="itemtypes")
+    session_id: Maybe[str] = None  # The key that an encrypted message needs.
 
 
 class Member(Wire):
@@ -71,13 +147,19 @@ class Member(Wire):
     is_direct: Maybe[bool] = None
 
 
+class Direct(Wire):
+    """The m.direct account data: each user's direct rooms."""
+
+    content: dict[str, Spare[list[Spare[str]]]]
+
+
 class Unsigned(Wire):
     """What our own homeserver adds to an event."""
 
     membership: Maybe[str] = None  # The bot's, when the event was sent.
     prev_content: Maybe[Member] = None
     prev_sender: Maybe[str] = None
-    relations: Maybe[Json] = field(default=None, name="m.relations")
+    relations: Maybe[Json] = Field(None, alias="m.relations")
 
 
 class Place(NamedTuple):
@@ -91,15 +173,20 @@ class RoomEvent(Wire):
     """Any event. Account data has only a type and a content; an invite's state has no ids."""
 
     type: str
-    content: Json
+    content: Json = Field(repr=False)
     event_id: str = ""
     room_id: str = ""
     sender: str = ""
-    origin_server_ts: Maybe[Annotated[int, Meta(ge=0, lt=2**53)]] = None
+    origin_server_ts: Maybe[Annotated[int, Field(ge=0, lt=2**53)]] = None
     state_key: str | None = None
     redacts: Maybe[str] = None
     unsigned: Maybe[Unsigned] = None
     timeline_place: Maybe[Place] = None  # Not Matrix's: `sync_events` adds it.
+
+    @property
+    def is_message(self) -> bool:
+        """A redacted message has no content, and state is no message whatever its type."""
+        return self.type in MESSAGE_TYPES and self.state_key is None and bool(self.content)
 
     @property
     def deletes(self) -> str | None:
@@ -122,31 +209,25 @@ def read_event(raw: bytes | str | Json) -> RoomEvent:
         raise
 
 
-class Direct(Wire):
-    """The m.direct account data: each user's direct rooms."""
-
-    content: dict[str, Spare[list[Spare[str]]]]
-
-
 class _Section(Wire):
-    events: tuple[Spare[Json], ...] = ()
+    events: list[Spare[Json]]
 
 
 class _SyncRoom(Wire):
-    timeline: Spare[_Section] = _Section()
-    state: Spare[_Section] = _Section()
-    invite_state: Spare[_Section] = _Section()
+    timeline: Maybe[_Section] = None
+    state: Maybe[_Section] = None
+    invite_state: Maybe[_Section] = None
 
 
 class _SyncRooms(Wire):
-    invite: dict[str, _SyncRoom] = field(default_factory=dict)
-    join: dict[str, _SyncRoom] = field(default_factory=dict)
-    leave: dict[str, _SyncRoom] = field(default_factory=dict)
+    invite: dict[str, _SyncRoom] = Field(default_factory=dict)
+    join: dict[str, _SyncRoom] = Field(default_factory=dict)
+    leave: dict[str, _SyncRoom] = Field(default_factory=dict)
 
 
 class _Sync(Wire):
-    account_data: Spare[_Section] = _Section()
-    rooms: _SyncRooms = _SyncRooms()
+    account_data: Maybe[_Section] = None
+    rooms: _SyncRooms = Field(default_factory=_SyncRooms)
 
 
 def sync_events(response: bytes | Json) -> list[Json]:
@@ -162,12 +243,12 @@ def sync_events(response: bytes | Json) -> list[Json]:
         sync = _Sync.read(response)
     except ValueError as error:
         raise ValueError(f"not a Matrix sync response: {error}") from None
-    events = list(sync.account_data.events)
+    events = _events(sync.account_data)
     for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
         for room_id, room in rooms.items():
-            if room.invite_state.events:
-                events += _stripped(room.invite_state.events, room_id)
-            state, timeline = room.state.events, room.timeline.events
+            events += _stripped(_events(room.invite_state), room_id)
+            state = _events(room.state)
+            timeline = _events(room.timeline)
             if not (ordered := state + timeline):
                 continue
             last = str(ordered[-1].get("event_id"))
@@ -175,15 +256,15 @@ def sync_events(response: bytes | Json) -> list[Json]:
                 event["timeline_place"] = [last, number]
                 event["room_id"] = room_id
             events += state
-            events += sorted(timeline, key=_is_no_membership) if len(timeline) > 1 else timeline
+            events += sorted(timeline, key=lambda event: event.get("type") not in _FIRST)
     return events
 
 
-def _is_no_membership(event: Json) -> bool:
-    return event.get("type") != "m.room.member"
+def _events(section: _Section | None) -> list[Json]:
+    return section.events if section else []
 
 
-def _stripped(events: tuple[Json, ...], room_id: str) -> list[Json]:
+def _stripped(events: list[Json], room_id: str) -> list[Json]:
     """An invite's preview is the inviter's own word, unsigned. It may not pose as a timeline."""
     return [
         {name: event[name] for name in ("type", "state_key", "sender", "content") if name in event}
@@ -193,10 +274,27 @@ def _stripped(events: tuple[Json, ...], room_id: str) -> list[Json]:
     ]
 
 
+def state_events(events: list[Json], type: str) -> list[Json]:
+    """Rooms' real state of one type. An invite's preview has no event ids."""
+    return [
+        each
+        for each in events
+        if each.get("type") == type and each.get("state_key") == "" and "event_id" in each
+    ]
+
+
 @lru_cache(maxsize=4096)
 def segment(id: str) -> str:
     """An id as one segment of a path. Old event ids hold slashes."""
     return quote(id, safe="")
+
+
+def room_path(room_id: str) -> str:
+    return f"{CLIENT}/rooms/{segment(room_id)}"
+
+
+def localpart(user_id: str) -> str:
+    return user_id.removeprefix("@").partition(":")[0]
 
 
 class MatrixError(Exception):
@@ -207,8 +305,8 @@ class _Failure(Wire):
     errcode: Maybe[str] = None
     error: Maybe[str] = None
     status: Maybe[int] = None  # Not Matrix's: the transport adds the HTTP status.
-    retry_after: Maybe[Annotated[float, Meta(ge=0)]] = None
-    retry_after_ms: Maybe[Annotated[float, Meta(ge=0)]] = None  # Deprecated, and still common.
+    retry_after: Maybe[Annotated[float, Field(ge=0)]] = None
+    retry_after_ms: Maybe[Annotated[float, Field(ge=0)]] = None  # Deprecated, and still common.
 
 
 def check(response: Json) -> Json:

@@ -75,6 +75,7 @@ def synapse(tmp_path_factory):
         "presence": {"enabled": False},
         # A test that wants a 429 limits its own user: see Homeserver.throttle.
         **dict.fromkeys(("rc_message", "rc_room_creation", "rc_joins_per_room"), UNLIMITED),
+        "rc_login": dict.fromkeys(("address", "account"), UNLIMITED),
         "rc_joins": {"local": UNLIMITED},
         "rc_invites": dict.fromkeys(("per_room", "per_user", "per_issuer"), UNLIMITED),
     }

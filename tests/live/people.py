@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from secrets import token_hex
@@ -38,7 +39,7 @@ class Homeserver:
         mac = hmac.digest(self.SECRET.encode(), signed.encode(), "sha1").hex()
         body = {"nonce": nonce, "username": name, "password": "password", "admin": admin}
         answer = await self.request("POST", path, json=body | {"mac": mac})
-        return MatrixUser(self, answer["user_id"], answer["access_token"])
+        return MatrixUser(self, answer["user_id"], answer["access_token"], answer["device_id"])
 
     async def throttle(self, user):
         """From now on, Synapse takes one message a second from this user."""
@@ -54,6 +55,14 @@ class MatrixUser:
     server: Homeserver
     id: str
     token: str = field(repr=False)
+    device: str | None = None
+
+    async def log_in(self):
+        """The same user, on a new device."""
+        who = {"type": "m.id.user", "user": self.id}
+        body = {"type": "m.login.password", "identifier": who, "password": "password"}
+        answer = await self.call("POST", "/login", body)
+        return MatrixUser(self.server, self.id, answer["access_token"], answer["device_id"])
 
     async def call(self, verb, path, body=None, **params):
         path = f"/_matrix/client/v3{path}"
@@ -75,8 +84,9 @@ class MatrixUser:
         """That user's events in the room, oldest first, once there are `count` of them."""
         async with asyncio.timeout(PATIENCE):
             found, more = [], {}
+            # Synapse answers a first sync from a cache, unless its filter is new.
+            only = json.dumps({"room": {"timeline": {"limit": 5000, "not_types": [token_hex(4)]}}})
             while True:
-                only = '{"room": {"timeline": {"limit": 5000}}}'
                 sync = await self.call("GET", "/sync", filter=only, **more)
                 joined = sync.get("rooms", {}).get("join", {}).get(room, {})
                 found += joined.get("timeline", {}).get("events", [])

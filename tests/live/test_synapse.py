@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from channels_demo.matrix import live
+from channels_demo.matrix.live import transport as live
 from channels_demo.toolkit.transport import FatalError
 from kernel import Media, Payload, Policy
 from tests.live.support import PATIENCE, Stuck, notebook_class, outcome
@@ -178,15 +178,40 @@ async def test_a_dm_that_the_bot_opens_is_written_to_m_direct(scene):
     assert await scene.bot.texts(*listed[scene.ada.id], scene.bot, 1) == ["You said: psst"]
 
 
-async def test_an_encrypted_room_is_reported_once(scene, caplog):
-    ada, room, bot = scene.ada, scene.room, await scene.run()
-    cipher = {"algorithm": "m.megolm.v1.aes-sha2"}
-    await ada.call("PUT", f"/rooms/{room}/state/m.room.encryption/", cipher)
-    for number in range(2):
-        await ada.call("PUT", f"/rooms/{room}/send/m.room.encrypted/{number}", cipher)
-        await ada.say(room, f"plain {number}")
-        await outcome(bot, f"plain {number}")
-    assert caplog.text.count("is encrypted, which is unsupported") == 1
+@pytest.mark.parametrize("preset", ["public_chat", "private_chat"])
+async def test_an_upgrade_is_followed_with_its_policy_across_restarts(scene, start, preset):
+    ada = scene.ada
+    old = await ada.create_room(scene.bot, preset=preset)
+    policy = Policy(conversations={old: {"groups": "open"}})
+    bot = await start(scene.table, policy=policy)
+    assert await ada.membership(old, scene.bot) == "join"
+    await bot.stop()
+    new = (await ada.call("POST", f"/rooms/{old}/upgrade", {"new_version": "11"}))[
+        "replacement_room"
+    ]
+    await ada.say(new, "moved?", mention=scene.bot)
+    bot = await start(scene.table, policy=policy)
+    if preset == "private_chat":
+        await ada.call("POST", f"/rooms/{new}/invite", {"user_id": scene.bot.id})
+    first = await outcome(bot, "moved?")
+    await bot.stop()
+    bot = await start(scene.table, policy=policy)
+    await ada.say(new, "still?", mention=scene.bot)
+    assert (await outcome(bot, "still?")).session_key == first.session_key
+    assert await ada.texts(new, scene.bot, 2) == ["You said: moved?", "You said: still?"]
+
+
+async def test_an_upgrade_that_only_one_room_claims_is_not_followed(scene, homeserver):
+    ada, eve = scene.ada, await homeserver.register("eve")
+    await scene.run(policy=Policy(conversations={scene.room: {"groups": "open"}}))
+    claim = {"predecessor": {"room_id": scene.room, "event_id": "$made-up"}}
+    heir = await eve.create_room(scene.bot, creation_content=claim)
+    assert await eve.membership(heir, scene.bot) == "leave"
+    other = await ada.create_room(preset="public_chat")
+    tombstone = {"body": "moved", "replacement_room": other}
+    await ada.call("PUT", f"/rooms/{scene.room}/state/m.room.tombstone/", tombstone)
+    changes = await ada.events(other, scene.bot, "m.room.member", 2)
+    assert [each["content"]["membership"] for each in changes] == ["join", "leave"]
 
 
 async def test_odd_content_from_a_member_does_not_stop_the_sync(scene):

@@ -34,12 +34,13 @@ def complete(fragment):
 
 def expected(name):
     """The outcome, judged from the file's name alone."""
+    if "encrypted__" in name or "megolm" in name:
+        return "drop", "encrypted"
     for reason, words in {
         "notice": ["notice"],
         "unknown": ["unknown", "verification", "replacements_3"],
-        "encrypted": ["encrypted__", "megolm", "replacements_2"],
         "reaction": ["reaction"],
-        "edit": [f"replacements_{number}" for number in (1, 5, 8, 9)],
+        "edit": [f"replacements_{number}" for number in (1, 2, 5, 8, 9)],
     }.items():
         if any(word in name for word in words):
             return "handled", reason
@@ -104,7 +105,7 @@ async def test_simulated_events_and_sent_content_use_only_official_fields(corpus
     (tmp_path / "a.pdf").touch()
 
     async def agent(context):
-        yield "**a**"
+        yield "**Rain** is due at noon on Friday, "
         yield " b"
         yield Payload(media=[Media(path=str(tmp_path / "a.pdf"))])
 

@@ -118,7 +118,6 @@ async def test_only_new_messages_from_people_start_a_turn(rig):
         "reaction": await rig.react("bob", asked),
         "notice": await rig.say("hal", "@bot the build is green"),
         "lifecycle": await rig.join("eve"),
-        "encrypted": await rig.feed(event("m.room.encrypted", {"ciphertext": "x"})),
         "unknown": await rig.feed(event("org.example.poll", {"body": 5})),
     }
     assert {k: outcome(r) for k, r in results.items()} == {k: ("handled", k) for k in results}
@@ -366,7 +365,7 @@ async def test_a_markdown_link_to_the_bot_is_its_name_however_the_id_is_spelt(id
 
 
 @pytest.mark.parametrize(
-    ("raw", "problem"), [({"next_batch": "s1"}, "sync_events"), (b"7", "RoomEvent: Expected")]
+    ("raw", "problem"), [({"next_batch": "s1"}, "sync_events"), (b"7", "RoomEvent: Input")]
 )
 async def test_what_is_no_event_is_told_what_it_is(rig, raw, problem):
     assert problem in (await rig.feed(raw)).admission.detail

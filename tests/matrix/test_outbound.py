@@ -3,8 +3,8 @@ import re
 
 import pytest
 
+from channels_demo.matrix.features import relation
 from channels_demo.matrix.markup import render
-from channels_demo.matrix.outbound import relation
 from channels_demo.rig import Rig
 from channels_demo.toolkit.markdown import parse_markdown
 from kernel import Media, Payload, ReplyPlan
@@ -153,6 +153,7 @@ def streaming(*words, between=None):
                 await between(rig)
 
     rig = Rig("matrix", agent=agent)
+    rig.adapter.preview_minimum = 0
     return rig
 
 
@@ -163,7 +164,7 @@ async def test_a_stream_grows_in_one_message_while_the_bot_types():
     assert post.thread and post.edits >= 2
     assert {call.body["m.relates_to"]["event_id"] for call in sends(rig)[1:]} == {post.id}
     typing = [call.body["typing"] for call in rig.sim.calls if "/typing/" in call.method]
-    assert typing[0] and not typing[-1] and not rig.sim.typing
+    assert typing[0] and not typing[-1] and max(rig.sim.typing_until.values()) <= rig.clock.now()
 
 
 @pytest.mark.parametrize("filler", ['"', "雨", "\x01", "<"])

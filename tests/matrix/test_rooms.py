@@ -3,9 +3,10 @@ from copy import deepcopy
 
 import pytest
 
-from channels_demo.matrix import reading, sync_events
-from channels_demo.matrix.reading import MatrixState
+from channels_demo.matrix import adapter, features, rooms, sync_events
+from channels_demo.matrix.rooms import MatrixState
 from channels_demo.rig import Rig
+from kernel import Policy
 from tests.matrix.events import ADA, BOB, BOT, EVE, ROOM, TO_BOT, event, member, message, outcome
 
 DIRECT = {"is_direct": True}
@@ -137,14 +138,18 @@ async def test_the_state_survives_a_restart_as_json(rig):
 
 
 async def test_what_is_remembered_is_bounded_and_keeps_joined_rooms(monkeypatch):
-    for name in ("MAX_ROOMS", "MAX_NAMES", "MAX_MESSAGES"):
-        monkeypatch.setattr(reading, name, 5)
+    for module, name in {
+        rooms: "MAX_ROOMS",
+        adapter: "MAX_NAMES",
+        features: "MAX_MESSAGES",
+    }.items():
+        monkeypatch.setattr(module, name, 5)
     rig = Rig("matrix")
     await rig.feed(member(BOT, "join"))
     for number in range(20):
         await rig.feed(member(BOT, "invite", room_id=f"!{number}"), message("hi"))
-    state, memory = rig.adapter.state, rig.adapter.memory
-    assert len(state.rooms) == len(memory.display_names) == len(memory.messages) == 5
+    state, names = rig.adapter.state, rig.adapter.display_names
+    assert len(state.rooms) == len(names) == len(rig.adapter.messages.known) == 5
     assert ROOM in state.rooms
 
 
@@ -188,3 +193,51 @@ def test_a_bad_sync_is_refused_with_its_cause(response, words):
 def test_an_odd_part_of_a_sync_costs_no_other_event():
     room = {"state": 5, "timeline": {"events": [None, {"type": "said"}]}}
     assert [each["type"] for each in sync_events({"rooms": {"join": {"!a": room}}})] == ["said"]
+
+
+# Upgrades
+
+ONLY_HERE = Policy(conversations={ROOM: {"groups": "open"}})
+
+
+async def test_an_upgraded_room_keeps_its_policy_and_session_across_a_restart(rig):
+    rig.policy = ONLY_HERE
+    first = await rig.say("ada", "@bot hi")
+    for _ in range(2):
+        await rig.feed(*rig.sim.upgrade())
+        stored = rig.adapter.state.model_dump_json()
+        rig.adapter.state = MatrixState.model_validate_json(stored)
+        result = await rig.say("ada", "@bot still here?")
+        assert result.session_key == first.session_key
+        assert rig.answers(result)[0].room is rig.sim.room("general")
+
+
+@pytest.mark.parametrize("how", ["no tombstone", "no predecessor", "elsewhere", "only a preview"])
+async def test_an_upgrade_needs_the_word_of_both_rooms(rig, how):
+    rig.policy = ONLY_HERE
+    tombstone, create, join = rig.sim.upgrade()
+    events = {
+        "no tombstone": [create],
+        "no predecessor": [tombstone],
+        "elsewhere": [tombstone | {"content": {"replacement_room": "!other"}}, create],
+        "only a preview": [tombstone, create | {"event_id": ""}],
+    }
+    await rig.feed(*events[how], join)
+    assert outcome(await rig.say("ada", "@bot hi")) == ("drop", "sender_not_allowed")
+
+
+async def test_an_upgraded_dm_is_still_a_dm(rig):
+    await rig.say("ada", "hi", room="dm")
+    await rig.feed(*rig.sim.upgrade("dm-ada"))
+    assert outcome(await rig.say("ada", "again", room="dm")) == ("dispatch", "direct_message")
+
+
+async def test_what_is_said_before_the_bot_has_followed_is_no_backlog_until_it_leaves(rig):
+    tombstone, create, join = rig.sim.upgrade()
+    here = {"room_id": create["room_id"]}
+    early = {"unsigned": {"membership": "leave"}} | here
+    await rig.feed(tombstone, create, join)
+    assert (await rig.feed(message("hi", TO_BOT, **early))).replies
+    later = {"ts": join["origin_server_ts"] + 1} | here
+    await rig.feed(member(BOT, "leave", **later), member(BOT, "join", was="leave", **later))
+    assert outcome(await rig.feed(message("hi", TO_BOT, **early))) == ("drop", "backlog")

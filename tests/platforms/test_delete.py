@@ -38,7 +38,7 @@ async def test_every_part_of_a_reply_can_be_deleted_twice(platform, reply_mode, 
     file = tmp_path / "a.pdf"
     file.write_text("a")
     media = [] if platform == "slack" else [Media(path=str(file))]  # Slack gives a file no id.
-    payload = Payload(text="word " * (rig.adapter.limit // 4), media=media)
+    payload = Payload(text="word " * (rig.sim.limit // 4), media=media)
     delivered = await rig.adapter.deliver(payload, info)
     assert len(rig.sim.sent) > 1
     for id in delivered.message_ids * 2:

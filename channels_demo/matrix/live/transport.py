@@ -1,27 +1,41 @@
-"""Matrix's client API: a sync loop that leaves no gaps, and invites under the policy."""
+"""Matrix's client API: its requests, and a sync loop that leaves no gaps."""
 
 import asyncio
 import json
 import logging
+import math
 import re
 from contextlib import suppress
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from secrets import token_hex
+from time import monotonic
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from yarl import URL
 
-from channels_demo.matrix import MatrixAdapter, sync_events
-from channels_demo.matrix.wire import CLIENT, segment
+from channels_demo.matrix.adapter import MatrixAdapter
+from channels_demo.matrix.live.encryption import Encryption, Waiting
+from channels_demo.matrix.live.joining import Join, Joining
+from channels_demo.matrix.wire import (
+    CLIENT,
+    ENCRYPTED,
+    EncryptedMedia,
+    check,
+    localpart,
+    room_path,
+    segment,
+    sync_events,
+)
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.downloads import DownloadError, climbs
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.packaged import Json, unseen
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, bearer, read_upload
-from kernel import Media, RefusedError
+from kernel import Media, NotDispatchedError, RefusedError
 from kernel.facts import ReplyMode
 
 log = logging.getLogger("channel_kit.matrix")
@@ -31,8 +45,9 @@ MAX_GAP = 10_000  # Events fetched for one room after an absence.
 MAX_REMEMBERED = 10_000
 
 _MXC = re.compile(r"mxc://(?P<server>[\w\[][\w.:\]-]*)/(?P<id>[\w-]+)")
+_SEND = re.compile(r"(?P<start>PUT .*?/rooms/(?P<room>[^/]+)/send/)(?P<type>[^/]+)(?P<end>/.+)")
 _CODES = {429: "M_LIMIT_EXCEEDED", 413: "M_TOO_LARGE"}
-_BAD_TOKEN = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED", "M_USER_LOCKED")
+_BAD_TOKEN = ("M_UNKNOWN_TOKEN", "M_MISSING_TOKEN", "M_USER_DEACTIVATED")
 
 
 class MatrixOptions(WebOptions):
@@ -44,6 +59,13 @@ class MatrixOptions(WebOptions):
     bots: tuple[str, ...] = Field((), description="The user ids of other bots.")
 
 
+class Unfinished(BaseModel):
+    """What the sync token has moved past. It is stored with the token, so a crash loses none."""
+
+    waiting: list[Waiting] = []
+    joins: dict[str, Join] = {}
+
+
 class MatrixTransport(WebTransport):
     Options = MatrixOptions
     options: MatrixOptions
@@ -52,9 +74,10 @@ class MatrixTransport(WebTransport):
         super().__init__(*args, **kwargs)
         self._me = ""
         self._connected_at = ""  # The sync token of that moment.
-        self._encrypted: Recent[str, bool] = Recent(MAX_REMEMBERED)
         self._told: Recent[str, bool] = Recent(MAX_REMEMBERED)  # The ids of state events.
-        self._writing_direct = asyncio.Lock()
+        keys = self.downloads.with_name(self.downloads.name.removesuffix("-downloads") + "-keys")
+        self.encryption = Encryption(self._checked, keys)
+        self.joining = Joining(self._checked)
 
     async def connect(self) -> Any:
         me = await self._ask(f"GET {CLIENT}/account/whoami")
@@ -63,10 +86,12 @@ class MatrixTransport(WebTransport):
         self._me = _needed(me, "whoami")["user_id"]
         if not self._connected_at:  # On a first run, this is where the backlog ends.
             self._connected_at = (await self._sync(None, 0, rooms=[]))["next_batch"]
+        self.joining.user_id = self._me
+        await self.encryption.set_up(self._me, me.get("device_id"))
         return self.adapter_for(
             MatrixAdapter,
             bot_id=self._me,
-            bot_name=self._me[1:].partition(":")[0],
+            bot_name=localpart(self._me),
             download=self.download if self.files.limit else None,
             reply_mode=self.options.reply_mode,
             notices=self.options.notices,
@@ -74,32 +99,35 @@ class MatrixTransport(WebTransport):
         )
 
     async def listen(self, intake: Intake) -> None:
-        owner, _, token = (intake.cursor or "").partition(" ")
-        since = token if owner == self._me else None  # Another user's token means nothing.
+        since = self._read_cursor(intake.cursor or "")
         # A later sync does not repeat m.direct, and not every adapter keeps it across a restart.
-        direct = await self._direct_rooms() if since else {}
-        known: list[Json] = [{"type": "m.direct", "content": direct}] if direct else []
+        if since and (direct := await self.joining.direct_rooms()):
+            await intake.accept([{"type": "m.direct", "content": direct}])
         wait = 0  # The first sync says at once whether syncing works.
-        while True:
-            response = await self._sync(since, wait)
-            events = await self._news(response, since)
-            invites = response.get("rooms", {}).get("invite", {})
-            for room_id, room in invites.items():  # They too are told only once.
-                await self._answer_invite(intake, room_id, room.get("invite_state", {}))
-            since = response["next_batch"] if since else self._connected_at
-            await intake.accept(known + events, f"{self._me} {since}")
-            for each in events:
-                if "state_key" in each and "event_id" in each:
-                    self._told.put(each["event_id"], True)
-            known = []
-            wait = self.options.poll_seconds
+        try:
+            while True:
+                since = await self._take_sync(intake, since, wait)
+                wait = 1 if self.encryption.waiting else self.options.poll_seconds
+        finally:
+            self.encryption.in_step_until = 0
+            self.joining.stop()
 
     async def call(self, method: str, body: Json) -> Json:
-        response = await self._call(method, body)
+        if isinstance(body.get("file"), Path):
+            return await self._upload(method, body)
+        send = _SEND.fullmatch(method)
+        if send and (device := await self.encryption.device_for(unquote(send["room"]))):
+            with unseen("encrypting"):
+                body = await device.encrypt(unquote(send["room"]), unquote(send["type"]), body)
+            method = send["start"] + ENCRYPTED + send["end"]
+        try:
+            response = await self._call(method, body)
+        except FatalError as error:  # The caller must also learn that nothing was sent.
+            raise NotDispatchedError(str(error)) from error
         if method.endswith("/createRoom") and body.get("is_direct") and "room_id" in response:
             with suppress(Exception):  # The room exists, and the caller must hear of it.
-                await self._note_direct(body["invite"][0], response["room_id"])
-        return response
+                await self.joining.note_direct(body["invite"][0], response["room_id"])
+        return await self.encryption.decrypt(response)
 
     async def download(self, media: Media) -> Media:
         """Always through our own homeserver, which fetches what lives on another."""
@@ -108,9 +136,23 @@ class MatrixTransport(WebTransport):
             raise DownloadError("the file has no mxc:// address")
         folder = URL(f"{self.options.base_url}/_matrix/client/v1/media/download/")
         url = folder / mxc["server"] / mxc["id"]
-        return await self._fetch(media, url, folder.raw_path, bearer(self._token))
+        plain = Media(**media.model_dump())
+        saved = await self._fetch(plain, url, folder.raw_path, bearer(self._token))
+        if isinstance(media, EncryptedMedia):
+            if not (device := self.encryption.device):
+                raise DownloadError(f"the file is encrypted, and {self.encryption.problem}")
+            await asyncio.to_thread(device.decrypt_file, Path(saved.path or ""), media.file)
+        return saved
 
-    async def _call(self, method: str, body: Json, held: float = 0) -> Json:
+    async def close(self) -> None:
+        self.encryption.close()
+        await super().close()
+
+    # Requests
+
+    async def _call(
+        self, method: str, body: Json | BytesIO, held: float = 0, headers: Json = JSON
+    ) -> Json:
         """`method` is a verb and a path, with any query."""
         verb, _, target = method.partition(" ")
         path = target.partition("?")[0]
@@ -118,41 +160,90 @@ class MatrixTransport(WebTransport):
             raise RefusedError(f"an id in the path of a {verb} leads out of it")
         target = quote(target.lstrip("/"), safe="/?&=+%:@!$")  # Escapes are left as they are.
         url = URL(f"{self.options.base_url}/{target}", encoded=True)
-        headers = bearer(self._token)
-        data: BytesIO | str | None = None
-        if isinstance(body.get("file"), Path):
-            data = await read_upload(body["file"])
-            headers["Content-Type"] = body.get("content_type") or "application/octet-stream"
-        elif verb != "GET":
-            data = json.dumps(body)
-            headers |= JSON
+        data = None if verb == "GET" else body if isinstance(body, BytesIO) else json.dumps(body)
+        headers = headers | bearer(self._token)
         answer = await self._request(f"{verb} {path}", verb, url, data, headers, held)
         if answer.body is not None and answer.status < 300:
             return answer.body
         failure = answer.body or {}
+        if (code := failure.get("errcode")) in _BAD_TOKEN:
+            raise FatalError(
+                f"the homeserver refused the token in {self.options.token_env} "
+                f"({code}); log the bot in again"
+            )
         if "errcode" not in failure:  # A proxy answered.
             code = _CODES.get(answer.status, "M_UNKNOWN")
             failure = {"errcode": code, "error": f"HTTP {answer.status}"}
         return failure | {"status": answer.status} | answer.wait
+
+    async def _upload(self, method: str, body: Json) -> Json:
+        """With the `room_id` of an encrypted room, the answer also has the file's `keys`."""
+        data = await read_upload(body["file"])
+        binary = {"Content-Type": "application/octet-stream"}
+        if (room := body.get("room_id")) and (device := await self.encryption.device_for(room)):
+            ciphertext, keys = await asyncio.to_thread(device.encrypt_file, data.getvalue())
+            nameless = method.partition("?")[0]
+            return await self._call(nameless, BytesIO(ciphertext), headers=binary) | {"keys": keys}
+        headers = {"Content-Type": mime} if (mime := body.get("content_type")) else binary
+        return await self._call(method, data, headers=headers)
+
+    async def _checked(self, method: str, body: Json) -> Json:
+        return check(await self._call(method, body))
 
     async def _ask(self, method: str, body: Json | None = None, held: float = 0) -> Json:
         """A call of the transport's own. It waits out rate limits."""
         while True:
             answer = await self._call(method, body or {}, held)
             code = answer.get("errcode")
-            if code in _BAD_TOKEN:
-                raise FatalError(
-                    f"the homeserver refused the token in {self.options.token_env} "
-                    f"({code}); log the bot in again"
+            if code == "M_USER_LOCKED":
+                raise ConnectionError(
+                    "the bot's account is locked; its token works again once an admin unlocks it"
                 )
             if code != "M_LIMIT_EXCEEDED":
                 return answer
             wait = answer.get("retry_after") or answer.get("retry_after_ms", 5000) / 1000
             await asyncio.sleep(wait)
 
+    # Syncing
+
+    async def _take_sync(self, intake: Intake, since: str | None, wait: int) -> str:
+        """Hand over one sync, and return the token for the next."""
+        encryption = self.encryption
+        encryption.in_step_until = math.inf if wait else 0
+        response = await self._sync(since, wait)
+        encryption.in_step_until = monotonic() + 1 if wait else 0  # A full inbox may hold us up.
+        events = await encryption.read_sync(response, await self._news(response, since))
+        self.joining.follow_upgrades(events)
+        for room_id, room in response.get("rooms", {}).get("invite", {}).items():
+            preview = room.get("invite_state", {}).get("events", [])
+            await self.joining.answer_invite(intake, room_id, preview, bool(encryption.device))
+        since = str(response["next_batch"]) if since else self._connected_at
+        await intake.accept(events, self._cursor(since))
+        self.joining.start()
+        for each in events:
+            if "state_key" in each and "event_id" in each:
+                self._told.put(each["event_id"], True)
+        return since
+
+    def _cursor(self, since: str) -> str:
+        if self.encryption.waiting or self.joining.wanted:
+            unfinished = Unfinished(waiting=self.encryption.waiting, joins=self.joining.wanted)
+            return f"{self._me} {since} {unfinished.model_dump_json()}"
+        return f"{self._me} {since}"
+
+    def _read_cursor(self, cursor: str) -> str | None:
+        """Take up what was unfinished, and return the sync token."""
+        owner, _, rest = cursor.partition(" ")
+        # Another user's token means nothing.
+        since, _, stored = (rest if owner == self._me else "").partition(" ")
+        unfinished = Unfinished.model_validate_json(stored or "{}")
+        self.encryption.waiting = unfinished.waiting
+        self.joining.wanted = unfinished.joins
+        return since or None
+
     async def _sync(self, since: str | None, wait: int, **only: list[str]) -> Json:
         if since:
-            query = f"filter={_USUAL_FILTER}&since={segment(since)}"
+            query = f"filter={_usual_filter(TIMELINE_LIMIT)}&since={segment(since)}"
         else:
             # Synapse would answer a first sync with the same filter from a cache, for two minutes.
             query = f"filter={_filter(1, ['*', token_hex(4)], **only)}"
@@ -167,7 +258,6 @@ class MatrixTransport(WebTransport):
                 gap = await self._gap(room_id, timeline.get("prev_batch"), since)
                 timeline["events"] = gap + timeline.get("events", [])
         events = [each for each in sync_events(response) if each.get("event_id") not in self._told]
-        self._report_encryption(events)
         if since:
             return events
         # What was said before the bot first ran is not for it to answer.
@@ -178,55 +268,13 @@ class MatrixTransport(WebTransport):
         events: list[Json] = []
         while start:
             query = urlencode({"dir": "b", "from": start, "to": since, "limit": 500})
-            page = await self._ask(f"GET {CLIENT}/rooms/{segment(room_id)}/messages?{query}")
+            page = await self._ask(f"GET {room_path(room_id)}/messages?{query}")
             if page.get("errcode") == "M_FORBIDDEN" or len(events) >= MAX_GAP:
                 log.warning("%s: some of what was said while the bot was away is skipped", room_id)
                 break
             events += _needed(page, "reading missed messages").get("chunk", [])
             start = page.get("end") if page.get("end") != start else None
         return events[::-1]
-
-    async def _answer_invite(self, intake: Intake, room_id: str, state: Json) -> None:
-        """One that is not welcome is declined, so that it can be sent again once it is."""
-        ours = ("m.room.member", self._me)
-        found = [e for e in state.get("events", []) if (e.get("type"), e.get("state_key")) == ours]
-        if not found:
-            return
-        invite = found[-1]  # Our server adds the real one after the inviter's preview.
-        sender = invite["sender"]
-        direct = invite["content"].get("is_direct") is True
-        if not await intake.welcomes(sender, room_id, direct=direct):
-            log.warning("declined the invite of %r to %r: not in the policy", sender, room_id)
-            verb = "leave"
-        else:
-            verb = "join"
-            if direct:  # First, because after a crash the invite would be gone.
-                await self._note_direct(sender, room_id)
-        answer = await self._ask(f"POST {CLIENT}/rooms/{segment(room_id)}/{verb}")
-        if "errcode" in answer:  # One dead room must not stop the sync.
-            log.warning("could not %s %r: %r", verb, room_id, answer.get("error"))
-
-    async def _direct_rooms(self) -> Json:
-        answer = await self._ask(f"GET {CLIENT}/user/{segment(self._me)}/account_data/m.direct")
-        return {} if answer.get("errcode") == "M_NOT_FOUND" else _needed(answer, "m.direct")
-
-    async def _note_direct(self, user: str, room_id: str) -> None:
-        """No server does this: a room is direct because its members' clients say so."""
-        async with self._writing_direct:
-            direct = await self._direct_rooms()
-            rooms = direct.get(user) or []
-            if room_id not in rooms:
-                method = f"PUT {CLIENT}/user/{segment(self._me)}/account_data/m.direct"
-                answer = await self._ask(method, direct | {user: [*rooms, room_id]})
-                if "errcode" in answer:
-                    log.warning("could not add %r to m.direct: %r", room_id, answer.get("error"))
-
-    def _report_encryption(self, events: list[Json]) -> None:
-        kinds = ("m.room.encryption", "m.room.encrypted")
-        rooms = {each.get("room_id", "") for each in events if each.get("type") in kinds}
-        for room_id in sorted(rooms - self._encrypted.keys()):
-            self._encrypted.put(room_id, True)
-            log.warning("%r is encrypted, which is unsupported: the bot cannot read it", room_id)
 
 
 def _needed(answer: Json, what: str) -> Json:
@@ -250,4 +298,6 @@ def _filter(limit: int, unwanted: list[str], **only: list[str]) -> str:
     return segment(json.dumps(wanted, separators=(",", ":")))
 
 
-_USUAL_FILTER = _filter(TIMELINE_LIMIT, ["*"])
+@cache
+def _usual_filter(limit: int) -> str:
+    return _filter(limit, ["*"])
