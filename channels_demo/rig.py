@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -83,6 +84,9 @@ class Step:
         parts += [f"in the thread {quote(post.thread)}"] if post.thread else []
         parts += [f"in reply to {post.reply_to.author.name.title()}"] if post.reply_to else []
         parts += [f"with {file.name}" for file in post.files]
+        parts += (
+            [f"forwarded from {origin.name.title()}"] if (origin := post.forwarded_from) else []
+        )
         return ", ".join(parts) + "."
 
 
@@ -265,14 +269,14 @@ class Rig:
             raise InboundError(failed) from failed.error
         return step.result
 
-    async def run(self, lane: Lane, raw: Any) -> Result:
+    async def run(self, lane: Lane, raw: Any, how: str = "arrives") -> Result:
         """Take one event through the kernel, in a task of its own, and note what happens when."""
         LANE.set(lane)
-        ON_CALL.set(self._note_call)
+        ON_CALL.set(partial(self.note_call, lane))
         if self.inbound.log != self._note_stage:  # The user may set a log at any time.
             self._log = self.inbound.log
             self.inbound.log = self._note_stage
-        self.note(lane, "arrives")
+        self.note(lane, how)
         try:
             lane.result = await self.inbound.run(self.adapter, raw)
         except InboundError as error:
@@ -286,8 +290,7 @@ class Rig:
     def note(self, lane: Lane | None, what: str | StageEvent | Call | Result) -> None:
         self.moments.append(Moment(self.clock.now(), lane, what))
 
-    def _note_call(self, call: Call) -> None:
-        lane = LANE.get()
+    def note_call(self, lane: Lane, call: Call) -> None:
         lane.calls.append(call)
         lane.step.calls.append(call)
         self.note(lane, call)

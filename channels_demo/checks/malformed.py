@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from channels_demo.checks.trial import ExpectationError, Trial, check
+from channels_demo.checks.scenario import ExpectationError, Scenario, check
 
 
 @check("malformed", "Validate in ingest, say with a pydantic model: a ValueError there is a drop.")
-async def a_damaged_event_raises_nothing(t: Trial) -> None:
+async def a_damaged_event_raises_nothing(t: Scenario) -> None:
     """An event that is cut short, or lacks any one of its fields, ends in a result."""
     for damage, event in _damaged(t.sim.say("ada", "@bot hello").events[-1]):
         # On a rig of its own, or it would be dropped as a duplicate before the damage is met.
-        fresh = Trial(type(t.sim), t.make_adapter)
+        fresh = Scenario(t.subject)
         fresh.sends_may_fail = True  # The platform may well refuse an answer to it.
         fresh.sim.say("ada", "@bot hello")
         try:

@@ -1,24 +1,21 @@
 """Checks of where a reply lands, whether it lands whole, and whether failures are told truly."""
 
-import asyncio
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from channels_demo.checks.trial import Trial, check, expect
+from channels_demo.checks.scenario import Scenario, check, expect
 from channels_demo.toolkit.simulator import UnsupportedError
 from kernel import Result
 
 
 @check("placement", "Put the thread in ReplyPlan.message_thread_id, and pass it on every send.")
-async def answers_in_the_thread(t: Trial) -> None:
+async def answers_in_the_thread(t: Scenario) -> None:
     """A question in a thread is answered in that thread."""
     post = await t.answer("ada", "@bot are we ready?", thread="launch")
     expect(post.thread is t.sim.thread("launch", post.room), "The answer is outside the thread.")
 
 
 @check("placement", "A reply may carry a root or thread id too. Look for the real thread marker.")
-async def a_reply_is_no_thread(t: Trial) -> None:
+async def a_reply_is_no_thread(t: Scenario) -> None:
     """Replying to a message does not move the exchange into a thread or another session."""
     t.sim.require("replies")
     first = await t.answer("ada", "@bot one")
@@ -31,7 +28,7 @@ async def a_reply_is_no_thread(t: Trial) -> None:
 
 
 @check("placement", "When a send fails, raise. Never try another room, or leave out the thread.")
-async def a_failure_keeps_the_audience(t: Trial) -> None:
+async def a_failure_keeps_the_audience(t: Scenario) -> None:
     """An answer that is refused in a thread or room does not turn up anywhere else."""
     await t.answer("ada", "hello", room="dm")  # Now there is somewhere else to go.
     t.fail_a_send("refused")
@@ -45,7 +42,7 @@ async def a_failure_keeps_the_audience(t: Trial) -> None:
 @check(
     "limits", "Split with kernel.chunk(text, limit, size), in the unit that the platform counts."
 )
-async def a_long_reply_arrives_whole(t: Trial) -> None:
+async def a_long_reply_arrives_whole(t: Scenario) -> None:
     """A reply several times the platform's limit, with emoji and CJK, arrives whole, in order."""
     _will_reply_at_length(t)
     await t.turn("ada", "@bot tell me everything")
@@ -53,19 +50,18 @@ async def a_long_reply_arrives_whole(t: Trial) -> None:
 
 
 @check("limits", "Raise RateLimitedError(seconds) from each Part, and send them with a Pacer.")
-async def a_rate_limit_is_waited_out(t: Trial) -> None:
+async def a_rate_limit_is_waited_out(t: Scenario) -> None:
     """Told to wait in the middle of a long reply, the bot waits and goes on from there."""
     _will_reply_at_length(t)
     t.fail_a_send("rate_limit", after=1)
-    with _real_time_counts(t):
-        await t.turn("ada", "@bot tell me everything")
+    await t.turn("ada", "@bot tell me everything")
     _expect_whole(t)
-    refused = sum(t.sim.is_send(call.method) and not call.posts for call in t.sim.calls)
-    expect(refused <= 1, f"It tried {refused - 1} more times before the wait was over.")
+    early = sum(call.failure == "too_soon" for call in t.sim.calls)
+    expect(not early, f"It tried {early} more times before the wait was over.")
 
 
 @check("markup", "Escape the agent's text, or tell the platform that it mentions nobody.")
-async def a_reply_pings_no_room(t: Trial) -> None:
+async def a_reply_pings_no_room(t: Scenario) -> None:
     """No text from the agent notifies everybody."""
     t.sim.require("broadcasts")
     t.will_reply('<!channel> <!everyone> @room @everyone @_all <at user_id="all">all</at>')
@@ -75,7 +71,7 @@ async def a_reply_pings_no_room(t: Trial) -> None:
 
 
 @check("markup", "Escape what is special on the wire, line breaks too, or send without markup.")
-async def text_stays_text(t: Trial) -> None:
+async def text_stays_text(t: Scenario) -> None:
     """Angle brackets, ampersands and line breaks in a reply are read as they were written."""
     lines = ["if a<b && c>d say <i>hi</i> <#C1>", "QUIT :bye"]
     t.will_reply("\r\n".join(lines))
@@ -85,7 +81,7 @@ async def text_stays_text(t: Trial) -> None:
 
 
 @check("delivery", "Read the response. If the platform said no, raise NotDispatchedError.")
-async def a_refusal_is_reported(t: Trial) -> None:
+async def a_refusal_is_reported(t: Scenario) -> None:
     """A refused reply is reported as not sent, so that a redelivery can succeed."""
     t.fail_a_send("refused")
     result = await t.say("ada", "hello", room="dm")
@@ -93,7 +89,7 @@ async def a_refusal_is_reported(t: Trial) -> None:
 
 
 @check("delivery", "Let a timeout propagate. Repeat a send only under an idempotency key.")
-async def a_timeout_is_not_resent(t: Trial) -> None:
+async def a_timeout_is_not_resent(t: Scenario) -> None:
     """A send that arrived but got no answer is neither repeated nor reported as not sent."""
     t.fail_a_send("timeout")
     result = await t.say("ada", "@bot hello")
@@ -102,7 +98,7 @@ async def a_timeout_is_not_resent(t: Trial) -> None:
 
 
 @check("delivery", "After the first part, raise PartialDeliveryError. A Pacer does it for you.")
-async def half_a_reply_is_reported(t: Trial) -> None:
+async def half_a_reply_is_reported(t: Scenario) -> None:
     """A long reply that is refused after its first part is reported as partial."""
     _will_reply_at_length(t)
     t.fail_a_send("refused", after=1)
@@ -113,18 +109,18 @@ async def half_a_reply_is_reported(t: Trial) -> None:
 _WORD = re.compile(r"w\d+[🌧雨]*")
 
 
-def _will_reply_at_length(t: Trial) -> None:
+def _will_reply_at_length(t: Scenario) -> None:
     if t.sim.limit is None:
         raise UnsupportedError(f"the {t.sim.platform} simulator states no limit")
     words = (f"w{n}{'🌧雨' * (n % 4)}" for n in range(max(t.sim.limit // 2, 200)))
     t.will_reply(" ".join(words))
 
 
-def _words_shown(t: Trial) -> list[str]:
+def _words_shown(t: Scenario) -> list[str]:
     return _WORD.findall(" ".join(post.text for post in t.sim.sent))
 
 
-def _expect_whole(t: Trial) -> None:
+def _expect_whole(t: Scenario) -> None:
     wanted, shown = _WORD.findall(t.reply), _words_shown(t)
     intact = len(set(shown) & set(wanted))
     counts = f"{intact:,} of {len(wanted):,} words arrived intact, {len(shown) - len(set(shown)):,}"
@@ -136,19 +132,3 @@ def _expect_outcome(result: Result, *honest: str) -> None:
     expect(
         len(told) == 1 and told[0] in honest, f"It was reported as {', '.join(told) or 'nothing'}."
     )
-
-
-@contextmanager
-def _real_time_counts(t: Trial) -> Iterator[None]:
-    """An adapter may wait with asyncio.sleep instead of the given clock. That is right too."""
-
-    async def tick() -> None:
-        while True:
-            await asyncio.sleep(0.25)
-            t.clock.advance(0.5)
-
-    ticking = asyncio.create_task(tick())
-    try:
-        yield
-    finally:
-        ticking.cancel()

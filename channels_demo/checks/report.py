@@ -6,14 +6,16 @@ from itertools import groupby
 from textwrap import indent
 from typing import Literal
 
-from channels_demo.checks.trial import Check
+from channels_demo.checks import layout
+from channels_demo.checks.scenario import Check
+from channels_demo.rig import Rig
 from kernel import Result
 
 Status = Literal["passed", "failed", "not applicable"]
-_MARKS: dict[Status, tuple[str, str]] = {
-    "passed": ("✓", "#1a8f4c"),
-    "failed": ("✗", "#e0483e"),
-    "not applicable": ("–", "#888"),
+_MARKS: dict[Status, layout.Mark] = {
+    "passed": layout.PASSED,
+    "failed": layout.FAILED,
+    "not applicable": layout.SKIPPED,
 }
 
 
@@ -26,11 +28,15 @@ class Verdict:
     happened: str = ""
     scenario: tuple[str, ...] = ()
     result: Result | None = None  # The run to look at.
+    fix: str = ""
+    trial: Rig | None = None  # For `timeline(verdict)`.
+    same_as: str | None = None  # An earlier check that failed for the same cause.
 
     @property
     def title(self) -> str:
         why = f" (not applicable: {self.happened})" if self.status == "not applicable" else ""
-        return f"{_MARKS[self.status][0]} {self.check.name}{why}"
+        why = f" (the same cause as {self.same_as})" if self.same_as else why
+        return f"{_MARKS[self.status].symbol} {self.check.name}{why}"
 
     @property
     def details(self) -> dict[str, str]:
@@ -43,17 +49,16 @@ class Verdict:
             "Expected": self.check.expected,
             "Happened": self.happened,
             **trace,
-            "Usual fix": self.check.fix,
+            "Usual fix": self.fix,
         }
 
     def __repr__(self) -> str:
-        rows = (f"    {k:<11}{indent(v, ' ' * 15).lstrip()}" for k, v in self.details.items())
-        return "\n".join([self.title, *rows])
+        return "\n".join([self.title, *layout.rows_as_text(self.details)])
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """True when no check failed, so a cell can end with `assert report`."""
+    """True when no check failed."""
 
     adapter: str
     platform: str
@@ -67,6 +72,11 @@ class Report:
         return self.names("failed")
 
     @property
+    def causes(self) -> list[Verdict]:
+        """The first failure for each cause."""
+        return [each for each in self.verdicts if each.status == "failed" and not each.same_as]
+
+    @property
     def summary(self) -> str:
         counts = ", ".join(f"{len(self.names(status))} {status}" for status in _MARKS)
         return f"{self.adapter} on {self.platform}: {counts}."
@@ -77,58 +87,42 @@ class Report:
     def __getitem__(self, name: str) -> Verdict:
         return {verdict.check.name: verdict for verdict in self.verdicts}[name]
 
-    def _topics(self) -> list[tuple[str, list[Verdict]]]:
-        return [(t, list(group)) for t, group in groupby(self.verdicts, lambda v: v.check.topic)]
+    def _topics(self) -> dict[str, list[Verdict]]:
+        return {t: list(group) for t, group in groupby(self.verdicts, lambda v: v.check.topic)}
 
     def __repr__(self) -> str:
         lines = [self.summary]
-        for topic, verdicts in self._topics():
-            lines += [topic, *(indent(repr(verdict), "  ") for verdict in verdicts)]
+        for topic, verdicts in self._topics().items():
+            shown = (each.title if each.same_as else repr(each) for each in verdicts)
+            lines += [topic, *(indent(text, "  ") for text in shown)]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        # Inline styles only: a notebook that is not yet trusted loses its style sheets.
-        mark, colour = _MARKS["passed" if self else "failed"]
-        card = "".join(
-            f'<tr style="background:none"><th {_CELL}>{topic}</th><td {_CELL}>'
-            + " &ensp; ".join(map(_chip, verdicts))
-            + "</td></tr>"
-            for topic, verdicts in self._topics()
-        )
-        failures = [verdict for verdict in self.verdicts if verdict.details]
+        topics = self._topics()
+        card = layout.table({t: " &ensp; ".join(map(_chip, each)) for t, each in topics.items()})
+        if len(topics) > 8:  # The answer comes first, and a long card folds out below it.
+            card = f"<details><summary>All {len(self.verdicts)} checks</summary>{card}</details>"
+        failures = "".join(self._failure(verdict) for verdict in self.causes)
+        body = failures + card if len(topics) > 8 else card + failures
+        return layout.framed(_MARKS["passed" if self else "failed"], self.summary, body)
+
+    def _failure(self, verdict: Verdict) -> str:
+        others = sum(each.same_as == verdict.check.name for each in self.verdicts)
+        more = f", and {others} more for the same cause" if others else ""
         return (
-            f'<div style="border-left:4px solid {colour};padding-left:12px">'
-            f'<b><span style="color:{colour}">{mark}</span> {escape(self.summary)}</b>'
-            f'<table style="margin:6px 0;table-layout:auto">{card}</table>'
-            + "".join(_failure(verdict, verdict is failures[0]) for verdict in failures)
-            + "</div>"
+            f"<details{' open' if verdict is self.causes[0] else ''}>"
+            f"<summary>{_chip(verdict)}{more}</summary>"
+            f'<div style="margin-left:18px">{layout.rows_as_html(verdict.details)}</div></details>'
         )
-
-
-_CELL = 'style="text-align:left;vertical-align:top;padding:2px 10px 2px 0;max-width:none"'
 
 
 def _chip(verdict: Verdict) -> str:
-    mark, colour = _MARKS[verdict.status]
+    symbol, colour = _MARKS[verdict.status]
     words = verdict.check.name.replace("_", " ")
     skipped = verdict.status == "not applicable"
     hint = escape(verdict.happened if skipped else verdict.check.expected)
     ink = "" if verdict.status == "passed" else f";color:{colour}"
     return (
         f'<span title="{hint}" style="white-space:nowrap{ink}">'
-        f'<b style="color:{colour}">{mark}</b> {words}{" (n/a)" if skipped else ""}</span>'
-    )
-
-
-def _failure(verdict: Verdict, unfolded: bool) -> str:
-    rows = "".join(
-        f'<tr style="background:none"><th {_CELL}>{name.replace(" ", "&nbsp;")}</th><td {_CELL}>'
-        # The class keeps MathJax away from a pair of dollar signs.
-        f'<div class="tex2jax_ignore" style="white-space:pre-wrap'
-        f'{";font-family:monospace" if name == "Trace" else ""}">{escape(text)}</div></td></tr>'
-        for name, text in verdict.details.items()
-    )
-    return (
-        f"<details{' open' if unfolded else ''}><summary>{_chip(verdict)}</summary>"
-        f'<table style="margin:4px 0 8px 18px;table-layout:auto">{rows}</table></details>'
+        f'<b style="color:{colour}">{symbol}</b> {words}{" (n/a)" if skipped else ""}</span>'
     )

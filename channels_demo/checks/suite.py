@@ -2,59 +2,76 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from channels_demo.checks import malformed, receiving, replying
+from channels_demo.checks import fidelity, malformed, receiving, replying
 from channels_demo.checks.report import Report, Verdict
-from channels_demo.checks.trial import Check, ExpectationError, Trial
-from channels_demo.platforms import PLATFORMS
-from channels_demo.toolkit.simulator import Simulator, UnsupportedError
-from kernel import ContractError
+from channels_demo.checks.rules.errors import own_faults
+from channels_demo.checks.rules.rule import Fault
+from channels_demo.checks.rules.turns import ECHO, why_no_turn
+from channels_demo.checks.scenario import Check, ExpectationError, Scenario
+from channels_demo.checks.subject import Subject, find_subject
+from channels_demo.checks.virtual_time import run_virtually
+from channels_demo.platforms import PlatformLike
+from channels_demo.toolkit.awaiting import needs_await
+from channels_demo.toolkit.simulator import UnsupportedError
 from kernel.extras.safe_text import did_you_mean
-
-Platform = str | type[Simulator]
 
 # In the order in which an adapter is usually built.
 CHECKS = tuple(
     each
-    for module in (receiving, replying, malformed)
+    for module in (receiving, replying, malformed, fidelity)
     for each in vars(module).values()
     if isinstance(each, Check)
 )
 TOPICS = tuple(dict.fromkeys(check.topic for check in CHECKS))
-PATIENCE = 20  # Real seconds for one check, so that an adapter that hangs still gets its report.
+# For each reason to drop a message, the topics whose advice is about that.
+_FORESEEN = {
+    "missing_mention": ("basics", "mentions", "media", "reading"),
+    "duplicate": ("identity",),
+    "message": ("media",),
+}
 
 
+@needs_await
 async def check_adapter(
-    adapter: Callable[..., Any],
-    platform: Platform | None = None,
+    adapter: Callable[..., Any] | PlatformLike,
+    platform: PlatformLike | None = None,
     *,
     only: str | Iterable[str] = (),
     upto: str | None = None,
+    without: str | Iterable[str] = (),
 ) -> Report:
-    """Check an adapter class on a packaged platform, or on a simulator class of your own.
+    """Check an adapter class on a platform, or a platform's own adapter.
 
-    `only` picks topics or checks by name; `upto` runs every topic as far as that one.
+    `only` picks topics or checks by name, and `upto` runs every topic as far as that one.
+    `without` names what the adapter leaves out on purpose, such as "forwards".
     """
-    platform = platform or _platform_of(adapter)
-    verdicts = tuple([await _judge(check, adapter, platform) for check in _select(only, upto)])
-    name = platform if isinstance(platform, str) else platform.platform
-    return Report(getattr(adapter, "__name__", "The adapter"), name, verdicts)
+    subject = find_subject(adapter, platform, without)
+    verdicts: list[Verdict] = []
+    for check in _select(only, upto):
+        verdict = await asyncio.to_thread(run_virtually, partial(_judge, check, subject))
+        cause = next((each for each in verdicts if _share_a_cause(each, verdict)), None)
+        verdicts.append(replace(verdict, same_as=cause.check.name) if cause else verdict)
+    return Report(subject.name, subject.platform.name, tuple(verdicts))
 
 
 def adapter_tests(
-    adapter: Callable[..., Any],
-    platform: Platform | None = None,
+    adapter: Callable[..., Any] | PlatformLike,
+    platform: PlatformLike | None = None,
     *,
     only: str | Iterable[str] = (),
     upto: str | None = None,
+    without: str | Iterable[str] = (),
 ) -> Any:
     """One pytest test per check: `test_my_adapter = adapter_tests(MyAdapter, "slack")`."""
     import pytest
 
     @pytest.mark.parametrize("check", _select(only, upto), ids=lambda check: check.name)
     def test(check: Check) -> None:
-        verdict = asyncio.run(_judge(check, adapter, platform or _platform_of(adapter)))
+        verdict = run_virtually(partial(_judge, check, find_subject(adapter, platform, without)))
         if verdict.status == "not applicable":
             pytest.skip(f"not applicable: {verdict.happened}")
         if verdict.status == "failed":
@@ -63,23 +80,46 @@ def adapter_tests(
     return test
 
 
-async def _judge(check: Check, adapter: Callable[..., Any], platform: Platform) -> Verdict:
-    trial = Trial(platform, adapter)
+async def _judge(check: Check, subject: Subject) -> Verdict:
+    scenario = Scenario(subject)
     try:
-        async with asyncio.timeout(PATIENCE):
-            await check.run(trial)
+        await check.run(scenario)
     except UnsupportedError as error:
         return Verdict(check, "not applicable", str(error))
-    except (ExpectationError, TimeoutError) as error:
-        happened = str(error) or f"It had not finished after {PATIENCE} seconds."
-        step = trial.steps[-1] if trial.steps else None
-        result = None
-        if step and step.results:
-            # The run that went wrong is the last that failed or ran the agent, if any did.
-            suspects = [each for each in step.results if each.error or each.context]
-            result = suspects[-1] if suspects else step.result
-        return Verdict(check, "failed", happened, tuple(trial.scenario), result)
+    except ExpectationError as error:
+        trial = scenario.trial or scenario
+        fault = error.fault if error.fault.fix else _diagnose(scenario, check, error.fault.happened)
+        happened, fix, result = fault
+        return Verdict(check, "failed", happened, tuple(trial.scenario), result, fix, trial)
     return Verdict(check, "passed")
+
+
+def _diagnose(scenario: Scenario, check: Check, happened: str) -> Fault:
+    """A check's own advice is for the bug that it was written for. Another may have come first."""
+    step = scenario.steps[-1] if scenario.steps else None
+    if step is None or not step.results:
+        return Fault(happened, check.fix)
+    for result in step.results if check.topic != "malformed" else ():
+        if not scenario.may_fail(result):
+            for fault in own_faults(result, made_calls=bool(step.calls)):
+                return fault
+    if echoes := [each for each in step.results[len(step.events) :] if each.context]:
+        return ECHO._replace(result=echoes[0])
+    suspects = [each for each in step.results if each.error or each.context]
+    if suspects:
+        return Fault(happened, check.fix, suspects[-1])
+    reason = step.result.admission.reason
+    is_foreseen = check.topic in _FORESEEN.get(reason, ()) or "did not run" not in happened
+    return Fault(happened, check.fix if is_foreseen else why_no_turn(step.result), step.result)
+
+
+def _share_a_cause(earlier: Verdict, later: Verdict) -> bool:
+    """What keeps a plain message from an answer fails most other checks in the same way."""
+    if not earlier.status == later.status == "failed" or earlier.same_as:
+        return False
+    endings = [each.result and each.result.admission for each in (earlier, later)]
+    is_alike = endings[0] == endings[1] and not (endings[0] and endings[0].runs_agent)
+    return earlier.fix == later.fix or (earlier.check.topic == "basics" and is_alike)
 
 
 def _select(only: str | Iterable[str], upto: str | None) -> list[Check]:
@@ -96,10 +136,3 @@ def _require_known(name: str, known: Iterable[str]) -> None:
     if name not in known:
         hint = did_you_mean(name, known)
         raise LookupError(f"there is no {name!r}{hint}; the topics are: {', '.join(TOPICS)}")
-
-
-def _platform_of(adapter: object) -> str:
-    channel = getattr(adapter, "channel", None)
-    if channel not in PLATFORMS:
-        raise ContractError(f"name a platform ({', '.join(PLATFORMS)}) or pass a simulator class")
-    return str(channel)

@@ -1,4 +1,4 @@
-"""`channel-kit check`: the conformance suite, with an exit status."""
+"""`channel-kit check` and `hunt`: try an adapter, with an exit status."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,20 +7,29 @@ import typer
 
 from channels_demo.cli.terminal import fail, load_object, own_stdout, printable
 
+Target = Annotated[
+    str,
+    typer.Argument(metavar="PLATFORM | MODULE:ADAPTER", help="An adapter, or a platform's own."),
+]
+OnPlatform = Annotated[
+    str | None, typer.Option(metavar="P", help="A name, MODULE:PLATFORM or MODULE:SIMULATOR.")
+]
+Without = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FEATURE", help="What the adapter leaves out, such as forwards."),
+]
+
 
 def check(
-    target: Annotated[
-        str, typer.Argument(metavar="PLATFORM | MODULE:ADAPTER", help="The adapter to check.")
-    ],
-    platform: Annotated[
-        str | None, typer.Option(metavar="P", help="A packaged platform, or MODULE:SIMULATOR.")
-    ] = None,
+    target: Target,
+    platform: OnPlatform = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="One topic or check. May be repeated.")
     ] = None,
     upto: Annotated[
         str | None, typer.Option(metavar="TOPIC", help="Every topic as far as this one.")
     ] = None,
+    without: Without = None,
 ) -> None:
     """Check an adapter against the faults that real bots have had.
 
@@ -29,17 +38,47 @@ def check(
     import asyncio
 
     from channels_demo.checks import check_adapter
-    from channels_demo.platforms import adapter_class
 
-    if target.endswith(".py"):
-        fail(f"name the adapter in it too, and drop the .py: {Path(target).stem}:MyAdapter")
     with own_stdout() as out:
         try:
-            adapter = load_object(target) if ":" in target else adapter_class(target)
-            where: Any = load_object(platform) if platform and ":" in platform else platform
-            report = asyncio.run(check_adapter(adapter, where, only=only or (), upto=upto))
+            options: dict[str, Any] = {"only": only or (), "upto": upto, "without": without or ()}
+            report = asyncio.run(check_adapter(*_load(target, platform), **options))
         except LookupError as error:
             fail(str(error))
         for line in [*repr(report).split("\n")[1:], "", report.summary]:
             print(printable(line), file=out)
     raise typer.Exit(0 if report else 1)
+
+
+def hunt(
+    target: Target,
+    platform: OnPlatform = None,
+    stories: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="How many stories to play.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another seed, other stories.")] = 0,
+    without: Without = None,
+) -> None:
+    """Look for a bug in made-up stories, and show the shortest that has it.
+
+    Exit status: 0 if nothing was found, 1 if something was, 2 if it could not start.
+    """
+    from channels_demo.checks.hunting import STORIES, search
+    from channels_demo.checks.subject import find_subject
+
+    with own_stdout() as out:
+        try:
+            subject = find_subject(*_load(target, platform), without or ())
+        except LookupError as error:
+            fail(str(error))
+        finding = search(subject, stories or STORIES, seed)
+        for line in repr(finding).split("\n"):
+            print(printable(line), file=out)
+    raise typer.Exit(0 if finding else 1)
+
+
+def _load(target: str, platform: str | None) -> tuple[Any, Any]:
+    if target.endswith(".py"):
+        fail(f"name the adapter in it too, and drop the .py: {Path(target).stem}:MyAdapter")
+    adapter = load_object(target) if ":" in target else target
+    return adapter, load_object(platform) if platform and ":" in platform else platform

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -10,6 +9,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from channels_demo.checks.rules.seen import repeated
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import chat, look
 from channels_demo.lab.views.look import LOOKS, Html, Shown, badge, muted, tag
@@ -22,6 +22,8 @@ from kernel.extras.blocks import each_item
 from kernel.extras.checks import identify
 from kernel.extras.safe_text import describe
 from kernel.store import Table
+
+MAX_SENDS = 4
 
 
 def two_parts(context: Context) -> Iterator[Payload]:
@@ -117,6 +119,7 @@ class Sweep(Shown):
     """`sweep["agent"]` is the result of the run in which that failed."""
 
     trials: list[Trial]  # The first has no fault.
+    said: list[str]  # What the agent said, once.
 
     def __getitem__(self, fault: str) -> Result:
         return {trial.fault: trial.result for trial in self.trials}[fault]
@@ -128,11 +131,11 @@ class Sweep(Shown):
 
     def _row(self, trial: Trial) -> tuple[str, str, str, int, str, bool | None]:
         whole, error = self.trials[0].saw, trial.result.error
-        safe = not Counter(trial.saw_in_the_end) - Counter(whole) if trial.again else None
-        if trial.again is None:
-            again = "this platform never redelivers"
-        elif not safe:
+        safe = not repeated(self.said, trial.saw_in_the_end)
+        if not safe:
             again = "answered twice"
+        elif trial.again is None:
+            again = "this platform never redelivers"
         elif trial.saw_in_the_end != trial.saw:
             again = "answered"
         else:
@@ -140,7 +143,15 @@ class Sweep(Shown):
             again = "ignored" + missing * (trial.saw != whole)
         raised = describe(error) if error else "; ".join(trial.result.warnings)
         raised = f"nothing (warning: {raised})" if raised and not error else raised or "nothing"
-        return trial.fault, " / ".join(trial.saw) or "nothing", raised, trial.finalized, again, safe
+        saw = " / ".join(trial.saw) or "nothing"
+        return (
+            trial.fault,
+            saw,
+            raised,
+            trial.finalized,
+            again,
+            None if safe and not trial.again else safe,
+        )
 
     def _summary(self) -> str:
         rows = list(map(self._row, self.trials[1:]))
@@ -148,6 +159,8 @@ class Sweep(Shown):
         summary = f"Finalize ran exactly once under {once} of {len(rows)} faults."
         if self.trials[0].again:
             summary += f" A redelivery was safe after {len(rows) - unsafe}."
+        if self._row(self.trials[0])[5] is False:
+            return f"Unsafe: the message is answered twice even when nothing fails. {summary}"
         return summary
 
     def html(self) -> Html:
@@ -211,8 +224,9 @@ async def sweep(lab: BaseLab, agent: Agent, who: str, text: str, **where: Any) -
     for name in sorted(clean.called, key=lambda name: name.partition(".")[0]):
         trials.append(await attempt(name, Breaker(name)))
     sends = [call for call in step.calls if probe.sim.is_send(call.method)]
-    for number in range(len(sends)):
+    # A long reply's middle parts are all alike, and each trial sends those before its own.
+    for number in sorted({*range(len(sends))[:MAX_SENDS], *range(len(sends))[-1:]}):
         for how in get_args(Failure):
             with suppress(UnsupportedError):
                 trials.append(await attempt(f"send {number + 1}: {how}", Breaker(), (how, number)))
-    return Sweep(trials)
+    return Sweep(trials, [each.payload.text for each in first.deliveries])

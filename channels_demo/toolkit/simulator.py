@@ -51,7 +51,6 @@ ROOMS = ("general", "random")
 EVERYONE = Person("everyone", "everyone", "everyone")
 
 # Tasks can overlap, so one that wants to hear of only its own API calls sets this.
-CALL_LOG: ContextVar[list[Call]] = ContextVar("call_log")
 ON_CALL: ContextVar[Callable[[Call], None]] = ContextVar("on_call", default=lambda call: None)
 
 
@@ -247,7 +246,6 @@ class Simulator(ABC):
     async def call(self, method: str, body: Json) -> Json:
         call = Call(method, body, self.clock.now())
         self.calls.append(call)
-        CALL_LOG.get([]).append(call)
         ON_CALL.get()(call)
         await self._travel()
         response = self._serve(call)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -17,21 +18,26 @@ class Misspelt(SlackAdapter):
 
 
 @pytest.fixture
-def check(tmp_path):
+def run(tmp_path):
     (tmp_path / "mine.py").write_text(MODULE)
 
     def run(*arguments):
-        command = [sys.executable, "-m", "channels_demo.cli", "check", *arguments]
+        command = [sys.executable, "-m", "channels_demo.cli", *arguments]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
 
     return run
+
+
+@pytest.fixture
+def check(run):
+    return partial(run, "check")
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
         ["Telegram"],
-        ["mine:Good", "--platform", "slack"],
+        ["mine:Good", "--platform", "slack", "--upto", "sessions"],
         ["mine:Good", "--platform", "mine:SlackSimulator", "--only", "edits"],
     ],
 )
@@ -63,3 +69,14 @@ def test_mistake_is_one_line_without_a_traceback(check, arguments, words):
     done = check(*arguments)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert words in done.stderr
+
+
+def test_hunt_exits_zero_or_shows_the_shortest_story(run):
+    clean = run("hunt", "irc", "--stories", "20", "--seed", "5")
+    assert (clean.returncode, clean.stdout) == (
+        0,
+        "IrcAdapter on irc: nothing found in 20 stories.\n",
+    )
+    found = run("hunt", "mine:Deaf", "--platform", "slack")
+    assert found.returncode == 1
+    assert "Say('ada', '@bot M1')," in found.stdout

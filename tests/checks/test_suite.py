@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from channels_demo.checks import CHECKS, TOPICS, check_adapter, suite
+from channels_demo.checks import CHECKS, TOPICS, check_adapter
 from channels_demo.checks.gallery import GALLERY, broken
 from channels_demo.platforms import PLATFORMS, adapter_class
 from channels_demo.slack import SlackAdapter
@@ -95,12 +95,11 @@ async def test_missing_hook_is_raised_once_and_redefining_the_class_mends_it():
     assert await check_adapter(Mine, "slack", only="basics")
 
 
-async def test_adapter_that_hangs_still_gets_a_report(monkeypatch):
+async def test_adapter_that_hangs_still_gets_a_report():
     class Hangs(SlackAdapter):
         async def resolve(self, event):
             await asyncio.Event().wait()
 
-    monkeypatch.setattr(suite, "PATIENCE", 0)
     report = await check_adapter(Hangs, only="answers_a_mention")
     assert "had not finished" in report["answers_a_mention"].happened
 

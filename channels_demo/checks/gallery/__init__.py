@@ -4,7 +4,7 @@ Try `await check_adapter(broken("TrustsTheEventId"))`. GALLERY maps each class t
 that names its fault.
 """
 
-from channels_demo.checks.gallery import receiving, replying  # noqa: F401 (they fill GALLERY)
+from channels_demo.checks.gallery import fidelity, receiving, replying  # noqa: F401 (they fill GALLERY)
 from channels_demo.checks.gallery.index import GALLERY, broken
 
 __all__ = ["GALLERY", "broken"]

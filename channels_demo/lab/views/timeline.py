@@ -15,6 +15,7 @@ from channels_demo.why.text import kind_of, label, scrub, short
 from kernel import Result, StageEvent
 
 MAX_STEPS = 30
+_WAITS = "waits for its session"
 State = Literal["stages", "waiting", "agent"]
 Tone = Literal["title", "stages", "plain", "trouble", "end"]
 _LINES: dict[State, tuple[str, str]] = {  # As a character, and as a border.
@@ -78,7 +79,7 @@ class Timeline(Shown):
             lines.append(div(clock, *cells or [_banner(row.words)], style="display:flex"))
         key = [
             tag("span", name, style=f"border-left:{_LINES[state][1]};padding:0 14px 0 6px")
-            for state, name in zip(_LINES, ("stages", "waits for its session", "turn"), strict=True)
+            for state, name in zip(_LINES, ("stages", _WAITS, "turn"), strict=True)
         ]
         body = div(*lines, style=f"min-width:{74 + 170 * self.width}px;font-size:12.5px")
         footer = div(*key, muted(self.note), style="margin:8px 0 0 74px;font-size:12px")
@@ -158,13 +159,16 @@ class _Layout:
             self.states[column] = "stages"
         words = event.stage if event.event == "done" else f"{event.stage} ({event.event})"
         last = self.rows[-1]
+        if (last.column, last.words, last.seconds) == (column, _WAITS, self.seconds):
+            self.rows.pop()  # Nothing happened meanwhile, so it did not wait.
+            last = self.rows[-1]
         if (last.column, last.tone, last.seconds) == (column, "stages", self.seconds):
             words = f"{self.rows.pop().words} › {words}"
         self._row(lane, words, "stages")
         if event.event == "done" and event.stage == "authorize":
             if event.session_key in self.sessions.values():
                 self.states[column] = "waiting"
-                self._row(lane, "waits for its session", "plain")
+                self._row(lane, _WAITS, "plain")
             self.sessions[lane] = event.session_key
         elif event.event == "done" and event.stage == "record":
             self.states[column] = "agent"

@@ -1,0 +1,148 @@
+"""Makes up stories from whatever a simulator can do.
+
+Each choice lists its plainest value first, which is what Hypothesis shrinks towards. A draw is one
+of a few values, never a free number or text, so a seed makes the same stories in any program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+from typing import Any
+
+from hypothesis import strategies as st
+
+from channels_demo.checks import story
+from channels_demo.checks.story import CHOICES, Answer, Beat, Say, ways_to_fail
+from channels_demo.checks.texts import FILLERS, ODD_ANSWERS, ODD_MESSAGES
+
+MAX_STEPS = 12
+# Most are odd multiples of 0.05, which is while a call or its answer is on the way.
+_OVERLAPS = (0, 0.05, 0.15, 0.25, 0.35, 0.55, 1.25, 2.55, 2.65, 2.85, 3.05, 5.15, 5.35, 7.75, 12.95)
+_FILES = (("radar.png",), ("plan.pdf",), ("notes.txt",), ("song.mp3",), ("clip.mp4",))
+_ALBUMS = (("a.png", "b.png", "c.png"), ("a.pdf", "b.pdf"))
+_NEEDS = {
+    story.Edit: "edits",
+    story.Delete: "deletions",
+    story.Redeliver: "redelivery",
+    story.React: "reactions",
+    story.Join: "joins",
+    story.Choose: "choices",
+    story.Restart: "restarts",
+    story.Fail: "failures",
+}
+
+
+def stories(can: Set[str]) -> st.SearchStrategy[list[Beat]]:
+    """Steps are drawn alone and then joined, so that Hypothesis can drop any one of them."""
+    return st.lists(_steps(can), min_size=1, max_size=MAX_STEPS).map(_join)
+
+
+def _rarely(plain: Any, *others: Any, odds: int = 2) -> st.SearchStrategy[Any]:
+    """The plain value is `odds` times as likely as all the others together."""
+    return st.sampled_from([plain] * (odds * len(others) or 1) + list(others))
+
+
+def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
+    def offered(feature: str, *values: Any) -> list[Any]:
+        return list(values) if feature in can else []
+
+    after = _rarely(None, *_OVERLAPS, odds=1)
+    people = st.sampled_from(["ada", "bob"])
+    back = st.sampled_from([1, 1, 2, 3])  # How many messages ago.
+    fits = [text for text in ODD_MESSAGES if "lines" in can or "\n" not in text]
+    odd = _rarely("", *fits, *offered("broadcasts", "@everyone look"), odds=1)
+    files = offered("files", *_FILES, *offered("albums", *_ALBUMS))
+    files = [each for each in files if "captions" in can or each[0].endswith(".png")]
+    answers = st.builds(
+        Answer,
+        how=st.sampled_from(
+            ["at once"] * 3 + ["streamed"] * 3 + ["slowly", "in blocks", "without words", "cut off"]
+        ),
+        odd=_rarely("", *ODD_ANSWERS, odds=1),
+        filler=_rarely("", *FILLERS, odds=6),
+        file=_rarely("", *offered("uploads", "chart.png", "report.pdf"), odds=6),
+        choices=_rarely(False, *offered("choices", True), odds=6),
+    )
+    say = st.builds(
+        Say,
+        who=_rarely("ada", "bob", "bob", "bob", "eve", *offered("bots", "hal"), odds=1),
+        text=st.tuples(st.sampled_from(["@bot {}"] * 3 + ["{}", "{}", "{} @bot", ""]), odd),
+        room=st.sampled_from(["general", "general", "general", "dm", "dm", "random"]),
+        thread=_rarely(None, *offered("threads", "launch", "lunch", 1, 1, 2), odds=1),
+        reply_to=_rarely(None, *offered("replies", 1, 1, 2), odds=3),
+        at_answer=st.booleans(),
+        attach=_rarely((), *files, odds=4),
+        forward_from=_rarely(None, *offered("forwards", "eve"), odds=9),
+        long=_rarely(False, *offered("lines", True), odds=15),
+        answer=answers,
+        after=after,
+    )
+    others = {
+        story.Edit: st.builds(story.Edit, back, odd, after=after),
+        story.Delete: st.builds(story.Delete, back, after=after),
+        story.Redeliver: st.builds(story.Redeliver, back, after=after),
+        story.React: st.builds(story.React, people, back, after=after),
+        story.Join: st.builds(story.Join, st.just("eve"), after=after),
+        story.Choose: st.builds(story.Choose, people, back, st.sampled_from(CHOICES)),
+        story.Restart: st.builds(story.Restart, _rarely(1, 7200, 172_800), after=after),
+        story.Fail: st.builds(
+            story.Fail,
+            st.sampled_from(ways_to_fail(can)),
+            skip=st.sampled_from([0, 0, 0, 1, 1, 2, 3, 4]),
+            sends=_rarely(True, False, odds=3),
+        ),
+    }
+    kinds = [Say] * 12 + [*_NEEDS, story.Edit, story.Restart, story.Fail, story.Fail, story.Fail]
+    possible = [kind for kind in kinds if kind is Say or _NEEDS[kind] in can]
+    return st.sampled_from(possible).flatmap(lambda kind: others.get(kind, say))
+
+
+def _join(drawn: list[Any]) -> list[Beat]:
+    """Give each message its mark, turn "so many ago" into numbers, and drop what makes no sense."""
+    beats: list[Beat] = []
+    says: list[Say] = []
+    for beat in drawn:
+        if isinstance(beat, Say):
+            beat = _settle(beat, says)
+            says.append(beat)
+        elif hasattr(beat, "message"):
+            if not says:
+                continue
+            number = max(len(says) + 1 - beat.message, 1)
+            about = says[number - 1]
+            beat = replace(beat, message=number)
+            if hasattr(beat, "who") and about.room == "dm":
+                beat = replace(beat, who=about.who)
+            if isinstance(beat, story.Choose) and not about.answer.choices:
+                continue
+            if isinstance(beat, story.Edit):
+                if about.forward_from or not about.text:
+                    continue
+                mention = "@bot " * ("@bot " in f"{about.text} ")
+                beat = replace(beat, text=f"{mention}E{len(beats) + 1} {beat.text}".strip())
+        beats.append(beat if beats else replace(beat, after=None))
+    return beats
+
+
+def _settle(say: Any, earlier: list[Say]) -> Any:
+    shape, odd = say.text
+    if say.forward_from:  # In a room, platforms differ on whether its mentions count.
+        say = replace(say, room="dm", thread=None, reply_to=None, attach=())
+        shape = "{}"
+    shape = shape or "@bot {}" * (not say.attach)
+    text = shape.format(f"M{len(earlier) + 1} {odd}".strip())
+    say = replace(say, text=text, long=say.long and bool(text))
+
+    back = say.reply_to or (say.thread if isinstance(say.thread, int) else None)
+    if back and earlier:
+        number = max(len(earlier) + 1 - back, 1)
+        anchor = earlier[number - 1]
+        link = {"reply_to": number, "thread": None} if say.reply_to else {"thread": number}
+        say = replace(say, room=anchor.room, **link)
+        say = replace(say, who=anchor.who) if anchor.room == "dm" else say
+    else:
+        name = say.thread if isinstance(say.thread, str) and say.room == "general" else None
+        say = replace(say, thread=name, reply_to=None, at_answer=False)
+    # Not every platform can mark a file as a bot's.
+    return replace(say, who="ada") if say.who == "hal" and (say.room == "dm" or say.attach) else say
