@@ -316,7 +316,7 @@ def _queue_for_session(run: Run, facts: Facts, is_stop: bool = False) -> Turn | 
     refusal = run.kernel.scheduler.refusal(facts, waiting)  # G13: nobody may crowd others out.
     if refusal and not (is_stop and control.turn_to_stop(queues, facts)):
         return refusal
-    turn = Turn(queues, facts, run.claims, run.result.event and run.result.event.conversation_id)
+    turn = Turn(queues, facts, run.claims, run.result)
     run.held.append(turn)
     if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
         run.held.append(queues.join("thread", thread))  # It tells `recall` that we answer here.
@@ -330,7 +330,7 @@ async def _take_turn(run: Run, facts: Facts, turn: Turn) -> None:
     attempt = partial(answer, run, facts, turn)
     give_up = partial(notices.give_up, run.dispatcher, facts)  # G11
     scheduler = run.kernel.scheduler
-    await turn.unless_called_off(result, lambda: scheduler.take_turn(result, attempt, give_up))
+    await turn.unless_called_off(lambda: scheduler.take_turn(result, attempt, give_up))
     if result.admission is control.DELETED:
         await notify("withdrawing the reply", result.warn, give_up, None)
 
@@ -414,7 +414,7 @@ async def _receive_assembled(run: Run, context: Context) -> None:
         await record(run, context)
         await dispatch(run, context, turn)
 
-    return await turn.unless_called_off(result, work)
+    return await turn.unless_called_off(work)
 
 
 async def _complete(run: Run, stages: Awaitable[None]) -> Result:

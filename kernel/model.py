@@ -5,12 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from kernel.extras.manual import ShortHelp, needs_names, with_fields
 from kernel.extras.safe_text import FIELDS
 
 Id = Annotated[str, Field(min_length=1)]
 
 
-class Model(BaseModel):
+class Model(BaseModel, metaclass=ShortHelp):
     """Unknown fields are refused, so a typo fails on the line that has it."""
 
     model_config = ConfigDict(
@@ -21,11 +22,17 @@ class Model(BaseModel):
         defer_build=True,
     )
 
+    def __new__(cls, /, *unnamed: Any, **fields: Any) -> Self:
+        if unnamed:
+            raise needs_names(cls, len(unnamed))
+        return object.__new__(cls)
+
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         # An error knows its model only by this title, and an adapter may have an `Event` too.
         title = cls.model_config["title"] = f"{cls.__module__}.{cls.__name__}"
         FIELDS[title] = tuple(cls.model_fields)
+        cls.__doc__ = with_fields(cls)
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""

@@ -96,6 +96,7 @@ class Result:
     observers: Sequence[Result] = ()
     error: BaseException | None = None  # The first failure.
     warnings: tuple[str, ...] = ()  # Later failures, and those that could not stop the run.
+    called_off: Admission | None = None  # Why its turn is being cancelled on purpose.
     cancellation: BaseException | None = None  # Raised again once finalize has run.
 
     @property

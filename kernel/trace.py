@@ -44,6 +44,10 @@ def stage(exits: Sequence[AdmissionKind] = ()) -> Callable[[Step], Step]:
                     result.end(name, made)
                 return made
             except BaseException as error:
+                if result.called_off and not isinstance(error, Exception):
+                    status = "stopped"
+                    result.end(name, result.called_off)
+                    raise
                 status = "failed" if isinstance(error, Exception) else "cancelled"
                 failure = type(error).__name__
                 result.fail(name, error)

@@ -13,6 +13,7 @@ from channels_demo.agents import make_agent
 from channels_demo.llm import LlmAgent
 from channels_demo.llm.approvals import CLOSED
 from kernel import Media
+from kernel.calls import call
 from tests.kernel.support import Chat, event, failure, make
 from tests.kernel.test_outbox import Disk
 
@@ -28,7 +29,7 @@ class Ops:
         @self.agent.tool_plain(requires_approval=True)
         async def drop(table: str):
             self.dropped.append(table)
-            self.on_drop()
+            await call(self.on_drop)
             return f"dropped {table}"
 
         @self.agent.tool

@@ -18,14 +18,14 @@ DELETED = Admission.drop("deleted")
 class Turn(Place):
     """A place in a session's queue, through which its turn can be called off."""
 
-    def __init__(self, queues: Queues, facts: Facts, claims: list[str], room: object) -> None:
+    def __init__(self, queues: Queues, facts: Facts, claims: list[str], result: Result) -> None:
         super().__init__(queues, ("session", facts.session_key))
         self.facts = facts
-        self.room = room  # The event's `conversation_id`.
+        self._result = result
+        self._in_room = _InRoom(self, result)
         self.claims = claims  # The run's own list, which finalize stores.
         self._asking = set(claims)  # The messages that ask for the turn, and still exist.
         self.stop_reply: str | None = None  # For a /stop, what is said in the agent's place.
-        self._verdict: Admission | None = None
         self._scope: asyncio.Timeout | None = None
         self._has_ended = False
         self._task = asyncio.current_task()
@@ -39,12 +39,17 @@ class Turn(Place):
             )
         await super().wait()
 
-    async def unless_called_off(self, result: Result, work: Callable[[], Awaitable[None]]) -> None:
+    def leave(self) -> None:
+        super().leave()
+        self._in_room.leave()
+
+    async def unless_called_off(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do the turn's work. If it is called off, cancel that, and put why in the result."""
+        result = self._result
         try:
             # A timeout that is made to expire cancels this block, and not the caller's whole task.
             async with asyncio.timeout(None) as scope:
-                if not self._verdict:
+                if not result.called_off:
                     self._scope = scope
                     return await work()
         except TimeoutError:
@@ -53,16 +58,19 @@ class Turn(Place):
         finally:
             self._scope = None
             self._has_ended = True
-        return _end(result, self._verdict or STOPPED)
+        result.error = result.cancellation = None  # An earlier attempt may have failed.
+        stage = result.trace[-1].stage if result.trace else "record"
+        return result.end(stage, result.called_off or STOPPED)
 
     @property
     def can_be_stopped(self) -> bool:
-        return self.is_first and not (self.stop_reply or self._verdict or self._has_ended)
+        return self.is_first and not (self.stop_reply or self._result.called_off or self._has_ended)
 
     def call_off(self, verdict: Admission) -> None:
-        if self._scope and not self._verdict:
-            self._scope.reschedule(0)
-        self._verdict = self._verdict or verdict
+        if not (self._result.called_off or self._has_ended):
+            self._result.called_off = verdict
+            if self._scope:
+                self._scope.reschedule(0)
 
     def withdraw(self, claim: str) -> None:
         """A message was deleted. If it was the last one that asked for this turn, call that off."""
@@ -94,13 +102,22 @@ class Turn(Place):
             self.queues[self.key].insert(1, self)
 
 
-def _end(result: Result, verdict: Admission) -> None:
-    """The turn was cancelled on purpose, so the result shows a verdict and no failure."""
-    result.error = result.cancellation = None
-    result.end(result.trace[-1].stage if result.trace else "record", verdict)
-    if result.trace and result.trace[-1].error:
-        last = result.trace.pop()
-        result.add_stage(last.stage, "stopped", last.duration, None)
+class _InRoom(Place):
+    """Lists a turn under its event's conversation, where an edit or a deletion looks for it."""
+
+    def __init__(self, turn: Turn, result: Result) -> None:
+        super().__init__(turn.queues, _room(result))
+        self.turn = turn
+
+
+def _room(result: Result) -> tuple[str | None, ...]:
+    conversation = result.event.conversation_id if result.event else None
+    return "room", result.channel, result.account, conversation
+
+
+def turns_beside(queues: Queues, result: Result) -> list[Turn]:
+    """The turns, running or waiting, in the conversation of this result's event."""
+    return [place.turn for place in queues.get(_room(result), []) if isinstance(place, _InRoom)]
 
 
 def turn_to_stop(queues: Queues, facts: Facts) -> Turn | None:
@@ -112,7 +129,7 @@ def turn_to_stop(queues: Queues, facts: Facts) -> Turn | None:
         if isinstance(place, Turn) and place.facts is not facts:
             return place if place.can_be_stopped else None
     room = facts.account, facts.conversation.id
-    own = (turn for turn in all_turns(queues) if _is_from(turn, facts) and turn.can_be_stopped)
+    own = (turn for turn in _all_turns(queues) if _is_from(turn, facts) and turn.can_be_stopped)
     here = [turn for turn in own if (turn.facts.account, turn.facts.conversation.id) == room]
     return here[-1] if here else None
 
@@ -131,5 +148,5 @@ def concerns_only_sender(facts: Facts, routing: Routing, queues: Queues) -> bool
     return is_alone and facts.message.first_word in ("/new", "/reset")
 
 
-def all_turns(queues: Queues) -> Iterator[Turn]:
+def _all_turns(queues: Queues) -> Iterator[Turn]:
     return (place for queue in queues.values() for place in queue if isinstance(place, Turn))

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 
 from kernel.extras.bursts import Received
-from kernel.extras.control import all_turns
+from kernel.extras.control import turns_beside
 from kernel.facts import Event, EventClass, Excerpt, Facts, Supplemental
 from kernel.keys import claim_key, join_key
 from kernel.order import SEEN, Dedupe, Queues
@@ -55,7 +55,7 @@ class Corrections:
             await self._note(result, id, text, is_needed=True)
 
         await wait_for_earlier_events()  # The message may still be on its way in.
-        turns = [turn for turn in all_turns(self.queues) if turn.room == event.conversation_id]
+        turns = turns_beside(self.queues, result)
         is_shown = any(each.id == id for turn in turns for each in _excerpts(turn.facts))
         window = await self._note(result, id, text, is_shown) or _room(result)
         if text is not None:

@@ -2,6 +2,7 @@
 
 import mimetypes
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import PurePath
@@ -50,7 +51,8 @@ class Media(Model):
         except ValueError:
             return self.replace(url=None)
         bare = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="")
-        return self.replace(url=bare.geturl() if redact(bare.path) == bare.path else None)
+        folders = _FILE_NAME.sub("", bare.path)  # People's file names may look like secrets.
+        return self.replace(url=bare.geturl() if redact(folders) == folders else None)
 
 
 _KINDS: dict[str, MediaKind] = {
@@ -60,6 +62,7 @@ _KINDS: dict[str, MediaKind] = {
     "text": "document",
     "application": "document",
 }
+_FILE_NAME = re.compile(r"/[^/:]+\.[A-Za-z0-9]{1,5}$")
 _KEPT = {"name", "message_id", "error"}
 _PLURALS = {"document": "files", "audio": "audio attachments"}
 

@@ -52,6 +52,7 @@ class Pairing:
         self.clock = clock
         self.random: random.Random = random.SystemRandom()
         self._lock = asyncio.Lock()
+        self._waiting: dict[str, PairingRequest] | None = None  # Oldest first. It is listed once.
 
     async def pending(self) -> list[PairingRequest]:
         """The requests that can still be approved, oldest first."""
@@ -69,9 +70,7 @@ class Pairing:
             known = await self.store.get(REQUESTS, _key(facts))
             if known and known.expires_at > self.clock.now():
                 return None
-            waiting = await self.pending()
-            if len(waiting) >= MAX_PENDING:
-                await self.withdraw(waiting[0])
+            waiting = await self._make_room(_key(facts))
             request = PairingRequest(
                 code="".join(self.random.choices(ALPHABET, k=CODE_LENGTH)),
                 channel=facts.channel,
@@ -81,7 +80,20 @@ class Pairing:
                 expires_at=self.clock.now() + VALID_SECONDS,
             )
             await self.store.put(REQUESTS, request.key, request)
+            waiting[request.key] = request
             return request
+
+    async def _make_room(self, key: str) -> dict[str, PairingRequest]:
+        """Remove the expired requests and, if there are still too many, the oldest."""
+        if self._waiting is None:
+            self._waiting = {request.key: request for request in await self.pending()}
+        waiting = self._waiting
+        waiting.pop(key, None)
+        while oldest := next(iter(waiting.values()), None):
+            if oldest.expires_at > self.clock.now() and len(waiting) < MAX_PENDING:
+                break
+            await self.withdraw(oldest)
+        return waiting
 
     async def approve(self, code: str) -> PairingRequest:
         """Let the holder of a code send direct messages from now on."""
@@ -93,6 +105,8 @@ class Pairing:
         raise LookupError("no pending request has that code; a code is valid for an hour")
 
     async def withdraw(self, request: PairingRequest) -> None:
+        if self._waiting:
+            self._waiting.pop(request.key, None)
         await self.store.delete(REQUESTS, request.key)
 
     async def is_approved(self, facts: Facts) -> bool:

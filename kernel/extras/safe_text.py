@@ -54,7 +54,9 @@ def list_problems(error: ValidationError) -> str:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A hint to append to an error about `name`, or nothing when no known name is close."""
-    close = get_close_matches(name.lower(), known, n=1)
+    known = list(known)
+    longer = [each for each in known if each.endswith(f"_{name}")]  # Its start was left out.
+    close = get_close_matches(name.lower(), longer or known, n=1, cutoff=0 if longer else 0.6)
     return f" (did you mean {close[0]!r}?)" if close else ""
 
 

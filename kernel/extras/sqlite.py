@@ -11,7 +11,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Collection
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -28,6 +28,7 @@ APPLICATION_ID = 0x43484B54  # "CHKT"
 DAY = 24 * 60 * 60
 HISTORY_DAYS = 30
 SWEEP_SECONDS = 60 * 60
+CHECKPOINT_SECONDS = 1  # How long a commit may be in the -wal file alone.
 UNHURRIED_SECONDS = 0.005  # How long a write that nobody waits for may wait for company.
 
 SCHEMA = f"""
@@ -54,6 +55,9 @@ UPDATE rows SET value = json_set(CAST(value AS TEXT), '$.in_flight_since', writt
     WHERE name = 'outbox';
 PRAGMA user_version = 3
 """
+# Without fullfsync, macOS leaves a commit in the drive's cache, where a power cut loses it.
+SETTINGS = """PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+PRAGMA wal_autocheckpoint = 0"""
 _IN_ROOM = "key >= ? AND key < ? || ';' AND substr(key, ?, 1) IN ('', ':') AND id = ?"
 WRITES = {  # A journal names its changes by these keys.
     "put": """INSERT INTO rows VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -68,7 +72,7 @@ WRITES = {  # A journal names its changes by these keys.
     "edit": f"""UPDATE history SET value = json_set(CAST(value AS TEXT), '$.body', ?)
         WHERE {_IN_ROOM}""",
 }
-RESTORE = "restore a copy, or move it away to start afresh"
+RESTORE = "restore a backup, or move it away to start afresh"
 DAMAGED = f"is damaged; {RESTORE}"
 _CAUSES = {
     "SQLITE_BUSY": "is in use by another process or store; stop that one (in a notebook, "
@@ -93,16 +97,18 @@ class SqliteStore:
         self._waiting: list[asyncio.Future[None]] = []  # For the open transaction's commit.
         self._failure: Exception | None = None  # Why that transaction cannot be committed.
         self._timer: asyncio.TimerHandle | None = None
+        self._checkpoint_timer: asyncio.TimerHandle | None = None
+        self._is_guest = guest
         self._next_sweep = float("inf") if guest else 0
         self._stamp = 0  # Orders the rows by their last write, even if the clock is set back.
         self._is_closed = False
-        lock_path = Path(f"{self.path}-lock")
+        lock_path = self._lock_path = Path(f"{self.path}-lock")
         try:
             with ExitStack() as files:
                 if lock_path.exists() and self.path.exists() and not self.path.stat().st_size:
                     raise StoreError(f"{self.path} has been emptied; {RESTORE}")
                 if not guest:  # The system frees this lock when its process dies.
-                    lock = files.enter_context(_connect(lock_path, guest, 0))
+                    lock = files.enter_context(_connect(lock_path, guest, 0.2))  # See has_owner.
                     lock.execute("BEGIN EXCLUSIVE")
                 self._db = files.enter_context(_connect(self.path, guest, 10))
                 self._check_and_upgrade(guest)
@@ -144,6 +150,31 @@ class SqliteStore:
 
     async def edit_history(self, prefix: str, id: str, body: str) -> None:
         await self._write("edit", (body, prefix, prefix, len(prefix) + 1, id), wait=True)
+
+    @property
+    def has_owner(self) -> bool:
+        """Is it open in a store that is no guest? Asking takes the lock for an instant."""
+        try:
+            with _connect(self._lock_path, guest=True, timeout=0) as lock:
+                lock.execute("SELECT 1 FROM sqlite_master")
+        except sqlite3.Error as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        return False
+
+    def back_up(self, path: str | os.PathLike[str]) -> None:
+        """Write all that is stored to a new file. Unlike a plain copy, this is safe during use."""
+        self._commit()
+        target = Path(path).resolve()
+        try:
+            target.touch(0o600, exist_ok=False)
+        except OSError as error:
+            raise StoreError(f"{target} cannot be created: {error.strerror}") from error
+        try:
+            with _connect(target, guest=True, timeout=0) as copy:
+                self._db.backup(copy)
+        except sqlite3.Error as error:
+            target.unlink()
+            raise StoreError(f"{self.path} cannot be copied to {target}: {error}") from error
 
     async def close(self) -> None:
         """Commit what was written, and let go of the file."""
@@ -188,6 +219,7 @@ class SqliteStore:
             other._commit()
         self._last_writer[place] = self
         self._db.execute("BEGIN IMMEDIATE")
+        self._checkpoint_soon()
         if (now := time.time()) >= self._next_sweep:
             self._db.execute("DELETE FROM rows WHERE expires < ?", (now,))
             self._db.execute("DELETE FROM history WHERE expires < ?", (now,))
@@ -214,6 +246,25 @@ class SqliteStore:
             else:
                 future.set_result(None)
 
+    def _checkpoint_soon(self) -> None:
+        loop = asyncio.get_running_loop()
+        timer = self._checkpoint_timer
+        if not self._is_guest and (timer is None or timer.when() < loop.time()):
+            self._checkpoint_timer = loop.call_later(CHECKPOINT_SECONDS, self._checkpoint)
+
+    def _checkpoint(self) -> None:
+        """Move commits into the main file, so that a copy of that alone is not far behind.
+
+        Before SQLite 3.51.3, a guest's commit during a checkpoint can damage the file. So SQLite
+        makes no checkpoint by itself, and a second connection keeps writers out of this one.
+        """
+        if self._is_closed:
+            return
+        self._commit()
+        with suppress(sqlite3.Error), _connect(self.path, guest=True, timeout=0) as guard:
+            guard.execute("BEGIN IMMEDIATE")
+            self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
     def _check_and_upgrade(self, guest: bool) -> None:
         db = self._db
         (owner,) = db.execute("PRAGMA application_id").fetchone()
@@ -227,7 +278,7 @@ class SqliteStore:
             if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise StoreError(f"{self.path} {DAMAGED}")
             self.path.chmod(0o600)
-        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+        db.executescript(SETTINGS)
         if version < 2:
             db.executescript(f"BEGIN; {FROM_1 if has_tables else SCHEMA}; COMMIT")
         if version < 3:

@@ -245,3 +245,14 @@ async def test_a_correction_from_another_room_reaches_nothing(store):
     await run_all(inbound, chat, *(each | {"room": "elsewhere"} for each in forged))
     held.go.set()
     assert history(await turn) == ["talk"] and (await queued).replies == ["@bot hi"]
+
+
+async def test_the_log_and_the_trace_agree_that_a_turn_was_stopped():
+    agent, logged = Held(), []
+    inbound = make(agent, log=logged.append)
+    turn = asyncio.create_task(inbound.run(Chat(), event("1")))
+    await agent.entered.wait()
+    await inbound.run(Chat(), event("2", "/stop"))
+    trace = (await turn).trace
+    assert [each for each in logged if each.message_id == "1"] == trace
+    assert str(trace[-2]) == "dispatch   stopped: stopped"

@@ -14,3 +14,8 @@ PIECES = [
 @example("AIza.abcdefgh.ijklmnop.q")
 def test_the_cheap_look_lets_no_credential_past(text):
     assert redact(text) == _SECRET.sub("***", text)
+
+
+def test_a_room_id_is_no_secret_but_the_same_letters_alone_are():
+    id = "31hneApxJx1ox63DmFrpeqnkFfWppnzWso1JvH3ogLM"
+    assert redact(f"room !{id}, token=${id} and {id}") == f"room !{id}, token=*** and ***"

@@ -36,3 +36,12 @@ def test_defaults_fill_gaps_and_every_record_keeps_its_place():
 )
 def test_no_credential_survives_in_a_url(url, safe):
     assert Media(url=url).without_credentials().url == safe
+
+
+@pytest.mark.parametrize("name", ["9e107d9d372bb6826bd81d3542a419d6.jpg", "sk-hynix-results.png"])
+def test_a_file_name_that_looks_like_a_secret_keeps_its_address(name):
+    url = f"https://files.example.org/T1-F1/{name}"
+    assert Media(url=f"{url}?t=secret").without_credentials().url == url
+    assert (
+        Media(url=f"https://x.example.org/xoxb-123456789/{name}").without_credentials().url is None
+    )

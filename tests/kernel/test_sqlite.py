@@ -202,3 +202,40 @@ async def test_a_guest_on_the_owners_thread_can_write_while_a_commit_is_pending(
         async with SqliteStore(path, guest=True) as guest:
             await guest.put(NOTES, "guest", "x")
         assert [key for key, _ in await store.items(NOTES)] == ["owner", "guest"]
+
+
+async def test_a_guest_can_tell_whether_the_store_has_an_owner(path):
+    owner = SqliteStore(path)
+    async with SqliteStore(path, guest=True) as guest:
+        assert guest.has_owner
+        await owner.close()
+        assert not guest.has_owner
+
+
+@pytest.mark.parametrize("guest", [False, True])
+async def test_a_backup_of_a_running_store_is_whole_and_private(path, guest):
+    copy = path.with_name("copy.db")
+    async with SqliteStore(path) as owner, SqliteStore(path, guest=True) as other:
+        await owner.put(NOTES, "k", "stored")
+        (other if guest else owner).back_up(copy)
+        with pytest.raises(StoreError, match=r"copy\.db cannot be created: File exists"):
+            owner.back_up(copy)
+    assert copy.stat().st_mode & 0o777 == 0o600
+    async with SqliteStore(copy) as store:
+        assert await store.get(NOTES, "k") == "stored"
+
+
+async def test_a_commit_soon_reaches_the_main_file(path, monkeypatch):
+    monkeypatch.setattr("kernel.extras.sqlite.CHECKPOINT_SECONDS", 0)
+    copy = path.with_name("copy.db")
+    async with SqliteStore(path) as store:
+        await store.put(NOTES, "k", "stored")
+        await asyncio.sleep(0)
+        copy.write_bytes(path.read_bytes())
+    async with SqliteStore(copy) as store:
+        assert await store.get(NOTES, "k") == "stored"
+
+
+async def test_a_commit_is_flushed_from_the_drives_cache(path):
+    async with SqliteStore(path) as store:
+        assert store._read("PRAGMA fullfsync") + store._read("PRAGMA synchronous") == [(1,), (2,)]

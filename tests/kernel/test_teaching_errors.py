@@ -1,11 +1,22 @@
 """A mistake in an adapter or agent fails at once, and says what to write."""
 
+import pydoc
 from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError, create_model
 
-from kernel import Admission, ContractError, Event, Inbound, Routing, Sender, build_context
+from kernel import (
+    Admission,
+    ContractError,
+    Conversation,
+    Event,
+    Inbound,
+    ReplyPlan,
+    Routing,
+    Sender,
+    build_context,
+)
 from tests.kernel.support import Chat, echo, event, facts, failure, make
 
 
@@ -137,3 +148,22 @@ async def test_a_helper_may_have_a_name_that_is_close_to_a_hooks():
             return super().resolve(self.classifier(event))
 
     assert (await make().run(Tidy(), event("1"))).replies == ["@bot hi"]
+
+
+def test_a_value_without_a_name_shows_the_call_to_write():
+    with pytest.raises(ContractError, match=r"by name; write Sender\(id=\.\.\.\)"):
+        Sender("ada")
+    with pytest.raises(ContractError, match=r"Conversation\(kind=\.\.\., id=\.\.\.\)"):
+        Conversation("group")
+
+
+async def test_the_hint_for_a_field_whose_start_was_left_out_names_that_field():
+    chat = Chat(resolve=lambda _: ReplyPlan(to="general", thread_id="t"))
+    assert (
+        "did you mean 'message_thread_id'" in (await failure(make().run(chat, event("1")))).summary
+    )
+
+
+def test_help_fits_a_screen_and_describes_each_field():
+    text = pydoc.render_doc(Sender, renderer=pydoc.plaintext)
+    assert len(text.splitlines()) < 45 and "is_self: The agent's own account." in text
