@@ -1,70 +1,82 @@
-"""Feishu events, as facts. The sending half is in `outbound`."""
+"""The Feishu adapter: from an event to facts, and from a reply to calls of the messaging API.
 
+`api.call` takes the HTTP verb and the path with its query, such as
+"POST /open-apis/im/v1/messages/om_1/reply", and the JSON body or form.
+"""
+
+import json
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
-from urllib.parse import urlencode
+from pathlib import Path
 
-from channels_demo.feishu import wire
-from channels_demo.feishu.outbound import FeishuOutbound
-from channels_demo.feishu.reading import Reading, read_content
-from channels_demo.feishu.wire import MESSAGES, Envelope, Fetched, Header, Incoming, Received
-from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
-from channels_demo.toolkit.event_classes import (
-    EDIT,
-    HANDSHAKE,
-    INTERACTION,
-    LIFECYCLE,
-    REACTION,
-    UNKNOWN,
+from channels_demo.feishu import markup, wire
+from channels_demo.feishu.content import Body
+from channels_demo.feishu.features import Archive
+from channels_demo.toolkit.caches import Recent, shared_conversation
+from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE
+from channels_demo.toolkit.outbound import Outbound
+from channels_demo.toolkit.packaged import (
+    Api,
+    Download,
+    checked_id,
+    checked_mode,
+    file_size,
+    lazy_files,
+    own_echo,
+    unseen,
 )
-from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
-from channels_demo.toolkit.packaged import Api, Download, own_echo
+from channels_demo.toolkit.scene import Json
 from kernel import (
     Conversation,
+    Delivered,
+    DeliveryInfo,
     Event,
+    EventClass,
     Excerpt,
     Facts,
+    Media,
     Message,
+    Pacer,
+    Payload,
     Preflight,
+    RefusedError,
     ReplyPlan,
+    Result,
     Sender,
+    Styled,
     Supplemental,
 )
 from kernel.access import ImplicitMention
+from kernel.extras.pacer import MAX_ATTEMPTS
 from kernel.facts import ReplyMode
 
-MAX_REMEMBERED = 10_000
-
-ENCRYPTED = UNKNOWN.replace(reason="encrypted")
-_SORTS = {  # By the start of the event's type.
-    "im.message.reaction.": REACTION,
-    "im.message.message_read": LIFECYCLE,
-    "im.chat.": LIFECYCLE,
-    "card.action.": INTERACTION,
-    "application.bot.menu": INTERACTION,
-}
+MAX_DRAFTS = 1000
 
 
 @dataclass(slots=True)
 class Said:
     """A message event, and what `preflight` finds out about it."""
 
-    header: Header
-    message: Incoming
+    message: wire.Incoming
+    body: Body
     sender: Sender
     conversation: Conversation
-    reading: Reading
     implicit: tuple[ImplicitMention, ...] = ()
-    failures: Failures = field(default_factory=list)
+    failures: list[Exception] = field(default_factory=list)
 
 
-class FeishuAdapter(FeishuOutbound):
+class FeishuAdapter:
     """`bot_id` is the bot's open id (`ou_...`). A raw event is JSON or a dict.
 
     `reply_mode` is how to answer outside a topic; by default with a quote in groups and without
     one in DMs. "thread" opens a topic. `download` gives a file its `path`.
+    There is no typing indicator: the usual stand-in, a reaction, never lapses by itself.
     """
+
+    channel = "feishu"
+    durable = True
+    idempotent = 55 * 60  # Feishu ignores a repeated uuid for an hour.
+    preview_interval = 2.0
 
     def __init__(
         self,
@@ -76,122 +88,111 @@ class FeishuAdapter(FeishuOutbound):
         reply_mode: ReplyMode | None = None,
         download: Download | None = None,
     ) -> None:
-        bot_id = checked_id(bot_id, r"(?!cli_)[\w-]+", "the bot's open id (ou_...), not the app's")
-        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
-        self._is_ours = Recent(MAX_REMEMBERED)
-        self._edits_left = Recent(MAX_REMEMBERED)
+        self.api = api
+        self.bot_id = checked_id(bot_id, r"(?!cli_)[\w-]+", "its open id (ou_...), not the app's")
+        self.bot_name = bot_name and bot_name.removeprefix("@")
+        self.account = account
+        self.reply_mode = checked_mode(reply_mode)
+        self.download = download
+        self.archive = Archive(self._call, self.bot_id, self.bot_name)
+        self.pacer = Pacer()
+        self.outbound = Outbound(
+            split=lambda text, info: markup.split(text),
+            post=self.send,
+            edit=self.edit,
+            upload=self.upload,
+            remove=self.remove,
+            idempotent=self.idempotent,
+            pacer=self.pacer,
+        )
+        self._edits_left: Recent[str, int] = Recent(MAX_DRAFTS)
 
-    def ingest(self, raw: Any) -> Event | None:
-        envelope = Envelope.read(raw)
-        if (header := envelope.header) is None:
-            if envelope.encrypt:
-                return Event(id="encrypted", raw=ENCRYPTED)
-            sort = {"url_verification": HANDSHAKE, "event_callback": UNKNOWN}.get(
-                envelope.type or ""
-            )
-            return Event(id=str(envelope.type), raw=sort) if sort else None
-        if header.event_type == wire.RECALL:
-            recall = wire.Recall.read(envelope.event or {})
-            sort = LIFECYCLE.replace(retracts=recall.message_id)
-            return Event(id=header.event_id, conversation_id=recall.chat_id, raw=sort)
-        if header.event_type == wire.UPDATE:
-            return self._edit_event(header, wire.Updated.read(envelope.event or {}))
+    def ingest(self, raw: object) -> Event | None:
+        envelope = wire.Envelope.read(raw)
+        header = envelope.header
+        if header is None:
+            sort = wire.sort_bare(envelope)
+            return Event(id=envelope.type or "encrypted", raw=sort) if sort else None
         if header.event_type != wire.RECEIVE:
-            sorts = (sort for start, sort in _SORTS.items() if header.event_type.startswith(start))
-            return Event(id=header.event_id, raw=next(sorts, UNKNOWN))
-
-        received = Received.read(envelope.event or {})
-        message, author = received.message, received.sender
+            return self._other_event(header, envelope.event or {})
+        received = wire.Received.read(envelope.event or {})
+        message = received.message
         if message.kind == "system":
             return Event(id=message.message_id, timestamp=message.create_time, raw=LIFECYCLE)
-        reading = read_content(message, self.bot_id)
-        where = shared_conversation(
-            kind="direct" if message.chat_type == "p2p" else "group",
-            id=message.chat_id,
-            space_id=header.tenant_key,
-            thread_id=self._topic(message),
-        )
-        sender = self._sender(author.sender_id.open_id, author.sender_type, header)
+        self.archive.app_id = header.app_id
+        body = Body(message, self.bot_id)
         return Event(
             id=message.message_id,  # A redelivery can come under a new event_id.
             timestamp=message.create_time,
-            raw_text=reading.shown,
-            text_for_agent=reading.text,
-            text_for_commands=reading.text,
+            raw_text=body.shown,
+            text_for_agent=body.text,
             conversation_id=message.chat_id,
-            raw=Said(header, message, sender, where, reading),
+            raw=Said(message, body, self.who(received.sender), self.where(message, header)),
         )
 
-    def _edit_event(self, header: Header, updated: wire.Updated) -> Event:
-        message = updated.message
-        reading = read_content(message, self.bot_id)
-        editor = updated.sender.sender_id.open_id if updated.sender else None
-        is_ours = editor == self.bot_id or self._is_ours.get(message.message_id)
-        return Event(
-            # A redelivery can come under a new event_id, so the time of the edit is the better id.
-            id=f"{message.message_id}:edit:{message.update_time or header.event_id}",
-            timestamp=message.update_time,
-            raw_text=reading.shown,
-            text_for_agent=reading.text,
-            conversation_id=message.chat_id,
-            raw=EDIT if is_ours else EDIT.replace(edits=message.message_id),
-        )
+    def classify(self, event: Event) -> EventClass:
+        return event.raw if isinstance(event.raw, EventClass) else MESSAGE
 
     async def preflight(self, event: Event) -> Preflight | None:
+        """An event holds only the ids of what its message quotes, forwards or follows."""
         said: Said = event.raw
         if said.sender.is_self:
             return own_echo(said.sender, said.conversation)
-        message, quoted, thread = said.message, None, None
+        message = said.message
+        quote = forwarded = thread = None
         if message.thread_id and message.root_id:
-            thread = partial(self._earlier_in_topic, said)
-            if await self._topic_is_ours(message.root_id, said):
+            thread = partial(self.archive.earlier_in_topic, message)
+            if message.root_id not in self.archive.is_ours:
+                await self._fetch(message.root_id, said)
+            if self.archive.is_ours.get(message.root_id):
                 said.implicit += ("bot_thread_participant",)
         # In a topic, every message names the first as its parent without quoting it.
         if message.parent_id and not (thread and message.parent_id == message.root_id):
-            quoted = await self._fetch(message.parent_id, said)
-            if self._is_ours.get(message.parent_id):
+            quote = await self._fetch(message.parent_id, said)
+            if self.archive.is_ours.get(message.parent_id):
                 said.implicit += ("reply_to_bot",)
-        media = self.loader(said.reading.media)
-        if not (quoted or thread or media):
+        if message.kind == "merge_forward":
+            forwarded = (await self._fetch(message.message_id, said)).replace(is_quoted=True)
+        if not (quote or forwarded or thread or said.body.media):
             return None
-        return Preflight(
-            supplemental=quoted and Supplemental(quote=quoted),
-            media=media or (),
-            images=self.image_loader(said.reading.media),
-            quote_media=self.loader(quoted.media) if quoted else None,
+        return lazy_files(
+            self.download,
+            said.body.media,
+            quote.media if quote else (),
+            forwarded.media if forwarded else (),
+            supplemental=(quote or forwarded) and Supplemental(quote=quote, forwarded=forwarded),
             thread=thread,
         )
 
     def resolve(self, event: Event) -> Facts:
         said: Said = event.raw
-        message, where = said.message, said.conversation
-        named = [mention.open_id for mention in message.mentions if mention.key != "@_all"]
         return Facts(
             sender=said.sender,
-            conversation=where,
-            reply=self._plan(said),
-            message=Message(
-                raw_body=said.reading.shown,
-                body_for_agent=said.reading.text,
-                command_body=said.reading.text,
-                mentioned=self.bot_id in named,
-                mentions_others=any(id != self.bot_id for id in named),
-                implicit_mentions=said.implicit,
-            ),
-            media=said.reading.media,
+            conversation=said.conversation,
+            reply=self.plan(said),
+            message=self.what(said),
+            media=tuple(said.body.media),
         )
 
-    finalize = staticmethod(warn_of_failures)
+    def who(self, sender: wire.EventSender) -> Sender:
+        return self.archive.sender(sender.sender_id.open_id, sender.sender_type)
 
-    def _topic(self, message: Incoming) -> str | None:
-        """The one key of a message's topic. Plain replies have a root_id too, but no topic."""
-        if message.thread_id and self.reply_mode == "thread":
+    def where(self, message: wire.Incoming, header: wire.Header) -> Conversation:
+        topic = message.thread_id or None  # A plain reply has a root_id too, but is in no topic.
+        if topic and self.reply_mode == "thread":
             # A topic has no id until we open it, so here all of them go by their first message's.
-            return message.root_id or message.message_id
-        return message.thread_id or None
+            topic = message.root_id or message.message_id
+        return shared_conversation(
+            kind="direct" if message.chat_type == "p2p" else "group",
+            id=message.chat_id,
+            space_id=header.tenant_key,
+            thread_id=topic,
+        )
 
-    def _plan(self, said: Said) -> ReplyPlan:
-        message, where, mode = said.message, said.conversation, self.reply_mode
+    def plan(self, said: Said) -> ReplyPlan:
+        message = said.message
+        where = said.conversation
+        mode = self.reply_mode
         if mode == "none" or (mode == "direct" and where.kind != "direct"):
             target = said.sender.id if mode == "direct" else None
             return ReplyPlan(to=where.id, reply_target=target, source_reply_delivery_mode=mode)
@@ -205,48 +206,111 @@ class FeishuAdapter(FeishuOutbound):
         quotes = mode == "reply" or (mode is None and where.kind != "direct")
         return ReplyPlan(to=where.id, reply_to_id=message.message_id if quotes else None)
 
-    def _sender(self, id: str, sender_type: str, header: Header) -> Sender:
-        if id in (self.bot_id, header.app_id):
-            return shared_sender(id=self.bot_id, name=self.bot_name, is_bot=True, is_self=True)
-        return shared_sender(id=id, is_bot=sender_type in ("app", "bot"))
+    def what(self, said: Said) -> Message:
+        body = said.body
+        # "@Bob look" in reply to us is about our message, and not for us.
+        calls_other = bool(body.others) and body.text.startswith(tuple(body.others))
+        return Message(
+            raw_body=body.shown,
+            body_for_agent=body.text,
+            mentioned=body.mentioned,
+            mentions_others=bool(body.others),
+            implicit_mentions=() if calls_other else said.implicit,
+            unread=tuple(body.unread),
+        )
 
-    async def _topic_is_ours(self, root_id: str, said: Said) -> bool:
-        if root_id not in self._is_ours:
-            await self._fetch(root_id, said)
-        return self._is_ours.get(root_id, False)
+    def finalize(self, result: Result) -> None:
+        if result.event and isinstance(result.event.raw, Said):
+            for error in result.event.raw.failures:
+                result.warn("fetching an earlier message", error)
 
-    async def _earlier_in_topic(self, said: Said) -> list[Excerpt]:
-        message = said.message
-        query = {"container_id": message.thread_id, "sort_type": "ByCreateTimeDesc"}
-        path = f"{MESSAGES}?container_id_type=thread&page_size=50&{urlencode(query)}"
-        newest = await self._read(path, said.header)
-        now = message.create_time
-        earlier = [each for each in reversed(newest) if not now or (each.timestamp or 0) <= now]
-        if all(each.id != message.root_id for each in earlier):
-            root = await self._fetch(str(message.root_id), said)
-            return [root, *earlier] if root else earlier
-        return earlier
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        return await self.outbound.deliver(payload, info)
 
-    async def _fetch(self, id: str, said: Said) -> Excerpt | None:
-        try:
-            found = next(iter(await self._read(wire.message_path(id), said.header)), None)
-        except Exception as error:  # The app may lack the scope. The new message still counts.
-            said.failures.append(("fetching an earlier message", error))
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        """A message takes 20 edits. The draft stands still in time to leave some for the end."""
+        if (draft := info.preview_id) and not self._edits_left.get(draft):
             return None
-        if found and found.sender:
-            self._is_ours.put(id, found.sender.is_self)
-        return found
+        if id := await self.outbound.preview(text, info):
+            left = self._edits_left[id] - 1 if draft else wire.MAX_EDITS - MAX_ATTEMPTS
+            self._edits_left.put(id, left)
+        return id
 
-    async def _read(self, path: str, header: Header) -> list[Excerpt]:
-        excerpts = []
-        for item in (await self._call(f"GET {path}", {})).get("items") or ():
+    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
+        await self.outbound.delete(message_id, info)
+
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        return await self._send("post", markup.write_post(piece), info, key)
+
+    async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
+        body = {"msg_type": "post", "content": markup.write_post(piece)}
+        await self._call(f"PUT {wire.message_path(id)}", body)
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        await self._call(f"DELETE {wire.message_path(id)}", {})
+
+    async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
+        path = Path(media.path or "")
+        kind, form = wire.upload_form(path, await file_size(path), media.name or path.name)
+        with unseen("the upload"):
+            handle = (await self._call(f"POST /open-apis/im/v1/{kind}s", form))[f"{kind}_key"]
+        return await self._send(kind, json.dumps({f"{kind}_key": handle}), info, key)
+
+    def _other_event(self, header: wire.Header, event: Json) -> Event:
+        if header.event_type == wire.RECALL:
+            recall = wire.Recall.read(event)
+            sort = LIFECYCLE.replace(retracts=recall.message_id)
+            return Event(id=header.event_id, conversation_id=recall.chat_id, raw=sort)
+        if header.event_type != wire.UPDATE:
+            return Event(id=header.event_id, raw=wire.sort(header))
+        updated = wire.Updated.read(event)
+        message = updated.message
+        body = Body(message, self.bot_id)
+        editor = updated.sender and updated.sender.sender_id.open_id
+        is_ours = editor == self.bot_id or self.archive.is_ours.get(message.message_id)
+        return Event(
+            # A redelivery can come under a new event_id, so the time of the edit is the better id.
+            id=f"{message.message_id}:edit:{message.update_time or header.event_id}",
+            timestamp=message.update_time,
+            raw_text=body.shown,
+            text_for_agent=body.text,
+            conversation_id=message.chat_id,
+            raw=EDIT.replace(reason="self") if is_ours else EDIT.replace(edits=message.message_id),
+        )
+
+    async def _fetch(self, id: str, said: Said) -> Excerpt:
+        try:
+            return await self.archive.message(id)
+        except Exception as error:  # The app may lack the scope. The new message still counts.
+            said.failures.append(error)
+            return Excerpt(unread=("an earlier message",), sender_allowed=True)
+
+    async def _send(self, kind: str, content: str, info: DeliveryInfo, key: str) -> str | None:
+        plan = info.reply
+        body = {"msg_type": kind, "content": content, "uuid": key}
+        in_topic = plan.mode == "thread" or (plan.mode == "reply" and bool(plan.message_thread_id))
+        # A topic's id is no address: the way in is to reply to one of its messages.
+        anchors = [plan.reply_to_id, plan.thread_parent_id] if in_topic else [plan.reply_to_id]
+        for anchor in filter(None, anchors if plan.mode in ("thread", "reply") else ()):
             try:
-                message = Fetched.read(item)
-                shown, _, media = read_content(message, self.bot_id)
-            except ValueError:
+                path = f"{wire.message_path(anchor)}/reply"
+                return await self._post(path, body | {"reply_in_thread": in_topic})
+            except wire.RecalledError:
                 continue
-            if not message.deleted:
-                sender = self._sender(message.sender.id, message.sender.sender_type, header)
-                id, time = message.message_id, message.create_time
-                excerpts += [Excerpt(id=id, sender=sender, body=shown, media=media, timestamp=time)]
-        return excerpts
+        if in_topic:  # Sending to the chat instead would open a new topic.
+            raise RefusedError("the topic has no message left to reply to")
+        to = plan.target
+        if plan.mode == "direct" and not to.startswith("ou_"):
+            to = info.context.sender.id
+        id_type = "open_id" if plan.mode == "direct" or to.startswith("ou_") else "chat_id"
+        path = f"{wire.MESSAGES}?receive_id_type={id_type}"
+        return await self._post(path, {"receive_id": to} | body)
+
+    async def _post(self, path: str, body: Json) -> str | None:
+        id: str | None = (await self._call(f"POST {path}", body)).get("message_id")
+        if id:
+            self.archive.is_ours.put(id, True)
+        return id
+
+    async def _call(self, method: str, body: Json) -> Json:
+        return wire.data_of(await self.api.call(method, body))

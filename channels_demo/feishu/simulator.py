@@ -39,6 +39,7 @@ class FeishuSimulator(Simulator):
         self._by_id: dict[str, Post] = {}  # Message ids are unique across chats.
         self._uuids: dict[str, Post] = {}
         self._uploads: dict[str, File] = {}
+        self._forwarded: dict[Post, list[Post]] = {}
 
     def person_id(self, name: str, number: int) -> str:
         return f"ou_{name}"
@@ -89,6 +90,14 @@ class FeishuSimulator(Simulator):
         users = [{"name": who.display_name, "user_id": {"open_id": who.id}}]
         return [self._event("im.chat.member.user.added_v1", {"chat_id": room.id, "users": users})]
 
+    def forward(self, who: str, posts: list[Post], room: str = "general") -> Post:
+        """Forward several messages as one. Its event does not hold them."""
+        author = self.person(who)
+        post = self.add_post(self.room(room, author), author, "")
+        self._forwarded[post] = posts
+        post.events = self.message_events(post)
+        return post
+
     def recall(self, post: Post) -> list[Any]:
         """Feishu's word for `delete`."""
         return self.delete(post)
@@ -129,6 +138,8 @@ class FeishuSimulator(Simulator):
         return _position(post) | item | ({"mentions": mentions} if mentions else {})
 
     def _content(self, post: Post) -> tuple[str, str, list[Json]]:
+        if post in self._forwarded:
+            return "merge_forward", "Merged and Forwarded Message", []
         line: list[Json] = []
         mentions: list[Json] = []
         for piece in [post.text] if post.author is self.bot else self.split_mentions(post.text):
@@ -168,6 +179,9 @@ class FeishuSimulator(Simulator):
             return {"code": 230035, "msg": "no permission to send here"}
         return {"code": 99991400, "msg": "too many requests", "retry_after": retry_after}
 
+    def server_error(self) -> Json:
+        return {"code": 230001, "msg": "Internal Error"}
+
     def token_refusal(self) -> Json:
         return {"code": 99991663, "msg": "tenant token invalid"}
 
@@ -196,7 +210,10 @@ class FeishuSimulator(Simulator):
         if post is None:
             raise _RefusedError(230001, "invalid message_id")
         if verb == "GET":
-            return {"items": [self._item(post)]}
+            inside = [self._item(each) for each in self._forwarded.get(post, ())]
+            return {
+                "items": [self._item(post), *(each | {"upper_message_id": id} for each in inside)]
+            }
         if post.deleted:
             raise _RefusedError(230011, "the message was recalled")
         if verb == "PUT":

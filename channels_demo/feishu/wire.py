@@ -1,16 +1,18 @@
-"""The parts of Feishu's events and responses that the adapter reads.
+"""Feishu's events and responses, what sort of event each is, and what its errors mean.
 
 No model has a field for the verification token, so nothing that holds one can print it.
 """
 
-from typing import Any
+from pathlib import Path
 from urllib.parse import quote
 
-from msgspec import field
+from pydantic import AliasChoices, AliasPath, Field
 
-from channels_demo.toolkit.packaged import GoneError, Json
-from channels_demo.toolkit.wire import Id, Maybe, Spare, Wire
-from kernel import NotDispatchedError, RateLimitedError, RefusedError
+from channels_demo.toolkit.event_classes import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
+from channels_demo.toolkit.packaged import GoneError
+from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire
+from channels_demo.toolkit.scene import Json
+from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedError
 
 MESSAGES = "/open-apis/im/v1/messages"
 RECEIVE = "im.message.receive_v1"
@@ -23,6 +25,16 @@ THROTTLED = (99991400, 230020)  # The app's limit, and one chat's.
 RECALLED = (230011, 230110, 231003)
 STILL_SENDING = 230049
 MISSING_SCOPE = 99991672
+
+_SORTS = {  # By the start of the event's type.
+    "im.message.reaction.": REACTION,
+    "im.message.message_read": LIFECYCLE,
+    "im.chat.": LIFECYCLE,
+    "card.action.": INTERACTION,
+    "application.bot.menu": INTERACTION,
+}
+_PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
+_MAX_PICTURE_BYTES = 10_000_000
 
 
 class Header(Wire):
@@ -42,29 +54,32 @@ class Envelope(Wire):
 class Mention(Wire):
     key: Id
     name: str | None = None
-    id: Any = None  # An object in an event, a string in a response.
+    # An event has an object of several ids here, and a response has the one.
+    open_id: Maybe[str] = Field(
+        None, validation_alias=AliasChoices(AliasPath("id", "open_id"), "id")
+    )
 
-    @property
-    def open_id(self) -> Any:
-        return self.id.get("open_id") if isinstance(self.id, dict) else self.id
 
-
-class Native(Wire, kw_only=True):
+class Native(Wire):
     """A message. Events and responses name some of its fields differently."""
 
     message_id: Id
-    chat_id: Id
+    kind: str = Field(validation_alias=AliasChoices("message_type", "msg_type"))
+    content: str = Field(validation_alias=AliasChoices("content", AliasPath("body", "content")))
     create_time: int | None = None
+    update_time: int | None = None
     root_id: str | None = None
     parent_id: str | None = None
     thread_id: str | None = None
-    mentions: Spare[tuple[Spare[Mention], ...]] = ()
+    mentions: Maybe[tuple[Spare[Mention], ...]] = None
 
 
-class Incoming(Native):
+class Changed(Native):
+    chat_id: Id
+
+
+class Incoming(Changed):
     chat_type: str
-    content: str
-    kind: str = field(name="message_type")
 
 
 class UserIds(Wire):
@@ -81,12 +96,6 @@ class Received(Wire):
 
     message: Incoming
     sender: EventSender
-
-
-class Changed(Native):
-    content: str
-    kind: str = field(name="message_type")
-    update_time: int | None = None
 
 
 class Updated(Wire):
@@ -108,51 +117,48 @@ class FetchedSender(Wire):
     sender_type: str
 
 
-class Body(Wire):
-    content: str
-
-
 class Fetched(Native):
     """A message from the API."""
 
     sender: FetchedSender
-    body: Body
-    kind: str = field(name="msg_type")
     deleted: bool = False
 
-    @property
-    def content(self) -> str:
-        return self.body.content
+
+class Page(Wire):
+    items: tuple[Spare[Fetched], ...] = ()
+    has_more: bool = False
 
 
-class Element(Wire):
-    """One node of a rich-text paragraph, or the whole content of a simpler message."""
+class Element(Wire, extra="allow"):
+    """A message's `content`, which is JSON inside a string, or one node of the tree in it."""
 
     tag: str = "text"
-    text: str | None = None
-    href: str | None = None
-    user_id: str | None = None
-    user_name: str | None = None
-    language: str | None = None
-    emoji_type: str | None = None
-    image_key: str | None = None
-    file_key: str | None = None
-    file_name: str | None = None
+    url: Maybe[str] = Field(None, validation_alias=AliasChoices("href", "url", "default_url"))
+    link: "Maybe[Element]" = Field(
+        None, validation_alias=AliasChoices("multi_url", "card_link", AliasPath("behaviors", 0))
+    )
+    user_id: Maybe[str] = None
+    user_name: Maybe[str] = None
+    language: Maybe[str] = None
+    emoji_type: Maybe[str] = None
+    image_key: Maybe[str] = Field(None, validation_alias=AliasChoices("image_key", "img_key"))
+    file_key: Maybe[str] = None
+    file_name: Maybe[str] = None
+
+    @property
+    def rest(self) -> Json:
+        """Its words and the nodes below it, for which each type of message has its own names."""
+        return self.model_extra or {}
 
 
-Paragraphs = Spare[tuple[Spare[tuple[Spare[Element], ...]], ...]]
+class Column(Wire):
+    name: str
+    display_name: str = ""
 
 
-class Content(Element):
-    """A message's `content`, which is JSON inside a string."""
-
-    # Each type of message has its own word for its heading, and for its paragraphs.
-    title: Maybe[str] = None
-    topic: Maybe[str] = None
-    name: Maybe[str] = None
-    summary: Maybe[str] = None
-    content: Paragraphs = ()
-    elements: Paragraphs = ()
+class Table(Wire):
+    columns: tuple[Column, ...] = ()
+    rows: tuple[Json, ...] = ()  # Each has its cells under the columns' names.
 
 
 class RecalledError(GoneError):
@@ -163,13 +169,34 @@ class FeishuError(Exception):
     """A failure that does not say whether the call took effect."""
 
 
+def sort(header: Header) -> EventClass:
+    """The sort of an event that is about no message's content."""
+    sorts = (sort for start, sort in _SORTS.items() if header.event_type.startswith(start))
+    return next(sorts, UNKNOWN)
+
+
+def sort_bare(envelope: Envelope) -> EventClass | None:
+    """The sort of a body that has no header, if it is Feishu's at all."""
+    if envelope.encrypt:
+        return UNKNOWN.replace(reason="encrypted")
+    return {"url_verification": HANDSHAKE, "event_callback": UNKNOWN}.get(envelope.type or "")
+
+
+def upload_form(path: Path, size: int, name: str) -> tuple[str, Json]:
+    """Whether a file goes as an "image" or as a "file", and the form that uploads it."""
+    if name.lower().endswith(_PICTURES) and size <= _MAX_PICTURE_BYTES:
+        return "image", {"image_type": "message", "image": path}
+    return "file", {"file_type": "stream", "file_name": name, "file": path}
+
+
 def message_path(message_id: str) -> str:
     return f"{MESSAGES}/{quote(message_id, safe='')}"
 
 
 def data_of(response: Json) -> Json:
     """A response's `data`, or the error that it stands for."""
-    code, message = response.get("code"), str(response.get("msg"))
+    code = response.get("code")
+    message = str(response.get("msg"))
     if code == 0:
         return response.get("data") or {}
     if code in THROTTLED:  # A chat's limit gives no time, but it counts per second.

@@ -1,59 +1,63 @@
-"""IRC lines, as facts. The sending half is in `outbound`."""
+"""The IRC adapter: from a line to facts, and from a reply to one PRIVMSG per line.
 
-import re
+`api.call(command, {"params": [...], "tags": {...}})` writes one line. It returns the server's
+answer to it as `{"command", "params", "tags"}`, or `{}`: a plain server says nothing on success.
+"""
+
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from secrets import token_hex
-from typing import Any
 
 from irctokens.line import Line
 
-from channels_demo.irc.outbound import IrcOutbound
-from channels_demo.irc.reading import read_message
-from channels_demo.irc.wire import ACTION, HEARD_AS, NICK, Network, read_line, sender_id, sent_at
+from channels_demo.irc import markup, wire
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
-from channels_demo.toolkit.event_classes import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
-from channels_demo.toolkit.mistakes import checked_id
-from channels_demo.toolkit.packaged import Api, own_echo
+from channels_demo.toolkit.event_classes import MESSAGE
+from channels_demo.toolkit.mentions import split_mentions, without_address
+from channels_demo.toolkit.outbound import Outbound
+from channels_demo.toolkit.packaged import Api, checked_id, checked_mode, own_echo
+from channels_demo.toolkit.pastes import Pastes
+from channels_demo.toolkit.scene import Json
 from kernel import (
     Admission,
     Conversation,
+    Delivered,
+    DeliveryInfo,
     Event,
     EventClass,
     Facts,
     Message,
+    Pacer,
+    Payload,
     Peer,
     Preflight,
+    RefusedError,
     ReplyPlan,
     Sender,
+    Styled,
 )
 from kernel.facts import ReplyMode
 
-CTCP = EventClass(kind="interaction", can_start_agent_turn=False)
-
-_LIFECYCLE = re.compile(
-    r"\d{3}|JOIN|PART|QUIT|KICK|NICK|MODE|TOPIC|INVITE|AWAY|ACCOUNT|CHGHOST|SETNAME|REDACT"
-    r"|PING|PONG|CAP|AUTHENTICATE|BATCH|ERROR|TAGMSG"
-)
+PASTE_WAIT = 2.5  # Against flood limits, some clients send a line only every two seconds.
 
 
 @dataclass(slots=True)
 class Said:
     """A PRIVMSG, read under the nick and the rules that held when it arrived."""
 
-    sender: Sender
-    conversation: Conversation
-    reply: ReplyPlan
-    message: Message
+    facts: Facts
     heard_live: bool
 
 
-class IrcAdapter(IrcOutbound):
+class IrcAdapter:
     """`bot_id` is the nick that the bot asked for. Feed it every line: it learns from them.
 
     With `reply_mode` "reply" or "thread", an answer is tagged with the line that it answers.
     """
+
+    channel = "irc"
+    durable = True
 
     def __init__(
         self,
@@ -64,109 +68,160 @@ class IrcAdapter(IrcOutbound):
         account: str = "default",
         reply_mode: ReplyMode = "channel",
     ) -> None:
-        bot_id = checked_id(bot_id, rf"{NICK.pattern}(?:[!@]\S+)?", "the bot's nick")
-        super().__init__(api, bot_id, bot_name, account, reply_mode)
-        self.network = Network(self.bot_id)
+        self.api = api
+        self.bot_id = checked_id(bot_id, rf"{wire.NICK.pattern}(?:[!@]\S+)?", "the bot's nick")
+        self.bot_name = bot_name
+        self.account = account
+        self.reply_mode = checked_mode(reply_mode)
+        self.network = wire.Network(self.bot_id)
+        self.pacer = Pacer()
+        self.outbound = Outbound(
+            split=self.split,
+            post=self.send,
+            shown=lambda piece: markup.strip_codes(piece.text),
+            pacer=self.pacer,
+        )
+        self._pastes = Pastes()
         # A store outlives the process, so a bare count would make new lines look like old ones.
         # A simulator names its connections itself, to be the same on every run.
         self._connection = getattr(api, "name_connection", partial(token_hex, 8))()
         self._lines = count(1)
 
-    def ingest(self, raw: Any) -> Event | None:
-        line = read_line(raw) if isinstance(raw, bytes | bytearray | str) else None
+    def ingest(self, raw: object) -> Event | None:
+        line = wire.read_line(raw) if isinstance(raw, bytes | bytearray | str) else None
         if line is None:
             return None
         self.network.learn(line)
         tags = line.tags or {}
         # Without a msgid nothing is a repeat: people do say "ok" twice.
         id = tags.get("msgid") or f"{self._connection}-{next(self._lines)}"
-        if line.command == "REDACT" and len(line.params) >= 2:  # A target, then a msgid.
-            room = self._room_of(line)
-            sort = LIFECYCLE.replace(retracts=line.params[1])
-            return Event(id=id, timestamp=sent_at(tags), conversation_id=room, raw=sort)
-        if (sort := self._sort(line)) is not MESSAGE:
-            return Event(id=id, timestamp=sent_at(tags), raw=sort)
-        said = self._read(line, tags)
+        time = wire.sent_at(tags)
+        sort = wire.sort(line, self.network)
+        if sort is not MESSAGE:
+            room = self.where(line).id if sort.retracts else None
+            return Event(id=id, timestamp=time, conversation_id=room, raw=sort)
+        where = self.where(line)
+        facts = Facts(
+            sender=self.who(line),
+            conversation=where,
+            reply=self.plan(line, where),
+            message=self.what(line),
+        )
         return Event(
             id=id,
-            timestamp=sent_at(tags),
+            timestamp=time,
             raw_text=line.params[-1],
-            text_for_agent=said.message.body_for_agent,
-            text_for_commands=said.message.command_body,
-            conversation_id=said.conversation.id,
-            raw=said,
+            text_for_agent=facts.message.text,
+            conversation_id=where.id,
+            raw=Said(facts, heard_live=wire.HEARD_AS in tags),
         )
+
+    def classify(self, event: Event) -> EventClass:
+        return event.raw if isinstance(event.raw, EventClass) else MESSAGE
 
     def preflight(self, event: Event) -> Preflight | None:
         said: Said = event.raw
-        if said.sender.is_self:
-            return own_echo(said.sender, said.conversation)
-        if said.heard_live or not self.network.is_playback(said.conversation.id, event.timestamp):
-            return None
-        drop = Admission.drop("backlog")
-        return Preflight(admission=drop, sender=said.sender, conversation=said.conversation)
+        who = said.facts.sender
+        where = said.facts.conversation
+        if who.is_self:
+            return own_echo(who, where)
+        if not said.heard_live and self.network.is_playback(where.id, event.timestamp):
+            return Preflight(admission=Admission.drop("backlog"), sender=who, conversation=where)
+        is_long = len(event.raw_text.encode()) >= wire.SHORTEST_CUT
+        if self._pastes.may_be_part((where.id, who.id), is_long):
+            return Preflight(debounce_key="text", debounce=PASTE_WAIT)
+        return None
 
     def resolve(self, event: Event) -> Facts:
         said: Said = event.raw
-        return Facts(
-            sender=said.sender,
-            conversation=said.conversation,
-            reply=said.reply,
-            message=said.message,
-        )
+        return said.facts
 
-    def _room_of(self, line: Line) -> str | None:
-        """The conversation that a line is in: its channel, or the other person's nick."""
-        target = line.params[0]
-        if place := self.network.channel_of(target):
-            return self.network.fold(place[1])
-        if not line.source:
-            return None
+    def who(self, line: Line) -> Sender:
         nick = line.hostmask.nickname
-        return self.network.fold(target if self.network.is_me(nick) else nick)
-
-    def _sort(self, line: Line) -> EventClass:
-        if line.command != "PRIVMSG":
-            if line.command in ("NOTICE", "WALLOPS"):
-                return NOTICE
-            if line.command == "TAGMSG" and {"+react", "+draft/react"} & set(line.tags or ()):
-                return REACTION
-            return LIFECYCLE if _LIFECYCLE.fullmatch(line.command) else UNKNOWN
-        if not line.source or len(line.params) != 2:
-            raise ValueError("a PRIVMSG needs a source, a target and a text")
-        target, text = line.params
-        if text.startswith("\x01") and not ACTION.match(text):
-            return CTCP
-        to_us = self.network.channel_of(target) or NICK.fullmatch(target)
-        # Otherwise it is from a server, or from an operator to everybody on one ("$*.net").
-        return MESSAGE if to_us and NICK.fullmatch(line.hostmask.nickname) else NOTICE
-
-    def _read(self, line: Line, tags: dict[str, str]) -> Said:
-        network, nick, (target, text) = self.network, line.hostmask.nickname, line.params
-        is_self = network.is_me(nick)
-        is_bot = is_self or "bot" in tags or "draft/bot" in tags
-        sender = shared_sender(
-            id=sender_id(line), name=nick, username=nick, is_bot=is_bot, is_self=is_self
+        is_self = self.network.is_me(nick)
+        is_bot = is_self or wire.is_from_bot(line)
+        return shared_sender(
+            id=wire.sender_id(line), name=nick, username=nick, is_bot=is_bot, is_self=is_self
         )
+
+    def where(self, line: Line) -> Conversation:
+        network = self.network
+        target = line.params[0]
         if place := network.channel_of(target):
             status, name = place
             # "@#room" reaches the operators only, so it has its own session, history and answer.
-            where = shared_conversation(
+            return shared_conversation(
                 kind="channel",
                 id=network.fold(name),
                 label=name,
                 thread_id=status or None,
                 is_topic=bool(status),
             )
-            to = status + where.id
-        else:
-            to = network.fold(target if is_self else nick)
-            # The session follows the person, not whoever holds the nick today.
-            where = Conversation(kind="direct", id=to, route_peer=Peer(kind="direct", id=sender.id))
-        reply = ReplyPlan(
-            to=to,
-            reply_target=network.fold(nick) if self.reply_mode == "direct" else None,
-            reply_to_id=tags.get("msgid"),
+        nick = line.hostmask.nickname
+        # The session follows the person, not whoever holds the nick today.
+        person = Peer(kind="direct", id=wire.sender_id(line))
+        id = network.fold(target if network.is_me(nick) else nick)
+        return Conversation(kind="direct", id=id, route_peer=person)
+
+    def plan(self, line: Line, where: Conversation) -> ReplyPlan:
+        is_private = self.reply_mode == "direct"
+        return ReplyPlan(
+            to=(where.thread_id or "") + where.id,
+            reply_target=self.network.fold(line.hostmask.nickname) if is_private else None,
+            reply_to_id=(line.tags or {}).get("msgid"),
             source_reply_delivery_mode=self.reply_mode,
         )
-        return Said(sender, where, reply, read_message(network, nick, text), HEARD_AS in tags)
+
+    def what(self, line: Line) -> Message:
+        raw = line.params[-1]
+        action = wire.ACTION.match(raw)
+        text = markup.as_read(raw[action.end() :] if action else raw)
+        parts = split_mentions(self.network.mention(), text)
+        mentioned = len(parts) > 1
+        cleaned = without_address(parts, bare=parts[1][0] != "@") if mentioned else text
+        return Message(
+            raw_body=text,
+            body_for_agent=f"* {line.hostmask.nickname} {cleaned}".rstrip() if action else cleaned,
+            command_body="" if action else cleaned,
+            mentioned=mentioned,
+            mentions_others=wire.ADDRESS.match(cleaned) is not None,
+        )
+
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        return await self.outbound.deliver(payload, info)
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        if self._takes_tags(info):
+            tags = {"+typing": "active" if on else "done"}
+            await self._call("TAGMSG", {"params": [self.place(info)], "tags": tags})
+
+    def place(self, info: DeliveryInfo) -> str:
+        target = info.reply.target
+        if info.reply.mode == "direct" and self.network.channel_of(target):
+            target = info.context.sender.username or ""
+        if not wire.ONE_TARGET.fullmatch(target):
+            raise RefusedError(f"{target!r} is not one IRC nick or channel")
+        return target
+
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        """Unlike elsewhere, how much fits in a message depends on where it goes."""
+        room = self.network.room_for_text(self.place(info))
+        if room < 32:
+            raise RefusedError("the target's name leaves no room for text in an IRC line")
+        return [Styled(line) for line in markup.to_lines(text, room)]
+
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        body: Json = {"params": [self.place(info), piece.text]}
+        plan = info.reply
+        if plan.mode in ("reply", "thread") and plan.reply_to_id and self._takes_tags(info):
+            # A server or a client may know only one of the tag's two names.
+            body["tags"] = {"+reply": plan.reply_to_id, "+draft/reply": plan.reply_to_id}
+        return (await self._call("PRIVMSG", body)).get("msgid")
+
+    def _takes_tags(self, info: DeliveryInfo) -> bool:
+        if (capabilities := self.network.capabilities) is None:
+            return info.reply.reply_to_id is not None  # A msgid comes only with message-tags.
+        return "message-tags" in capabilities
+
+    async def _call(self, command: str, body: Json) -> dict[str, str]:
+        return wire.tags_of(command, await self.api.call(command, body))

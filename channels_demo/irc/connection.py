@@ -14,6 +14,7 @@ from channels_demo.irc.wire import HEARD_AS, Network, read_line, sent_at
 CAPABILITIES = {
     "account-tag",
     "draft/message-redaction",
+    "draft/relaymsg",
     "echo-message",
     "message-tags",
     "server-time",

@@ -11,12 +11,18 @@ _CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f]"  # All but tab and newline. CTCP's 0
 _CODES = re.compile(
     rf"\x03[0-9]{{1,2}}(?:,[0-9]{{1,2}})?|\x04[0-9a-fA-F]{{6}}(?:,[0-9a-fA-F]{{6}})?|{_CONTROL}"
 )
+_MONOSPACED = re.compile(r"\x11`?([^\x11\x0f]+?)`?(?:[\x11\x0f]|$)")
 _LINE_BREAK = re.compile("\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 
 
 def strip_codes(text: str) -> str:
     """What a reader sees: no styles, colours or other control characters."""
     return _CODES.sub("", text)
+
+
+def as_read(text: str) -> str:
+    """A person's text without its codes. What was monospaced is code, and gets backticks."""
+    return strip_codes(_MONOSPACED.sub(r"`\1`", text)).strip()
 
 
 def to_lines(whole: Styled, limit: int) -> Iterator[str]:

@@ -23,7 +23,7 @@ class IrcSimulator(Simulator):
     """A server with the IRCv3 tags. Everybody is logged in to an account, except Eve."""
 
     platform = "irc"
-    features = frozenset({"bots", "echoes", "redelivery"})  # A bouncer plays lines back.
+    features = frozenset({"bots", "echoes", "redelivery", "typing"})  # Bouncers repeat lines.
     limit = 400
 
     def __init__(
@@ -159,7 +159,11 @@ class IrcSimulator(Simulator):
             return self._numeric("411", "No recipient given")
         if (room := self._room_at(line.params[0])) is None:
             return self._numeric("401", "No such nick/channel")
-        return {} if line.command == "TAGMSG" else self._relay(line, room)
+        if line.command != "TAGMSG":
+            return self._relay(line, room)
+        if state := (line.tags or {}).get("+typing"):
+            self.show_typing(room, None, seconds=6 if state == "active" else 0)
+        return {}
 
     def _relay(self, line: Line, room: Room) -> Json:
         target, text = [*line.params, ""][:2]

@@ -1,4 +1,4 @@
-"""IRC lines, and the rules of the server that they come from."""
+"""IRC lines, what sort of event each is, and the rules of the server that they come from."""
 
 import re
 from codecs import BOM_UTF8
@@ -10,10 +10,13 @@ from irctokens.hostmask import hostmask
 from irctokens.line import Line, build, tokenise
 
 from channels_demo.toolkit.caches import Recent
+from channels_demo.toolkit.event_classes import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.scene import Json
+from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedError
 
 MAX_LINE = 512  # Bytes, with the sender's prefix and the CRLF.
 MAX_TAGS = 8191
+SHORTEST_CUT = 330  # Clients cut a long text at a word, and the most careful before 350 bytes.
 # Our own tag, on a message that was heard live: the nick that we held. A stored line may be run
 # again after a restart, under another nick and after a later JOIN.
 HEARD_AS = "channel-kit/heard-as"
@@ -34,6 +37,17 @@ _IN_NICK = r"[\w\[\]\\`^{|}-]"
 NICK = re.compile(rf"(?:{_IN_NICK}|[~/]|[^\x00-\x7f])+")  # Bridges add "/" and emoji.
 ADDRESS = re.compile(rf"@?{_IN_NICK}+[:,](?:\s|$)")
 ACTION = re.compile(r"\x01ACTION(?: |\x01|$)", re.IGNORECASE)
+ONE_TARGET = re.compile(r"[^\x00\r\n ,:][^\x00\r\n ,]*")
+
+CTCP = EventClass(kind="interaction", can_start_agent_turn=False)
+_LIFECYCLE = re.compile(
+    r"\d{3}|JOIN|PART|QUIT|KICK|NICK|MODE|TOPIC|INVITE|AWAY|ACCOUNT|CHGHOST|SETNAME|REDACT"
+    r"|PING|PONG|CAP|AUTHENTICATE|BATCH|ERROR|TAGMSG"
+)
+_TRY_AGAIN = ("263", "439", "707")
+_DEFAULT_WAIT = 30  # Those numerics give no time in a form that programs can read.
+# These numerics and FAIL codes are about the login or the server, and not about the message.
+_MAY_PASS = {"400", "437", "451", "464", "465", "INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE"}
 
 
 def read_line(raw: bytes | bytearray | str) -> Line | None:
@@ -63,11 +77,56 @@ def sent_at(tags: dict[str, str]) -> int | None:
 
 def sender_id(line: Line) -> str:
     """Anybody can take a free nick, so only an account or a whole mask says who somebody is."""
-    account, mask = (line.tags or {}).get("account"), line.hostmask
-    if account and account != "*":
+    account = (line.tags or {}).get("account")
+    mask = line.hostmask
+    if account and account != "*" and not _is_relayed(line):  # That would be the bridge's account.
         return f"account:{account}"
     # A nick has no colon, so no mask can pass for one of the other two forms.
     return str(mask) if mask.username and mask.hostname else f"unverified:{mask}"
+
+
+def is_from_bot(line: Line) -> bool:
+    """A bridge is a bot, but a line that it relays under another's nick is that person's."""
+    tags = line.tags or {}
+    return ("bot" in tags or "draft/bot" in tags) and not _is_relayed(line)
+
+
+def _is_relayed(line: Line) -> bool:
+    return "draft/relaymsg" in (line.tags or {})
+
+
+def sort(line: Line, network: "Network") -> EventClass:
+    match line.command, line.params:
+        case "PRIVMSG", [target, text] if line.source:
+            if text.startswith("\x01") and not ACTION.match(text):
+                return CTCP
+            to_us = network.channel_of(target) or NICK.fullmatch(target)
+            # Otherwise it is from a server, or from an operator to everybody on one ("$*.net").
+            return MESSAGE if to_us and NICK.fullmatch(line.hostmask.nickname) else NOTICE
+        case "PRIVMSG", _:
+            raise ValueError("a PRIVMSG needs a source, a target and a text")
+        case "NOTICE" | "WALLOPS", _:
+            return NOTICE
+        case "REDACT", [_, msgid, *_] if line.source:
+            return LIFECYCLE.replace(retracts=msgid)
+        case "TAGMSG", _ if {"+react", "+draft/react"} & set(line.tags or ()):
+            return REACTION
+    return LIFECYCLE if _LIFECYCLE.fullmatch(line.command) else UNKNOWN
+
+
+def tags_of(command: str, response: Json) -> dict[str, str]:
+    """The tags of the server's answer to a line, or the error that the answer stands for."""
+    answer = str(response.get("command", ""))
+    if answer in _TRY_AGAIN:
+        raise RateLimitedError(float(response.get("retry_after", _DEFAULT_WAIT)))
+    if answer == "FAIL" or answer.startswith(("4", "5", "716", "9")):
+        params = response.get("params") or [""]
+        code = params[1] if answer == "FAIL" and len(params) > 1 else answer
+        error = NotDispatchedError if code in _MAY_PASS else RefusedError
+        raise error(f"{command} was refused: {answer} {params[-1]}")
+    if answer == "ERROR":
+        raise ConnectionError("the server closed the connection")
+    return response.get("tags") or {}
 
 
 class Network:

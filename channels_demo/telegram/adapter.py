@@ -1,89 +1,74 @@
-"""Telegram updates, as facts. The sending half is in `outbound`."""
+"""The Telegram adapter: from an update to facts, and from a reply to Bot API calls."""
 
 import asyncio
-import fnmatch
+import mimetypes
+from dataclasses import dataclass
+from pathlib import Path
 
-from msgspec import Struct
-
-from channels_demo.telegram import wire
-from channels_demo.telegram.outbound import TelegramOutbound
-from channels_demo.telegram.reading import Body, Reading, TelegramState, body_of, read
-from channels_demo.toolkit.caches import shared
-from channels_demo.toolkit.event_classes import (
-    EDIT,
-    INTERACTION,
-    LIFECYCLE,
-    MESSAGE,
-    REACTION,
-    UNKNOWN,
+from channels_demo.telegram import features, markup, wire
+from channels_demo.telegram.content import Body, Name
+from channels_demo.toolkit.caches import shared_conversation
+from channels_demo.toolkit.draft_rate import DraftRate
+from channels_demo.toolkit.event_classes import EDIT, MESSAGE
+from channels_demo.toolkit.mentions import without_address
+from channels_demo.toolkit.outbound import Outbound
+from channels_demo.toolkit.packaged import (
+    Api,
+    Download,
+    checked_id,
+    checked_mode,
+    file_size,
+    lazy_files,
+    own_echo,
 )
-from channels_demo.toolkit.mistakes import Failures, checked_id, warn_of_failures
-from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
-from channels_demo.toolkit.wire import parsed
+from channels_demo.toolkit.pastes import Pastes
+from channels_demo.toolkit.scene import Json
 from kernel import (
     Conversation,
+    Delivered,
+    DeliveryInfo,
     Event,
     EventClass,
-    Excerpt,
     Facts,
     Media,
     Message,
+    Pacer,
+    Payload,
     Preflight,
+    RateLimitedError,
+    RefusedError,
     ReplyPlan,
+    Result,
     Sender,
+    Styled,
     Supplemental,
+    is_button,
+    utf16_units,
 )
-from kernel.calls import MaybeAsync
-from kernel.facts import ConversationKind, ReplyMode
-
-# These come from chats that are not the bot's own. An ordinary answer would go to another chat
-# with the same id, or speak in somebody else's name.
-BUSINESS = EDIT.replace(reason="business_message")
-GUEST = EDIT.replace(reason="guest_message")
-CHANNEL_INBOX = EDIT.replace(reason="channel_direct_message")
-
-_UPDATES_WITH_MESSAGE = {
-    "channel_post": MESSAGE,
-    "edited_message": EDIT,
-    "edited_channel_post": EDIT,
-    "edited_business_message": EDIT,
-    "business_message": BUSINESS,
-    "guest_message": GUEST,
-}
-# A business chat numbers its messages apart from the bot's own chat with the same id. Its edits and
-# deletions name no target, because they could only hit the wrong message.
-_OWN_EDITS = ("edited_message", "edited_channel_post")
-# For every other update, and for a message with nothing to read, a field's name tells its sort.
-_SORTS = {
-    REACTION: "message_reaction*",
-    INTERACTION: "*_query *_shared chosen_inline_result poll_answer web_app_data passport_data",
-    LIFECYCLE: """*chat_* *forum_topic_* *_changed boost_added giveaway_* *gift* *_payment poll
-        poll_option_* checklist_tasks_* suggested_post_* managed_bot* business_connection deleted_*
-        purchased_* subscription pinned_message connected_website write_access_* proximity_*""",
-}
-_KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
+from kernel.facts import ReplyMode
 
 
-class Incoming(Struct):
+@dataclass(slots=True)
+class Said:
     """A message that can start a turn. It is the `raw` of its event."""
 
-    message: wire.Message
-    conversation: Conversation
-    reading: Reading
-    media: tuple[Media, ...]
+    note: wire.Note
+    body: Body
     supplemental: Supplemental | None
-    unread: Body | None = None  # It has an @name, and the bot does not know its own yet.
-    failures: Failures = []
 
 
-class TelegramAdapter(TelegramOutbound):
-    """`bot_name` is the bot's username; without it, getMe is asked. A raw event is one Update.
+class TelegramAdapter:
+    """A raw event is one Update. `bot_name` is the bot's username; without it, getMe is asked.
 
     `reply_mode` is how to answer; by default with a quote in groups and without one in DMs.
-    `album_wait` is the seconds to wait for an album's next file. `download` gives a file its
-    `path`, and is called only for messages that are answered or kept. `link_previews` lets
-    Telegram fetch the addresses that an agent writes.
+    `album_wait` is the seconds to wait for the next part of an album or of a long text.
+    `download` gives a file its `path`, and is called only for messages that are answered or kept.
+    `link_previews` lets Telegram fetch the addresses that an agent writes.
     """
+
+    channel = "telegram"
+    durable = True
+    preview_interval = 4.0  # A chat takes 20 sends and edits a minute.
 
     def __init__(
         self,
@@ -97,243 +82,318 @@ class TelegramAdapter(TelegramOutbound):
         download: Download | None = None,
         link_previews: bool = False,
     ) -> None:
-        bot_id = checked_id(bot_id, r"[0-9]+", "the number before the colon in the bot's token")
-        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
-        self.album_wait, self.link_previews = album_wait, link_previews
-        self.state = TelegramState()
-        self._asking, self._asked = asyncio.Lock(), False
+        self.api = api
+        self.bot_id = checked_id(bot_id, "[0-9]+", "the number before the colon in the bot's token")
+        self.bot_name = bot_name and bot_name.removeprefix("@")
+        self.account = account
+        self.reply_mode = checked_mode(reply_mode)
+        self.album_wait = album_wait
+        self.download = download
+        self.link_previews = link_previews
+        self.state = features.TelegramState()
+        self.pacer = Pacer()
+        self.outbound = Outbound(
+            split=lambda text, info: markup.split(text),
+            post=self.send,
+            edit=self.edit,
+            upload=self.upload,
+            remove=self.remove,
+            rate=DraftRate(per_chat=self.preview_interval),
+            pacer=self.pacer,
+        )
+        self._pastes = Pastes()
+        self._channel_posts = features.ChannelPosts()
+        self._asking_name = asyncio.Lock()
 
     def ingest(self, raw: bytes | str | Json) -> Event:
-        try:
-            update = wire.Update.read(raw)
-        except ValueError:
-            match parsed(raw):
-                case list() | {"result": list()}:
-                    raise ValueError("a whole getUpdates response; run each update in it") from None
-            raise
-        message, name, sort = update.message, "message", MESSAGE
-        if message is None:
-            fields = parsed(raw)
-            names = list(filter(fields.get, fields))
-            name = next(filter(_UPDATES_WITH_MESSAGE.get, names), "")
-            if not name:
-                return Event(id=f"update:{update.update_id}", raw=_sort_by_name(*names))
-            message, sort = wire.Message.read(fields[name]), _UPDATES_WITH_MESSAGE[name]
-
-        # Not the update's id, which starts again at random after a quiet week.
-        native = str(message.chat.id)
-        id = f"{native}:{message.message_id}"
-        body, when = body_of(message, id), message.date * 1000
-        if sort is MESSAGE:
-            if message.chat.is_direct_messages:
-                sort = CHANNEL_INBOX
-            elif not message.message_id:  # Only scheduled. It comes again when it is sent.
-                sort = LIFECYCLE
-            elif not (body.text or body.media):
-                self._note_migration(message)
-                sort = _sort_by_name(*parsed(raw)[name])
-        # A group keeps its first id, and with it its policy, session and history.
-        chat = self.state.old_ids.get(native, native)
+        update = wire.read_update(raw)
+        if (press := update.press) and press.message and is_button(press.data):
+            chat = self.state.first_id(press.message.chat)
+            return Event(id=f"press:{press.id}", conversation_id=chat, raw=press)
+        note = update.new or update.edited
+        if note is None:
+            return Event(id=f"update:{update.update_id}", raw=wire.sort_update(update))
+        body = Body(note.id, note)
+        sort = EDIT if update.edited else wire.sort_note(note, has_content=bool(body))
         if sort is not MESSAGE:
-            text = None
-            if name in _OWN_EDITS and not self._is_ours(message):
-                sort = EDIT.replace(edits=id)
-                when = (message.edit_date or message.date) * 1000
-                text = self._read(message, body).text
-            return Event(
-                id=f"{id}:{sort.reason or sort.kind}:{update.update_id}",
-                timestamp=when,
-                raw_text=body.text,
-                text_for_agent=text,
-                conversation_id=chat,
-                raw=sort,
-            )
-
-        unread = extra = None
-        reading = self._read(message, body)
-        if reading.mentions_others and not self.bot_name:
-            unread = body
-        if message.reply_to_message or message.external_reply or message.forward_origin:
-            extra = self._supplemental(message)
-        # A reply in General has a thread id too, but is in no topic.
-        topic = message.message_thread_id if message.is_topic_message else None
-        where = _conversation(message.chat, chat, topic)
+            return self._other_event(update, note, body, sort)
+        if not body:
+            body.unread.append("a kind of message that the bot does not know")
         return Event(
-            id=id,
-            timestamp=when,
-            raw_text=body.text,
-            text_for_agent=reading.text,
-            conversation_id=chat,
-            raw=Incoming(message, where, reading, body.media, extra, unread),
+            id=note.id,  # Not the update's id, which starts again at random after a quiet week.
+            timestamp=note.date * 1000,
+            raw_text=body.raw,
+            conversation_id=self.state.first_id(note.chat),
+            raw=Said(note, body, features.supplemental(note, self.bot_id)),
         )
 
-    def _read(self, message: wire.Message, body: Body) -> Reading:
-        if message.forward_origin:  # Somebody else's words: they neither call nor command the bot.
-            return Reading(read(body).text, may_be_command=False)
-        return read(body, self.bot_id, self.bot_name)
+    def classify(self, event: Event) -> EventClass:
+        if isinstance(event.raw, EventClass):
+            return event.raw
+        return wire.PRESS if isinstance(event.raw, wire.Press) else MESSAGE
 
-    def preflight(self, event: Event) -> MaybeAsync[Preflight | None]:
-        incoming: Incoming = event.raw
-        if incoming.unread:
-            return self._early_with_name(incoming, incoming.unread)
-        return self._early(incoming)
-
-    def _early(self, incoming: Incoming) -> Preflight | None:
-        message, media, extra = incoming.message, incoming.media, incoming.supplemental
-        if self._is_ours(message):
-            return own_echo(self._author(message), incoming.conversation)
-        if not (media or extra):
+    async def preflight(self, event: Event) -> Preflight | None:
+        if isinstance(event.raw, wire.Press):
             return None
-        return Preflight(
-            media=self.loader(media) or (),
-            images=self.image_loader(media),
-            quote_media=self.loader(extra.quote.media) if extra and extra.quote else None,
-            # An album is one update per file, and nothing marks the last.
-            debounce_key=message.media_group_id,
-            debounce=self.album_wait if message.media_group_id else None,
+        said: Said = event.raw
+        note = said.note
+        if self._is_ours(note):
+            return own_echo(self.who(note), self.where(note))
+        if not self.bot_name and "@" in said.body.text:
+            await self._ask_name(said.body)
+        # An album is one update per file, and a long text one per part. Nothing marks the last.
+        writer = note.chat.id, note.topic, self.who(note).id
+        is_long = utf16_units(Styled(note.text)) >= markup.SHORTEST_CUT
+        whole = "text" if self._pastes.may_be_part(writer, is_long) else None
+        whole = note.media_group_id or whole
+        quote = said.supplemental and said.supplemental.quote
+        if not (whole or said.body.media or quote):
+            return None
+        return lazy_files(
+            self.download,
+            said.body.media,
+            quote.media if quote else (),
+            debounce_key=whole,
+            debounce=self.album_wait if whole else None,
         )
-
-    async def _early_with_name(self, incoming: Incoming, body: Body) -> Preflight | None:
-        async with self._asking:
-            try:
-                if not (self.bot_name or self._asked):
-                    self.bot_name, self._asked = await self._username(), True
-            except Exception as error:  # The message goes on, and the next one asks again.
-                incoming.failures.append(("asking getMe for bot_name", error))
-        incoming.reading = read(body, self.bot_id, self.bot_name)
-        return self._early(incoming)
-
-    async def _username(self) -> str | None:
-        me = wire.Response.read(await self.api.call("getMe", {}))
-        if not me.ok:
-            raise ConnectionError(f"{me.error_code} {me.description}")
-        name = me.result.get("username") if isinstance(me.result, dict) else None
-        return name if isinstance(name, str) else None
 
     def resolve(self, event: Event) -> Facts:
-        incoming: Incoming = event.raw
-        message, reading, where = incoming.message, incoming.reading, incoming.conversation
-        sender = self._author(message)
-        answers_us = message.reply_to_message and self._answers_us(message, reading)
+        if isinstance(event.raw, wire.Press):
+            return self._press_facts(event.raw)
+        said: Said = event.raw
+        note = said.note
         return Facts(
-            sender=sender,
-            conversation=where,
-            reply=self._plan(message, where, sender),
-            message=Message(
-                raw_body=event.raw_text,
-                body_for_agent=reading.text,
-                command_body=reading.text if reading.may_be_command else "",
-                mentioned=reading.mentioned,
-                mentions_others=reading.mentions_others,
-                implicit_mentions=("reply_to_bot",) if answers_us else (),
-            ),
-            media=incoming.media,
-            supplemental=incoming.supplemental,
-            channel_context=_forum_details(message) if message.chat.is_forum else None,
+            sender=self.who(note),
+            conversation=self.where(note),
+            reply=self.plan(note),
+            message=self.what(note, said.body),
+            media=tuple(said.body.media),
+            supplemental=said.supplemental,
+            admission=None if self._channel_posts.take(note) else features.CHANNEL_COPY,
+            channel_context=_forum_details(note) if note.chat.is_forum else None,
         )
 
-    finalize = staticmethod(warn_of_failures)
+    def who(self, note: wire.Note) -> Sender:
+        return features.author_of(note, self.bot_id)
 
-    def _answers_us(self, message: wire.Message, reading: Reading) -> bool:
-        replied = _replied_to(message)
-        # "/warn@otherbot" in reply to us is about our message, and not for us.
-        for_other = not reading.may_be_command and reading.text.startswith("/")
-        return bool(replied and self._is_ours(replied)) and not (
-            message.forward_origin or for_other
+    def where(self, note: wire.Note) -> Conversation:
+        id = self.state.first_id(note.chat)
+        topic = note.topic
+        return shared_conversation(
+            kind=wire.KINDS.get(note.chat.type, "group"),
+            id=id,
+            label=note.chat.title,
+            thread_id=topic,
+            is_topic=topic is not None,
+            native_channel_id=None if id == str(note.chat.id) else str(note.chat.id),
         )
 
-    def _note_migration(self, message: wire.Message) -> None:
-        chat = message.chat
-        if message.migrate_to_chat_id and chat.type == "group":
-            self.state.note_migration(chat.id, message.migrate_to_chat_id)
-        if message.migrate_from_chat_id and chat.type == "supergroup":
-            self.state.note_migration(message.migrate_from_chat_id, chat.id)
-
-    def _plan(self, message: wire.Message, where: Conversation, sender: Sender) -> ReplyPlan:
+    def plan(self, note: wire.Note) -> ReplyPlan:
+        where = self.where(note)
         mode = self.reply_mode
-        quotes = mode == "reply" or (mode is None and where.kind != "direct")
         if mode == "direct" and where.kind != "direct":
-            return ReplyPlan(to=where.id, reply_target=sender.id, source_reply_delivery_mode=mode)
+            person = self.who(note).id
+            return ReplyPlan(to=where.id, reply_target=person, source_reply_delivery_mode=mode)
+        quotes = mode == "reply" or (mode is None and where.kind != "direct")
         return ReplyPlan(
             to=where.id,
             native_channel_id=where.native_channel_id,
-            reply_to_id=str(message.message_id) if quotes else None,
+            reply_to_id=str(note.message_id) if quotes else None,
             message_thread_id=None if mode == "channel" else where.thread_id,
             source_reply_delivery_mode=mode,
         )
 
-    def _is_ours(self, message: wire.Message) -> bool:
-        return message.user is not None and str(message.user.id) == self.bot_id
+    def what(self, note: wire.Note, body: Body) -> Message:
+        unread = tuple(body.unread)
+        if note.origin:  # Somebody else's words neither call nor command the bot.
+            return Message(
+                raw_body=body.raw, body_for_agent=body.text, command_body="", unread=unread
+            )
+        names = [each for each in body.words if isinstance(each, Name) and each.is_mention]
+        ours = [name for name in names if self._names_us(name)]
+        # "@bob look" and "/warn@otherbot" in reply to us are about our message, and not for us.
+        calls_other = bool(names) and not ours and body.text.startswith(names[0].text)
+        answers_us = note.replied_to and self._is_ours(note.replied_to) and not calls_other
+        return Message(
+            raw_body=body.raw,
+            body_for_agent=self.without_name(body) if ours else body.text,
+            mentioned=bool(ours),
+            mentions_others=len(names) > len(ours),
+            implicit_mentions=("reply_to_bot",) if answers_us else (),
+            unread=unread,
+        )
 
-    def _author(self, message: wire.Message) -> Sender:
-        # Beside a `sender_chat`, `from` is a stand-in bot that every anonymous admin shares.
-        return _person(message.sender_chat or message.user or message.chat, self.bot_id)
+    def without_name(self, body: Body) -> str:
+        """Our name goes from the end of a command, and from where it only calls us."""
+        parts: list[list[str]] = [[]]  # Other words and our name in turn.
+        for each in body.words:
+            if isinstance(each, str):
+                parts[-1].append(each)
+            elif not self._names_us(each):
+                parts[-1].append(each.text)
+            elif each.text.startswith("/"):
+                parts[-1].append(each.text.partition("@")[0])
+            else:
+                parts += [[each.text], []]
+        return without_address(["".join(part) for part in parts])
 
-    def _origin(self, origin: wire.Origin) -> Sender:
-        if who := origin.sender_user or origin.sender_chat or origin.chat:
-            return _person(who, self.bot_id)
-        return Sender(id="hidden", name=origin.sender_user_name)  # They keep their account private.
+    def finalize(self, result: Result) -> None:
+        said = result.event and result.event.raw
+        verdict = (result.merged_into or result).admission
+        if isinstance(said, Said) and verdict.kind == "drop" and verdict.reason != "duplicate":
+            self._channel_posts.give_back(said.note)
 
-    def _supplemental(self, message: wire.Message) -> Supplemental | None:
-        quote, forwarded = self._quote(message), None
-        if origin := message.forward_origin:
-            # An album's files can differ by a second, and merge only if their context is equal.
-            when = None if message.media_group_id else origin.date * 1000
-            forwarded = Excerpt(sender=self._origin(origin), timestamp=when)
-        return Supplemental(quote=quote, forwarded=forwarded) if quote or forwarded else None
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        return await self.outbound.deliver(payload, info)
 
-    def _quote(self, message: wire.Message) -> Excerpt | None:
-        source: wire.Message | wire.ExternalReply
-        if external := message.external_reply:  # In another chat or topic.
-            source, author, date = external, self._origin(external.origin), external.origin.date
-        elif replied := _replied_to(message):
-            origin = replied.forward_origin  # The words are not the forwarder's.
-            author = self._origin(origin) if origin else self._author(replied)
-            source, date = replied, replied.date
-        else:
-            return None
-        id = f"{source.chat.id}:{source.message_id}" if source.chat and source.message_id else None
-        body = body_of(source, id)
-        text = read(body_of(message.quote, id) if message.quote else body).text
-        if not (text or body.media):
-            return None
-        return Excerpt(id=id, sender=author, body=text, media=body.media, timestamp=date * 1000)
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        return await self.outbound.preview(text, info)
+
+    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
+        await self.outbound.delete(message_id, info)
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        """There is no call to stop it: it lapses in five seconds, or when the bot posts."""
+        context = info.context
+        target = info.reply.target
+        if not on or context.conversation.kind == "channel":
+            return
+        if self.pacer.wait_left(target, info.clock):
+            return
+        body = self.place(info) | {"action": "typing"}
+        body.pop("reply_parameters", None)
+        if (context.channel_context or {}).get("is_forum") and info.reply.mode != "direct":
+            body.setdefault("message_thread_id", wire.GENERAL)  # Only typing wants General's id.
+        try:
+            await self._call("sendChatAction", body)
+        except RateLimitedError as error:
+            self.pacer.cool_down(target, error.retry_after, info.clock)
+
+    def place(self, info: DeliveryInfo) -> Json:
+        """The fields that say where a call goes. Text, drafts and files all take them from here."""
+        plan = info.reply
+        mode = plan.source_reply_delivery_mode
+        if mode == "direct" and info.context.conversation.kind != "direct":
+            person = plan.delivery_target or plan.reply_target or info.context.sender.id
+            if person.startswith("-"):  # Sending there would show a private answer to everybody.
+                raise RefusedError("the sender wrote as a group or channel, which has no DM")
+            return {"chat_id": wire.native_id(person)}
+        place: Json = {"chat_id": wire.native_id(plan.target)}
+        if mode == "channel":
+            return place
+        if plan.message_thread_id and (topic := int(plan.message_thread_id)) != wire.GENERAL:
+            place["message_thread_id"] = topic
+        if plan.reply_to_id:
+            # Every part quotes it: under a channel's post, only a reply is among the comments.
+            quoted = {"message_id": int(plan.reply_to_id), "allow_sending_without_reply": True}
+            place["reply_parameters"] = quoted
+        return place
+
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        return await self._post("sendMessage", self._text(piece), info)
+
+    async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
+        try:
+            await self._call("editMessageText", self._locate(id, info) | self._text(piece))
+        except wire.TelegramRefusedError as error:
+            if "message is not modified" not in str(error):  # It says so already.
+                raise
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        await self._call("deleteMessage", self._locate(id, info))
+
+    async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
+        path = Path(media.path or "")
+        await file_size(path)  # A missing file is known not to be sent, whatever the client says.
+        name = {"filename": media.name} if media.name else {}
+        mime = media.content_type or mimetypes.guess_type(media.name or path.name)[0] or ""
+        if media.kind != "document" and (field := wire.SHOWN_AS.get(mime)):
+            try:
+                return await self._post(f"send{field.title()}", {field: path, **name}, info)
+            except wire.TelegramRefusedError as error:
+                if error.code not in (400, 413):  # Too big or too thin for a photo is still a file.
+                    raise
+        return await self._post("sendDocument", {"document": path, **name}, info)
+
+    def _other_event(
+        self, update: wire.Update, note: wire.Note, body: Body, sort: EventClass
+    ) -> Event:
+        """An edit or a notice. It has an id of its own, so that it is no repeat of the message."""
+        self.state.learn(note)
+        if sort is EDIT:
+            sort = wire.OWN_EDIT if self._is_ours(note) else EDIT.replace(edits=note.id)
+        message = self.what(note, body)
+        return Event(
+            id=f"{note.id}:{sort.reason or sort.kind}:{update.update_id}",
+            timestamp=(note.edit_date or note.date) * 1000,
+            raw_text=message.raw_body,
+            text_for_agent=message.text,
+            conversation_id=self.state.first_id(note.chat),
+            raw=sort,
+        )
+
+    def _press_facts(self, press: wire.Press) -> Facts:
+        """The kernel finds the offer, and with it the session and where the answer goes."""
+        assert press.message
+        where = self.where(press.message)
+        return Facts(
+            sender=features.sender_of(press.user, self.bot_id),
+            conversation=where,
+            reply=ReplyPlan(
+                to=where.id,
+                native_channel_id=where.native_channel_id,
+                message_thread_id=where.thread_id,
+            ),
+            message=Message(raw_body="", pressed=press.data),
+        )
+
+    def _is_ours(self, note: wire.Note) -> bool:
+        return note.user is not None and str(note.user.id) == self.bot_id
+
+    def _names_us(self, name: Name) -> bool:
+        if name.user_id:
+            return name.user_id == self.bot_id
+        return bool(self.bot_name) and name.text.lower().endswith(f"@{self.bot_name}".lower())
+
+    async def _ask_name(self, body: Body) -> None:
+        async with self._asking_name:
+            try:
+                self.bot_name = self.bot_name or str((await self._call("getMe", {}))["username"])
+            except Exception:  # The message goes on, and the next one asks again.
+                body.unread.append("whether it names the bot, since getMe failed")
+
+    def _text(self, piece: Styled) -> Json:
+        body = markup.render(piece)
+        if not self.link_previews:
+            body["link_preview_options"] = {"is_disabled": True}
+        return body
+
+    def _locate(self, id: str, info: DeliveryInfo) -> Json:
+        """The fields that name one of our messages. Its id names a chat only after a migration."""
+        chat, _, number = id.rpartition(":")
+        chat_id = wire.native_id(chat) or self.place(info)["chat_id"]
+        return {"chat_id": chat_id, "message_id": int(number)}
+
+    async def _post(self, method: str, content: Json, info: DeliveryInfo) -> str | None:
+        place = self.place(info)
+        try:
+            id = (await self._call(method, place | content)).get("message_id")
+        except wire.TelegramRefusedError as error:
+            if not (supergroup := error.moved_to):
+                raise
+            # The same people under a new id. Messages are numbered afresh there, so the one that
+            # we answer cannot be quoted, and our own id must say which chat it counts in.
+            self.state.note_migration(place["chat_id"], supergroup)
+            id = (await self._call(method, {"chat_id": supergroup} | content)).get("message_id")
+            return f"{supergroup}:{id}" if id else None
+        if info.context.conversation.kind == "channel":
+            self._channel_posts.note_own(f"{place['chat_id']}:{id}")
+        return str(id) if id else None
+
+    async def _call(self, method: str, body: Json) -> Json:
+        return wire.result_of(method, await self.api.call(method, body))
 
 
-@shared
-def _person(who: wire.User | wire.Chat, bot_id: str) -> Sender:
-    id = str(who.id)
-    if isinstance(who, wire.Chat):
-        return Sender(id=id, name=who.title, username=who.username)
-    name = f"{who.first_name} {who.last_name}".strip() or None
-    return Sender(id=id, name=name, username=who.username, is_bot=who.is_bot, is_self=id == bot_id)
-
-
-@shared
-def _conversation(chat: wire.Chat, id: str, topic: int | None) -> Conversation:
-    return Conversation(
-        kind=_KINDS.get(chat.type, "group"),
-        id=id,
-        label=chat.title,
-        thread_id=None if topic is None else str(topic),
-        is_topic=topic is not None,
-        native_channel_id=None if str(chat.id) == id else str(chat.id),
-    )
-
-
-def _replied_to(message: wire.Message) -> wire.Message | None:
-    """In a topic, a message that answers nothing "replies" to the notice of its creation."""
-    replied = message.reply_to_message
-    return replied if replied and not replied.forum_topic_created else None
-
-
-def _forum_details(message: wire.Message) -> Json:
-    topic = message.reply_to_message and message.reply_to_message.forum_topic_created
+def _forum_details(note: wire.Note) -> Json:
+    topic = note.reply_to_message and note.reply_to_message.forum_topic_created
     return {"is_forum": True, "topic_name": topic.name} if topic else {"is_forum": True}
-
-
-def _sort_by_name(*names: str) -> EventClass:
-    for sort, patterns in _SORTS.items():
-        if any(fnmatch.filter(names, pattern) for pattern in patterns.split()):
-            return sort
-    return UNKNOWN

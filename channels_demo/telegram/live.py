@@ -6,6 +6,8 @@ import logging
 import mimetypes
 import re
 import time
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,10 @@ from yarl import URL
 
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.downloads import DownloadError
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, as_form, read_upload
-from kernel import Media
+from kernel import Media, NotDispatchedError
 from kernel.facts import ReplyMode
 
 log = logging.getLogger("channel_kit.telegram")
@@ -76,6 +78,7 @@ class TelegramTransport(WebTransport):
             else:  # It counts even if it is lower than the one before.
                 cursor = f"{self._bot_id} {last + 1} {time.time():.0f}"
                 await intake.accept(updates, cursor)
+                await asyncio.gather(*map(self._stop_spinner, _press_ids(updates)))
             wait = self.options.poll_seconds
 
     async def call(self, method: str, body: Json) -> Json:
@@ -99,6 +102,11 @@ class TelegramTransport(WebTransport):
             raise DownloadError(f"Telegram gave no file: {response.get('description')}")
         folder = URL(f"{self.options.base_url}/file/bot{self._token}/")
         return await self._fetch(media, folder / path.lstrip("/"), folder.raw_path, {})
+
+    async def _stop_spinner(self, press_id: str) -> None:
+        """A pressed button spins until this call. It fails for a press that has waited too long."""
+        with suppress(ConnectionError, NotDispatchedError):
+            await self.call("answerCallbackQuery", {"callback_query_id": press_id})
 
     def _offset(self, cursor: str | None) -> int | None:
         match (cursor or "").split():
@@ -132,6 +140,13 @@ def _last_id(updates: list[Any]) -> int | None:
         if isinstance(update, dict) and isinstance(update.get("update_id"), int):
             return int(update["update_id"])
     return None
+
+
+def _press_ids(updates: list[Any]) -> Iterator[str]:
+    for update in updates:
+        match update:
+            case {"callback_query": {"id": str(id)}}:
+                yield id
 
 
 async def _with_files(body: Json) -> FormData:

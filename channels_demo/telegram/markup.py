@@ -5,10 +5,11 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from channels_demo.toolkit.packaged import Json
-from kernel import Span, Styled, utf16_units
+from channels_demo.toolkit.scene import Json
+from kernel import Span, Styled, chunk, utf16_units
 
 MAX_UNITS = 4096
+SHORTEST_CUT = 2000  # Telegram Desktop cuts a longer text at its best break past half that limit.
 MAX_ENTITIES = 100  # Telegram drops the rest without a word, links included.
 # A full text is 12 KiB at most, so with this much in addresses a message is well under 32 KiB.
 MAX_LINK_BYTES = 8 * 1024
@@ -19,12 +20,17 @@ _WEB_ADDRESS = re.compile(r"https?://(?:[\w-]+\.)+[\w-]+(?::\d{1,4})?(?:[/?#]|$)
 _TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
 
 
+def split(text: Styled) -> list[Styled]:
+    """A text as messages that Telegram takes."""
+    return list(chunk(adapt(text), MAX_UNITS, _size))
+
+
 def adapt(styled: Styled) -> Styled:
     """The same content within Telegram's rules for entities."""
     return _untangle(_spell_out_odd_links(styled)) if styled.spans else styled
 
 
-def size(piece: Styled) -> int:
+def _size(piece: Styled) -> int:
     """UTF-16 units, or more if the piece is closer to one of the other two caps."""
     if not piece.spans:
         return utf16_units(piece)

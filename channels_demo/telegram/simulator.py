@@ -52,7 +52,7 @@ class TelegramSimulator(Simulator):
 
     platform = "telegram"
     features = frozenset(
-        {"threads", "replies", "forwards", "files", "albums", "bots", "redelivery"}
+        {"threads", "replies", "forwards", "files", "albums", "bots", "redelivery", "typing"}
     )
     limit = MAX_UNITS
 
@@ -152,6 +152,9 @@ class TelegramSimulator(Simulator):
             return ApiError("bot was kicked from the chat", 403).response
         return ApiError.throttled(retry_after).response
 
+    def server_error(self) -> Json:
+        return {"ok": False, "error_code": 502, "description": "Bad Gateway"}
+
     def token_refusal(self) -> Json:
         return {"ok": False, "error_code": 401, "description": "Unauthorized"}
 
@@ -166,8 +169,8 @@ class TelegramSimulator(Simulator):
             return _user(self.bot) | {"can_read_all_group_messages": True}
         if method == "sendChatAction":
             room = self._room(body)
-            if str(body.get("message_thread_id")) != "1":  # Typing alone takes General's id.
-                self._topic(room, body)
+            in_general = str(body.get("message_thread_id")) == "1"  # Only typing takes that id.
+            self.show_typing(room, None if in_general else self._topic(room, body), seconds=5)
             return True
         if method == "answerCallbackQuery":
             if (id := str(body.get("callback_query_id"))) not in self.spinning:
@@ -206,6 +209,7 @@ class TelegramSimulator(Simulator):
             room, text, thread=topic, reply_to=quoted, files=files, buttons=_buttons(body)
         )
         self._entities[post] = entities
+        self.show_typing(room, topic, seconds=0)
         return post
 
     def _edit(self, body: Json) -> Post:

@@ -164,10 +164,9 @@ async def test_rich_text_is_read_in_order(rig):
         ("audio", {"file_key": "k", "duration": 2000}, "", ["audio"]),
         ("media", {"file_key": "k", "image_key": "cover"}, "", ["video"]),
         ("sticker", {"file_key": "k"}, "", ["sticker"]),
-        ("location", {"name": "Pier 4", "latitude": "1"}, "[location] Pier 4", []),
+        ("location", {"name": "Pier", "latitude": "1"}, "[location] Pier; 1", []),
         ("interactive", {"elements": [[{"tag": "text", "text": "ok"}]]}, "[interactive] ok", []),
         ("merge_forward", {"content": "Merged"}, "[merge_forward]", []),
-        ("hologram", 3, "[hologram]", []),
     ],
 )
 async def test_every_type_of_message_reaches_the_agent(rig, kind, content, text, media):

@@ -139,7 +139,7 @@ async def test_nicks_and_channels_fold_by_the_servers_case_mapping(rig, mapping,
     await rig.feed(
         ":server 001 [bot]^ :Welcome", rules(f"CASEMAPPING={mapping}" if mapping else "")
     )
-    assert rig.adapter.ingest(said(f"{written}: hi")).raw.message.mentioned is same
+    assert rig.adapter.ingest(said(f"{written}: hi")).raw.facts.message.mentioned is same
     first, second = [await rig.feed(said("hi", f"#{name}")) for name in ("[bot]^", written)]
     assert (first.facts.conversation.id == second.facts.conversation.id) is same
 
@@ -234,3 +234,23 @@ async def test_a_policy_override_may_be_written_as_the_channel_is_spelt():
     rig = Rig("irc")
     rig.policy = rig.policy.replace(conversations={"#General": {"groups": "disabled"}})
     assert (await rig.feed(":ada!a@h PRIVMSG #General :bot: hi")).admission.kind == "drop"
+
+
+@pytest.mark.parametrize("text", ["try `bot: help`", "try \x11bot: help\x11", "\x11bot: help"])
+async def test_the_nick_inside_code_is_no_mention(rig, text):
+    assert outcome(await rig.feed(said(text))) == ("drop", "missing_mention")
+    assert (await rig.feed(said(f"bot: {text}"))).context.text.endswith("`bot: help`")
+
+
+@pytest.mark.parametrize("room", ["general", "dm"])
+async def test_a_long_line_that_a_client_cuts_is_one_turn(rig, room):
+    result = await rig.say("ada", "@bot " + "word " * 200 + "so why?", room=room)
+    assert [each.admission.reason for each in rig.step(result).results][1:3] == ["merged"] * 2
+    assert result.context.text.split() == ["word"] * 200 + ["so", "why?"]
+
+
+async def test_a_line_that_a_bridge_relays_is_the_persons_and_not_the_bridges(rig):
+    tags = "@draft/relaymsg=bridge;bot;account=bridge"
+    rig.sim.accept_any = True
+    sender = (await rig.feed(f"{tags} {said('bot: hi', source=':ada/web!r@h')}")).context.sender
+    assert (sender.id, sender.name, sender.is_bot) == ("ada/web!r@h", "ada/web", False)

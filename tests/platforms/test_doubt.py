@@ -13,7 +13,8 @@ async def test_a_draft_that_timed_out_is_not_followed_by_the_same_text(platform)
     rig.sim.fail("timeout")
     result = await rig.say("ada", "hi", room="dm")
     assert [post.text for post in rig.sim.sent] == ["Hello world"]
-    assert result.deliveries[0].outcome == ("sent" if rig.adapter.idempotent else "unknown")
+    idempotent = getattr(rig.adapter, "idempotent", False)
+    assert result.deliveries[0].outcome == ("sent" if idempotent else "unknown")
 
 
 @pytest.mark.parametrize("platform", RICH)

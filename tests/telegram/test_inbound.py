@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from channels_demo.telegram.reading import MAX_MIGRATIONS, TelegramState
+from channels_demo.telegram.features import MAX_MIGRATIONS, TelegramState
 from kernel import Override, Policy
 from tests.telegram.helpers import (
     BOT,
@@ -261,7 +261,6 @@ PLACE = {"latitude": 59.9, "longitude": 0.0}
         ({"poll": {"question": "Ship?", "options": [{"text": "Yes"}]}}, "[poll: Ship?; Yes]"),
         ({"checklist": {"title": "Friday", "tasks": [{"text": "QA"}]}}, "[checklist: Friday; QA]"),
         ({"dice": {"emoji": "🎲", "value": 4}}, "[dice: 🎲 4]"),
-        ({"story": {"id": 1}}, "[story]"),
     ],
 )
 async def test_what_has_no_text_is_put_into_words(rig, fields, text):
@@ -302,7 +301,8 @@ async def test_edits_reactions_and_joins_start_no_turn_and_have_their_own_ids(ri
         ({"update_id": 1, "callback_query": {"id": "1"}}, "interaction"),
         ({"update_id": 1, "my_chat_member": {"date": 1}}, "lifecycle"),
         ({"update_id": 1, "hologram": {"id": 1}}, "unknown"),
-        (update(hologram={"id": 1}), "unknown"),
+        (update(hologram_started={"id": 1}), "lifecycle"),
+        (update(message_id=0, ephemeral_message_id=4, **CALL), "ephemeral_message"),
         (update(web_app_data={"data": "x"}), "interaction"),
         (update(message_id=0, **CALL), "lifecycle"),
         (update("business_message", chat=DM, **CALL), "business_message"),
@@ -346,7 +346,7 @@ async def test_what_is_no_update_is_malformed(rig, raw):
 
 @pytest.mark.parametrize(
     ("raw", "problem"),
-    [(b"[]", "getUpdates"), ({"ok": True, "result": []}, "getUpdates"), (b"7", "Update: Expected")],
+    [(b"[]", "getUpdates"), ({"ok": True, "result": []}, "getUpdates"), (b"7", "dictionary")],
 )
 async def test_what_is_no_update_is_told_what_it_is(rig, raw, problem):
     assert problem in (await rig.feed(raw)).admission.detail

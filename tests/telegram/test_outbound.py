@@ -165,21 +165,21 @@ async def test_a_streamed_reply_is_one_message_edited_at_a_groups_rate(rig):
 
 
 async def test_a_draft_that_is_already_final_is_not_posted_again():
-    rig = rig_with(lambda context: iter(["done"]))
+    rig = rig_with(lambda context: iter(["It is all done."]))
     result = await rig.say("ada", "@bot go")
     assert "not modified" in rig.sim.calls[-1].response["description"]
-    assert (result.replies, len(rig.sim.sent)) == (["done"], 1)
+    assert (result.replies, len(rig.sim.sent)) == (["It is all done."], 1)
 
 
 async def test_a_deleted_draft_is_replaced(rig):
     def agent(context):
-        yield "one "
-        rig.sim.posts.popitem()
-        yield "two"
+        yield "Rain at noon. "
+        rig.sim.sent[0].deleted = True
+        yield "Sun later."
 
     rig.inbound.agent = agent
     await rig.say("ada", "@bot go")
-    assert rig.sim.sent[-1].text == "one two"
+    assert [post.text for post in rig.sim.sent] == ["Rain at noon. Sun later."]
 
 
 @pytest.mark.parametrize(
@@ -216,3 +216,19 @@ async def test_telegram_fetches_an_agents_links_only_if_allowed(on):
     rig = rig_with(link_previews=on)
     await rig.say("ada", "@bot https://example.org")
     assert bodies(rig)[0].get("link_preview_options") == (None if on else {"is_disabled": True})
+
+
+async def test_answers_that_stream_at_once_share_their_chats_rate(rig):
+    rig.sim.per_minute = 20
+    text = streaming(rig, words=120)
+    await asyncio.gather(*(rig.say("ada", "@bot go", thread=topic) for topic in "abc"))
+    assert [post.text for post in rig.sim.sent] == [text] * 3
+    assert all(post.edits > 3 for post in rig.sim.sent)
+    assert all(call.response["ok"] for call in rig.sim.calls)
+
+
+async def test_a_file_is_shown_by_its_name_and_not_by_its_path(tmp_path):
+    (path := tmp_path / "tmp8f3a.bin").write_bytes(b"png")
+    rig = rig_with(lambda context: Payload(media=[Media(path=str(path), name="radar.png")]))
+    await rig.say("ada", "@bot go")
+    assert (rig.sim.calls[0].method, rig.sim.sent[0].files[0].name) == ("sendPhoto", "radar.png")

@@ -86,3 +86,14 @@ def test_mentions_use_the_bots_real_name_and_utf16_offsets():
 def test_only_a_forum_has_topics(sim):
     with pytest.raises(UnsupportedError, match="no forum"):
         sim.say("ada", "hi", room="random", thread="launch")
+
+
+async def test_sends_and_edits_share_a_chats_rate():
+    sim = TelegramSimulator(per_minute=2)
+    id = (await send(sim))["result"]["message_id"]
+    sim.clock.advance(10)
+    await send(sim, "editMessageText", message_id=id, text="edited")
+    assert (await send(sim))["parameters"] == {"retry_after": 50}
+    assert (await send(sim, chat_id=sim.room("random").id))["ok"]
+    sim.clock.advance(50)
+    assert (await send(sim))["ok"]

@@ -1,0 +1,171 @@
+"""All that a message shows, as words and files. Rich text and cards are trees of elements."""
+
+import re
+from datetime import UTC, datetime
+
+from channels_demo.feishu.wire import Element, Native, Table
+from channels_demo.toolkit.mentions import mask_code, without_address
+from kernel import Media
+from kernel.extras.media import MediaKind
+
+_MEDIA: dict[str, MediaKind] = {
+    "image": "image",
+    "img": "image",
+    "media": "video",
+    "audio": "audio",
+    "sticker": "sticker",
+    "file": "document",
+    "folder": "unknown",
+}
+# The fields that hold words or more elements, in the order that people see them.
+_PARTS = (
+    "post", "card", "header", "title", "subtitle", "topic", "summary", "text", "content", "body",
+    "elements", "i18n_elements", "fields", "columns", "extra", "actions", "options", "files",
+)  # fmt: skip
+_FACTS = ("name", "address", "latitude", "longitude", "chat_id", "user_id")
+_TIMES = ("start_time", "end_time", "due_time")
+_LANGUAGE = re.compile(r"[a-z]{2}_[a-z]{2}")
+_PLACEHOLDER = re.compile(r"@_user_\d+|@_all(?![a-zA-Z_])")  # Greedy: _10 is never read as _1.
+_STAND_IN = (
+    "请升级至最新版本客户端"  # "Please upgrade", which events give for a newer card's content.
+)
+
+
+class Body:
+    """A message's words, its files, and what could not be read."""
+
+    def __init__(self, message: Native, bot_id: str) -> None:
+        self.media: list[Media] = []
+        self.unread: list[str] = []
+        self.others: list[str] = []  # The other people whom it names.
+        self._message_id = message.message_id
+        self._names = {"@_all": "@all"}
+        self._ours: set[str] = set()
+        keys = []
+        for mention in message.mentions or ():
+            # Rich text names somebody by the placeholder or, in its older form, by the open id.
+            ids = {mention.key, mention.open_id or mention.key}
+            self._names = dict.fromkeys(ids, f"@{mention.name or 'someone'}") | self._names
+            if mention.open_id == bot_id:
+                self._ours |= ids
+                keys.append(mention.key)
+        self._parts: list[list[str]] = [[]]  # Other words and the bot's name in turn.
+        try:
+            self._read(message.kind, message.content)
+        except ValueError:
+            self.unread.append(f"a message of the type {message.kind}")
+        parts = ["".join(part) for part in self._parts]
+        self.shown = "".join(parts).strip()
+        self.text = without_address(parts)
+        # A card names people in ways of its own, so there Feishu's list decides.
+        self.mentioned = len(parts) > 1 or any(key not in message.content for key in keys)
+
+    def _read(self, kind: str, source: str) -> None:
+        if kind == "merge_forward":  # Its content is a fixed phrase, and the rest must be fetched.
+            self._write("[merge_forward]")
+            return
+        content = Element.read(source)
+        if kind == "text":
+            self._add_text(str(content.rest.get("text") or ""))
+        elif kind in _MEDIA:
+            self._add_element(content.model_copy(update={"tag": kind}))
+        elif kind == "post":
+            self._add_element(content)
+        else:  # A card, a place, a poll, a task, or something newer.
+            self._write(f"[{kind}] ")
+            self._add_other(content)
+        if not (
+            self.media
+            or self.unread
+            or "".join(map("".join, self._parts)).removeprefix(f"[{kind}]").strip()
+        ):
+            raise ValueError("nothing in it is known")
+
+    def _add_other(self, content: Element) -> None:
+        fields = content.rest
+        whole_card = fields.get("user_dsl")  # Beside it is a copy that leaves much out.
+        self._add_element(Element.read(whole_card) if whole_card else content)
+        facts = [str(value) for name in _FACTS if (value := dict(content).get(name))]
+        times = (int(str(fields.get(name) or 0)[:13]) // 1000 for name in _TIMES)
+        facts += [f"{datetime.fromtimestamp(time, UTC):%F %R} UTC" for time in times if time]
+        if facts:
+            self._write("\n" if any(map(fields.get, _PARTS)) else "")
+            self._write("; ".join(facts))
+
+    def _write(self, words: str) -> None:
+        self._parts[-1].append(words)
+
+    def _add(self, node: object) -> None:
+        """A list is one of lines, and a list inside it is one line."""
+        if isinstance(node, str) and node.startswith(_STAND_IN):
+            self.unread.append("the card's content")
+        elif isinstance(node, str):
+            self._write(node)
+        elif isinstance(node, dict):
+            self._add_element(Element.read(node))
+        elif isinstance(node, list):
+            for number, line in enumerate(node):
+                self._write("\n" if number else "")
+                for item in line if isinstance(line, list) else [line]:
+                    self._add(item)
+
+    def _add_element(self, element: Element) -> None:
+        fields = element.rest
+        text = fields["text"] if isinstance(fields.get("text"), str) else ""
+        if key := element.file_key or element.image_key:  # A video's image is only its cover.
+            kind = _MEDIA.get(element.tag, "document" if element.file_key else "image")
+            file = Media(kind=kind, id=key, name=element.file_name, message_id=self._message_id)
+            self.media.append(file)
+        elif element.tag in ("at", "person"):
+            self._add_name(element.user_id or "", element.user_name)
+        elif element.tag == "a" and element.url and element.url != text:
+            self._write(f"[{text}]({element.url})")
+        elif element.tag == "code_block":
+            self._write(f"```{(element.language or '').lower()}\n{text.rstrip()}\n```")
+        elif element.tag == "md":
+            self._add_text(text)
+        elif element.tag == "emotion":
+            self._write(f"[{element.emoji_type}]")
+        elif element.tag == "hr":
+            self._write("---")
+        elif element.tag == "table":
+            self._write(_table(Table.read(fields)))
+        else:
+            self._add_parts(element)
+
+    def _add_parts(self, element: Element) -> None:
+        fields = element.rest
+        # Some come once for each language, or once more in a newer form. One of them is enough.
+        first_language = next(filter(_LANGUAGE.fullmatch, filter(fields.get, fields)), "")
+        newer = "" if fields.get("content") else "content_v2"
+        names = list(filter(fields.get, (*_PARTS, newer, first_language)))
+        self._add([[fields[name]] for name in names])
+        for link in (element, element.link):
+            if link and link.url and link.url != fields.get("text"):
+                self._write(f" ({link.url})")
+        if not (names or element.url or element.tag == "text" or fields.keys() & _PARTS):
+            self.unread.append(f"an element of the type {element.tag}")
+
+    def _add_text(self, text: str) -> None:
+        masked = mask_code(text)
+        done = 0
+        for found in _PLACEHOLDER.finditer(text):
+            self._write(text[done : found.start()])
+            self._add_name(found[0], in_code=masked[found.start()] == "`")
+            done = found.end()
+        self._write(text[done:])
+
+    def _add_name(self, key: str, name: str | None = None, in_code: bool = False) -> None:
+        shown = self._names.get(key) or (f"@{name}" if name else key)
+        if key in self._ours and not in_code:
+            self._parts += [[shown], []]
+            return
+        self._write(shown)
+        if key in self._names and key != "@_all" and not in_code:
+            self.others.append(shown)
+
+
+def _table(table: Table) -> str:
+    lines = [[column.display_name for column in table.columns]]
+    lines += [[str(row.get(column.name, "")) for column in table.columns] for row in table.rows]
+    return "\n".join(" | ".join(line) for line in lines)
