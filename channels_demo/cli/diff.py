@@ -40,7 +40,8 @@ def diff(
     from channels_demo import replay as api
 
     async def run() -> int:
-        changed, inputs = 0, [*paths, policy, new_policy, routing, new_routing]
+        changed = 0
+        inputs = [*paths, policy, new_policy, routing, new_routing]
         with (
             shared.csv_output(csv, api.CHANGE_COLUMNS, inputs) as write,
             progress_bar(not out.isatty()) as after.progress,
@@ -56,13 +57,12 @@ def diff(
         return changed
 
     with own_stdout() as out:
-        recording, cast = shared.prepare(paths, platform, bot, bot_name)
-        rules, routes = shared.read_policy(policy), shared.read_routing(routing)
-        answer = shared.read_agent(agent)
-        before = api.replay(recording, cast, policy=rules, routing=routes, agent=answer)
-        rules = shared.read_policy(new_policy) if new_policy else rules
-        routes = shared.read_routing(new_routing) if new_routing else routes
-        after = api.replay(recording, cast, policy=rules, routing=routes, agent=answer)
+        recording, cast = shared.prepare(paths, platform, bot, bot_name, policy)
+        settings = shared.read_settings(recording, policy, routing)
+        settings["agent"] = shared.read_agent(agent)
+        before = api.replay(recording, cast, **settings)
+        settings |= shared.read_settings(recording, new_policy, new_routing)
+        after = api.replay(recording, cast, **settings)
         changed = asyncio.run(run())
 
         old, new = before.summary, after.summary

@@ -15,14 +15,15 @@ from channels_demo.cli.terminal import fail, load_object, tell
 
 if TYPE_CHECKING:
     from channels_demo.replay import Participant, Recording, Row
-    from kernel import Policy, Routing
+    from channels_demo.serve import Config
 
 Paths = Annotated[
     list[Path],
     typer.Argument(metavar="PATH...", help="Captures, exports or logs, in order; - is stdin."),
 ]
 Platform = Annotated[
-    str | None, typer.Option(metavar="P", help="Needed only if the files do not show it.")
+    str | None,
+    typer.Option(metavar="P", help="A name or MODULE:NAME, if the files do not show it."),
 ]
 Bot = Annotated[
     str | None, typer.Option(metavar="ID", help="Who the bot is: an id, or a participant's name.")
@@ -30,7 +31,7 @@ Bot = Annotated[
 BotName = Annotated[str | None, typer.Option(metavar="NAME", help="The bot's @username.")]
 PolicyFile = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="A Policy as TOML. Without one, everyone is allowed."),
+    typer.Option(metavar="FILE", help="A Policy as TOML, or a bot's config."),
 ]
 RoutingFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A Routing as TOML.")]
 AgentName = Annotated[
@@ -43,37 +44,78 @@ to_json = json.JSONEncoder(default=str).encode
 
 
 def prepare(
-    paths: list[Path], platform: str | None, bot: str | None, bot_name: str | None
+    paths: list[Path],
+    platform: str | None,
+    bot: str | None,
+    bot_name: str | None,
+    policy: Path | None,
 ) -> tuple[Recording, Participant]:
     """Open the files and cast the bot, and say what had to be assumed."""
     from channels_demo.replay import open_recording
 
     sources = [sys.stdin.buffer if str(path) == "-" else path for path in paths]
-    recording = open_recording(sources, platform)
+    own = load_object(platform) if platform and ":" in platform else None
+    recording = open_recording(sources, own or platform)
     if not bot:
         fail(f"say who the bot is, with --bot ID or --bot NAME{recording.suggest('')}")
     cast = recording.cast(bot, bot_name)
     for note in recording.notes(cast):
         tell(note)
-    return recording, cast
-
-
-def read_policy(path: Path | None) -> Policy:
-    from channels_demo.rig import OPEN
-    from kernel import Policy
-
-    if path is None:
+    if policy is None:
         tell(
             "No --policy given: everyone is allowed, and groups need a mention."
             " In a group, commands such as /reset are for listed senders only."
         )
-    return Policy.from_toml(path) if path else OPEN
+    return recording, cast
 
 
-def read_routing(path: Path | None) -> Routing:
-    from kernel import Routing
+def read_settings(
+    recording: Recording, policy: Path | None, routing: Path | None
+) -> dict[str, Any]:
+    """Arguments for `replay`. A bot's config also brings its routing, and whom it has paired."""
+    from kernel import Policy, Routing
 
-    return Routing.from_toml(path) if path else Routing()
+    settings: dict[str, Any] = {}
+    if policy and (config := _bot_config(policy)):
+        approved = _approved(config, recording.platform)
+        settings = {"policy": config.policy, "routing": config.routing, "approved": approved}
+    elif policy:
+        settings["policy"] = Policy.from_toml(policy)
+    if routing:
+        config = _bot_config(routing)
+        settings["routing"] = config.routing if config else Routing.from_toml(routing)
+    return settings
+
+
+def _bot_config(path: Path) -> Config | None:
+    """Nothing that it names is imported."""
+    import tomllib
+
+    from channels_demo.serve import Config
+
+    try:
+        keys = tomllib.loads(path.read_text("utf-8-sig")).keys()
+    except (OSError, ValueError):  # Reading it as a policy says what is wrong.
+        return None
+    is_config = keys & Config.model_fields.keys() and keys not in ({"policy"}, {"routing"})
+    return Config.read(path) if is_config else None
+
+
+def _approved(config: Config, platform: str) -> list[str]:
+    import asyncio
+
+    from channels_demo.serve.operator import open_store, policy_id
+    from kernel.extras.pairing import APPROVED
+
+    async def read() -> list[str]:
+        async with open_store(config.store_path) as store:
+            return [policy_id(key) for key, _ in await store.items(APPROVED)]
+
+    everyone = asyncio.run(read()) if config.store_path.exists() else []
+    ids = [id.removeprefix(f"{platform}:") for id in everyone if id.startswith(f"{platform}:")]
+    if ids:
+        tell(f"The senders whom the bot has approved count as paired: {len(ids)}.")
+    return ids
 
 
 def read_agent(name: str | None) -> Any:

@@ -26,8 +26,8 @@ def replay(
 ) -> None:
     """Show what a bot would do with recorded chat.
 
-    Reads native events (JSON, JSON Lines, a Matrix sync response), exports from Slack, Telegram
-    Desktop and Element, and IRC logs. Replies go to a simulator; nothing is sent anywhere.
+    Reads native events and saved API responses, exports from Slack, Telegram Desktop and
+    Element, and IRC logs. Replies go to a simulator; nothing is sent anywhere.
 
     Exit status: 0 if it ran, 1 if a run failed (the agent raised, say), 2 if it could not start.
     """
@@ -55,13 +55,8 @@ def replay(
             tell(playing.summary.skipped_line())
 
     with own_stdout() as out:
-        recording, cast = shared.prepare(paths, platform, bot, bot_name)
-        playing = api.replay(
-            recording,
-            cast,
-            policy=shared.read_policy(policy),
-            routing=shared.read_routing(routing),
-            agent=shared.read_agent(agent),
-        )
+        recording, cast = shared.prepare(paths, platform, bot, bot_name, policy)
+        settings = shared.read_settings(recording, policy, routing)
+        playing = api.replay(recording, cast, agent=shared.read_agent(agent), **settings)
         asyncio.run(run())
     raise typer.Exit(1 if playing.summary.failed else 0)

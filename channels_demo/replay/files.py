@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import json
 import os
@@ -85,6 +86,20 @@ class File:
                     rest = read()
                 if not line.isspace():
                     yield number, line.rstrip("\n").lstrip("\ufeff")  # `cat` leaves marks inside.
+
+    def encoding_notes(self) -> list[str]:
+        """A note if `lines` has to replace any letters."""
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        line = 1
+        with self.open() as stream:
+            while block := stream.read(1024**2):
+                try:
+                    line += decoder.decode(block).count("\n")
+                except UnicodeDecodeError as error:
+                    line += error.object.count(b"\n", 0, error.start)
+                    advice = "such letters are read as \ufffd; save the file as UTF-8"
+                    return [f"{self.name} is not UTF-8, first in line {line}: {advice}."]
+        return []
 
     def documents(self) -> list[Any]:
         """The file as JSON: one value, or several in a row, as `jq` prints them."""

@@ -4,10 +4,11 @@ import re
 from itertools import islice
 from typing import Any
 
-from channels_demo.platforms import adapter_class
+from channels_demo.platforms import PlatformLike, find_platform
 from channels_demo.replay.files import File, RecordingError, ValueBudget, check_size, find_files
-from channels_demo.replay.readers import element, irc, native, slack, telegram
+from channels_demo.replay.readers import element, irc, irc_lines, native, slack, telegram
 from channels_demo.replay.readers.base import Reader
+from channels_demo.replay.readers.responses import Page, platform_of_page, read_pages, refusal_in
 from channels_demo.replay.recording import Recording
 
 TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".txt", ".weechatlog")
@@ -15,7 +16,8 @@ SAMPLE_LINES = 200
 SAMPLE_CHARACTERS = 1024**2
 EXPECTED = (
     "give native events as JSON or JSON Lines, a Slack export (zip or folder), "
-    "Telegram Desktop's result.json, Element's JSON export or an IRC log ([HH:MM] <nick> text)"
+    "Telegram Desktop's result.json, Element's JSON export, a saved page of history "
+    "or an IRC log ([HH:MM] <nick> text)"
 )
 HTML = (
     "this is an HTML export or a web page; export again with JSON as the format "
@@ -27,56 +29,52 @@ class _NotARecording(RecordingError):
     """Wrong when it is asked for by name, but only a bystander in a folder."""
 
 
-def open_recording(source: Any, platform: str | None = None) -> Recording:
+def open_recording(source: Any, platform: PlatformLike | None = None) -> Recording:
     """Open a path, bytes, a binary file or a widget's upload, or a list of them in playing order.
 
-    `platform` is needed only for native events whose shape does not show it.
+    `platform` is needed only for native events whose shape does not show it. A recording is data,
+    so it can never make the kit import a platform.
     """
-    platform = platform.strip().lower() if platform else None
     sources = source if isinstance(source, list | tuple) else [source]
     if not sources:
         raise RecordingError(f"no file was given; {EXPECTED}")
-    if platform:
-        _require(platform)
+    try:
+        given = find_platform(platform) if platform else None
+    except LookupError as error:
+        raise RecordingError(str(error)) from None
+    wanted = given.name if given else None
 
-    readers: list[Reader] = []
+    found: list[Reader | Page] = []
     passed_over: list[str] = []
     for each in sources:
         name, files, is_bundle = find_files(each)
         if is_bundle:
-            found = _read_bundle(name, files, platform, passed_over)
+            found += _read_bundle(name, files, wanted, passed_over)
         else:
             check_size(name, files)
-            found = [_read_file(files[0], platform, ValueBudget())]
-        for reader in found:
-            # The adapter judges native events. An export can only be for its own platform.
-            if platform and reader.platform not in (platform, None):
-                problem = f"this is {reader.kind}, but the platform is {platform}"
-                raise RecordingError(f"{name}: {problem}; replay it as {reader.platform}")
-        readers += found
+            found += _read_file(files[0], wanted, ValueBudget())
+    readers = read_pages([each for each in found if isinstance(each, Page)])
+    readers += [each for each in found if isinstance(each, Reader)]
 
-    platforms = sorted({reader.platform for reader in readers if reader.platform})
-    if len(platforms) > 1:
-        raise RecordingError(f"the files are from {' and '.join(platforms)}; replay them apart")
-    if not (platform := platform or next(iter(platforms), None)):
-        problem = "no event in it shows its platform; name one with --platform"
+    shown = sorted({reader.platform for reader in readers if reader.platform})
+    # The adapter judges native events. An export can only be for its own platform.
+    if wanted and (other := next((r for r in readers if r.platform not in (wanted, None)), None)):
+        problem = f"this is {other.kind}, but the platform is {wanted}"
+        raise RecordingError(f"{name}: {problem}; replay it as {other.platform}")
+    if len(shown) > 1:
+        raise RecordingError(f"the files are from {' and '.join(shown)}; replay them apart")
+    if not (given or shown):
+        problem = "no event in it shows its platform; name one with --platform NAME or MODULE:NAME"
         raise RecordingError(f"{name}: {problem}, or else {EXPECTED}")
-    _require(platform)
+    runs_on = given or find_platform(shown[0])
     for reader in readers:
-        reader.platform = platform
-    return Recording(platform, readers, passed_over)
-
-
-def _require(platform: str) -> None:
-    try:
-        adapter_class(platform)
-    except LookupError as error:
-        raise RecordingError(str(error)) from None
+        reader.platform = runs_on.name
+    return Recording(runs_on, readers, passed_over)
 
 
 def _read_bundle(
     name: str, files: list[File], platform: str | None, notes: list[str]
-) -> list[Reader]:
+) -> list[Reader | Page]:
     """A folder or zip: one export, or else captures and logs in the order of their names."""
     texts = sorted((f for f in files if f.path.suffix.lower() in TEXT_SUFFIXES), key=_in_order)
     budget = ValueBudget()
@@ -88,10 +86,10 @@ def _read_bundle(
     # The rest of such an export is attachments, which can be JSON and logs too.
     texts = [f for f in texts if f.path.name.lower() in ("result.json", "export.json")] or texts
     check_size(name, texts)
-    readers = []
+    readers: list[Reader | Page] = []
     for file in texts:
         try:
-            readers.append(_read_file(file, platform, budget))
+            readers += _read_file(file, platform, budget)
         except _NotARecording:
             notes.append(f"{file.name} is not a recording, and was passed over.")
     if not readers:
@@ -105,7 +103,7 @@ def _in_order(file: File) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
 
 
-def _read_file(file: File, platform: str | None, budget: ValueBudget) -> Reader:
+def _read_file(file: File, platform: str | None, budget: ValueBudget) -> list[Reader | Page]:
     head = file.head(1024)
     if head.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise file.error("this is UTF-16 text; save it as UTF-8")
@@ -119,13 +117,15 @@ def _read_file(file: File, platform: str | None, budget: ValueBudget) -> Reader:
         raise _NotARecording(f"{file.name}: the file is empty; {EXPECTED}")
     if native.is_json_lines(file, lines):
         budget.charge(file)
-        return native.JsonLines(file, platform)
-    if irc.is_log(lines):
-        return irc.IrcLog(file)
+        if platform_of_page(native.parse_line(lines[0])):
+            return _read_json(file, platform)
+        return [native.JsonLines(file, platform)]
+    if irc_lines.is_log(lines):
+        return [irc.IrcLog(file, lines)]
     if b"\0" in head or head.startswith(b"%PDF"):  # Not earlier: a crash leaves zeros in a log.
         raise _NotARecording(f"{file.name}: this is not a text file; {EXPECTED}")
     if native.is_irc_capture(lines):
-        return native.IrcCapture(file)
+        return [native.IrcCapture(file, "irc")]
     # A bracket may also open a timestamp, in figures or in words.
     if re.match(r"\s*(\{|\[(?!\d+[-:/.]\d|[A-Z]))", lines[0]):
         budget.charge(file)
@@ -145,13 +145,29 @@ def _sample(file: File) -> list[str]:
     return lines
 
 
-def _read_json(file: File, platform: str | None) -> Reader:
+def _read_json(file: File, platform: str | None) -> list[Reader | Page]:
     documents = file.documents()
-    if telegram.is_export(documents[0]):
-        return telegram.TelegramExport(file, documents)
-    if len(documents) == 1 and element.is_export(documents[0]):
-        return element.ElementExport(file, documents[0])
-    if slack.is_part_of_export(file, documents[0]):
+    if native.is_foreign(platform):
+        return [native.JsonDocuments(file, documents, platform)]
+    first = documents[0]
+    pages = first if isinstance(first, list) and len(documents) == 1 else documents
+    if pages and (platform_of_page(pages[0]) or all(map(refusal_in, pages))):
+        return [_page(file, number, page, len(pages)) for number, page in enumerate(pages, 1)]
+    if telegram.is_export(first):
+        return [telegram.TelegramExport(file, documents)]
+    if len(documents) == 1 and element.is_export(first):
+        return [element.read_export(file, first)]
+    if slack.is_part_of_export(file, first):
         advice = "give the whole zip or folder, the one that holds channels.json"
         raise file.error(f"this is one file of a Slack export; {advice}")
-    return native.JsonDocuments(file, documents, platform)
+    return [native.JsonDocuments(file, documents, platform)]
+
+
+def _page(file: File, number: int, document: Any, pages: int) -> Page:
+    name = file.name if pages == 1 else f"{file.name}, page {number}"
+    if code := refusal_in(document):
+        problem = f"the platform answered with the error {code[:80]}, and no messages"
+        raise RecordingError(f"{name}: {problem}; fetch it again")
+    if not (platform := platform_of_page(document)):
+        raise RecordingError(f"{name}: this is no page of history, as the first one is")
+    return Page(file, name, platform, document)

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
 
+from channels_demo.platforms import Platform
 from channels_demo.replay.files import RecordingError
 from channels_demo.replay.readers.base import Participant, Reader
 from channels_demo.replay.readers.native import NativeReader
@@ -22,8 +23,13 @@ ID_SHAPES = {
 class Recording:
     """Made by `open_recording`. It holds no state of a run, so it can be replayed many times."""
 
-    def __init__(self, platform: str, readers: Sequence[Reader], passed_over: Sequence[str] = ()):
-        self.platform, self.readers, self._passed_over = platform, readers, passed_over
+    def __init__(
+        self, runs_on: Platform, readers: Sequence[Reader], passed_over: Sequence[str] = ()
+    ):
+        self.runs_on = runs_on
+        self.platform = runs_on.name
+        self.readers = readers
+        self._passed_over = passed_over
         self.kind = " and ".join(dict.fromkeys(reader.kind for reader in readers))
         self._is_capture = all(isinstance(reader, NativeReader) for reader in readers)
 

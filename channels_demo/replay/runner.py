@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from random import Random
 from typing import Any, Generic, TypeVar
 
 from channels_demo.agents import echo
-from channels_demo.platforms import adapter_class, build_adapter
+from channels_demo.platforms import build_adapter
 from channels_demo.replay.api import ReplayApi
 from channels_demo.replay.pacing import PacedInbound
-from channels_demo.replay.readers.base import Entry, Participant, Reader, Skipped
+from channels_demo.replay.readers.base import Entry, Participant, Reader, Skipped, seconds
+from channels_demo.replay.readers.native import is_foreign
 from channels_demo.replay.recording import Recording
 from channels_demo.replay.rows import Row
 from channels_demo.replay.summary import Summary
 from channels_demo.rig import OPEN
 from kernel import Agent, ContractError, MemoryStore, Policy, Routing
+from kernel.adapter import ask
+from kernel.extras.checks import identify
+from kernel.extras.pairing import APPROVED
+from kernel.keys import join_key
 from kernel.order import DEDUPE_SECONDS, SEEN
 from kernel.sessions import JOINED_THREADS, READ_THREADS, SESSIONS
 
@@ -62,6 +67,7 @@ class Replay(Stream[Row]):
     routing: Routing | None
     agent: Agent | Mapping[str, Agent]
     adapter: Callable[..., Any]
+    approved: Collection[str]
     progress: Callable[[int, int], None] | None
     summary: Summary = field(default_factory=Summary)
 
@@ -69,15 +75,21 @@ class Replay(Stream[Row]):
         return f"<Replay of {self.recording.kind}; await it for the rows>"
 
     async def __aiter__(self) -> AsyncGenerator[Row, None]:
-        recording, bot = self.recording, self.bot
+        recording = self.recording
+        bot = self.bot
         summary = self.summary = Summary(f"Replayed {recording.kind}, with {bot} as the bot.")
         store = _Store()
         inbound = PacedInbound(self.agent, policy=self.policy, routing=self.routing, store=store)
         inbound.pairing.random = Random(0)  # So that two replays print the same.
-        api: Any = ReplayApi(recording.platform, bot, inbound.clock)
+        api: Any = ReplayApi(recording.runs_on, bot, inbound.clock)
         adapter = build_adapter(self.adapter, api)
+        for id in self.approved:
+            await store.put(APPROVED, join_key(*identify(adapter), id), 0)
+        # The clock must be set before an event runs, so a second adapter is asked for its time.
+        scout = build_adapter(self.adapter, api) if is_foreign(recording.platform) else None
         total = recording.total if self.progress else 0
-        done, step = count(), max(total // PROGRESS_STEPS, 1)
+        done = count()
+        step = max(total // PROGRESS_STEPS, 1)
 
         def read(reader: Reader) -> Iterator[Entry]:
             for entry in reader.entries(bot):
@@ -98,7 +110,9 @@ class Replay(Stream[Row]):
                 await inbound.begin_file(adapter, reader.setup(bot))
                 entries = read(reader)
                 for entry in entries:
-                    await inbound.start(adapter, entry, entries)
+                    if scout:
+                        entry.time = await _time_of(scout, entry.raw)
+                    await inbound.start(adapter, entry, iter(()) if scout else entries)
                     api.forget()
                     store.trim(inbound.clock.now())
                     for row in finished():
@@ -112,6 +126,13 @@ class Replay(Stream[Row]):
             self.progress(total, total)
 
 
+async def _time_of(adapter: Any, raw: object) -> float | None:
+    try:
+        return seconds((await ask(adapter, "ingest", raw)).timestamp, 1000)
+    except Exception:  # It has no time, or its run will report what is wrong.
+        return None
+
+
 def replay(
     recording: Recording,
     bot: str | int | Participant,
@@ -121,15 +142,17 @@ def replay(
     routing: Routing | None = None,
     agent: Agent | Mapping[str, Agent] = echo,
     adapter: Callable[..., Any] | None = None,
+    approved: Collection[str] = (),
     progress: Callable[[int, int], None] | None = None,
 ) -> Replay:
     """What the kernel does with each event, in input order. Await the list, or use `async for`.
 
     `bot` is a participant's id or name. Everyone is allowed unless a `policy` says otherwise.
-    `adapter` is a class to use in place of the packaged one. `progress` gets (done, total).
+    `adapter` is a class to use in place of the platform's. `approved` are the ids of senders who
+    are paired already. `progress` gets (done, total).
     """
     if not isinstance(recording, Recording):
         raise ContractError("replay() takes a Recording; make one with open_recording(path)")
-    adapter = adapter or adapter_class(recording.platform)
+    adapter = recording.runs_on.named(adapter) or recording.runs_on.adapter
     cast = recording.cast(bot, bot_name)
-    return Replay(recording, cast, policy, routing, agent, adapter, progress)
+    return Replay(recording, cast, policy, routing, agent, adapter, approved, progress)

@@ -10,7 +10,7 @@ from string import Formatter
 
 from channels_demo.replay.readers.slack import LABEL
 from channels_demo.replay.sample_script import CAST, MEMBERS, ROOMS, SCENES, WORDS, Scene
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 
 MONDAY = datetime(2026, 1, 5, tzinfo=UTC).timestamp()
 DAYS = 5

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from channels_demo.replay.readers.base import UNREADABLE, Skipped
+from channels_demo.replay.readers.base import counted as counted
 from channels_demo.replay.rows import Row
 from kernel import REASONS
 
@@ -108,7 +109,3 @@ class Summary:
 
     def __repr__(self) -> str:
         return "\n".join(self.lines())
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

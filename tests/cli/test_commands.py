@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import json
 import subprocess
@@ -8,6 +9,8 @@ import pytest
 
 from channels_demo.cli import main
 from channels_demo.replay import generate_workspace
+from kernel import SqliteStore
+from kernel.extras.pairing import APPROVED
 from tests.replay.recordings import lines, slack
 
 COMMAND = [sys.executable, "-m", "channels_demo.cli"]
@@ -141,3 +144,20 @@ def test_stdin_is_read_and_a_closed_pipe_is_quiet():
         process.stdout.close()
         assert len(process.stderr.readlines()) == 1  # The note about the policy.
     assert process.returncode == 141
+
+
+def test_policy_may_be_a_bots_config_which_brings_its_routing_and_pairings(run):
+    async def approve():
+        async with SqliteStore("state.db") as store:
+            await store.put(APPROVED, "slack:work:U1", 0)
+
+    def direct_message():
+        return json.loads(
+            run("replay talk.jsonl --bot UB --policy bot.toml --json")[1].split("\n")[2]
+        )
+
+    Path("bot.toml").write_text('routing.default_agent = "desk"\n[[channels]]\nplatform = "slack"')
+    assert direct_message()["reason"] == "pairing_required"
+    asyncio.run(approve())
+    line = direct_message()
+    assert line["reason"] == "direct_message" and line["session_key"].startswith("agent:desk:")

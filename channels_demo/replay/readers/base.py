@@ -88,3 +88,17 @@ def seconds(value: Any, per_second: int = 1) -> float:
     if not 0 <= time < LAST_TIME:
         raise ValueError("not a time")
     return time
+
+
+def thread_notes(name: str, rootless: int, incomplete: int) -> list[str]:
+    """For threads whose first message is missing, and threads that say they have more replies."""
+    notes = []
+    if rootless:
+        notes.append(f"{name} lacks the start of {counted(rootless, 'thread')}.")
+    if incomplete:
+        notes.append(f"{name} lacks replies in {counted(incomplete, 'thread')}.")
+    return notes
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

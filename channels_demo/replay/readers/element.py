@@ -1,7 +1,7 @@
-"""Element's JSON export of one room. Its messages are Matrix events already."""
+"""One Matrix room's past, as Element exports it or a homeserver returns it."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -16,8 +16,9 @@ from channels_demo.replay.readers.base import (
     Reader,
     Skipped,
     seconds,
+    thread_notes,
 )
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 
 THREAD_REPLIES = 50
 _MARKS = {"room_name", "exported_by"}
@@ -28,23 +29,35 @@ def is_export(document: Any) -> bool:
     return isinstance(document, dict) and "messages" in document and bool(_MARKS & {*document})
 
 
-class ElementExport(Reader):
-    kind, platform = "an Element export", "matrix"
+def read_export(file: File, document: Json) -> Reader:
+    if not isinstance(document["messages"], list):
+        raise file.error("its messages are not as Element writes them; export again")
+    name = str(document.get("room_name") or file.path.stem)
+    numbered = enumerate(document["messages"], 1)
+    messages = [(f"{file.name}, item {number}", event) for number, event in numbered]
+    return MatrixRoom("an Element export", name, messages)
 
-    def __init__(self, file: File, document: Json) -> None:
-        if not isinstance(document["messages"], list):
-            raise file.error("its messages are not as Element writes them; export again")
-        self.name, self.room_name = file.name, str(document.get("room_name") or file.path.stem)
-        numbered = enumerate(document["messages"], 1)
-        self.messages = sorted((_time(event), n, event) for n, event in numbered)
-        self.events = [event for _, _, event in self.messages if isinstance(event, dict)]
+
+class MatrixRoom(Reader):
+    """`messages` are events with their positions, and `state` is what came before them."""
+
+    platform = "matrix"
+
+    def __init__(
+        self, kind: str, name: str, messages: list[tuple[str, Any]], state: Sequence[Any] = ()
+    ) -> None:
+        self.kind = kind
+        self.room_name = name
+        self.messages = sorted(messages, key=lambda message: _time(message[1]))
+        self.events = [event for _, event in self.messages if isinstance(event, dict)]
+        self.state = [event for event in state if isinstance(event, dict)]
         # Events that Element got from a sync have no room id.
         ids = (event["room_id"] for event in self.events if event.get("room_id"))
-        self.made_up_id = f"!{self.room_name}:export"
+        self.made_up_id = f"!{name}:export"
         self.room_id = str(next(ids, self.made_up_id))
         self.names: dict[str, str | None] = {}
         self.direct: list[str] = []  # The two people, if the room began as a direct one.
-        for event in self.events:
+        for event in self.state + self.events:
             with suppress(*ODD_SHAPE):
                 self.names.setdefault(event["sender"].strip(), None)
                 if event["type"] == "m.room.member":
@@ -64,12 +77,20 @@ class ElementExport(Reader):
         return len(self.messages)
 
     def notes(self, bot: Participant) -> list[str]:
-        note = f"{self.name} has no room id, so a policy must call the room {self.room_id}."
-        return [note] if self.room_id == self.made_up_id else []
+        replies = Counter(filter(None, map(_thread_of, self.events)))
+        promised = {str(event.get("event_id")): _reply_count(event) for event in self.events}
+        rootless = len(replies.keys() - promised.keys())
+        incomplete = sum(replies[id] < count for id, count in promised.items())
+        notes = thread_notes(f"The room {self.room_name}", rootless, incomplete)
+        if self.room_id == self.made_up_id:
+            notes.append(f"No event has the room's id, so a policy must call it {self.room_id}.")
+        return notes
 
     def setup(self, bot: Participant) -> list[Any]:
-        name = {"type": "m.room.name", "state_key": "", "content": {"name": self.room_name}}
-        events: list[Json] = [name | {"room_id": self.room_id}]
+        name: Json = {"type": "m.room.name", "state_key": "", "content": {"name": self.room_name}}
+        # The bot's own membership would make it take older messages for backlog.
+        others = (event for event in self.state if event.get("state_key") != bot.id)
+        events = [event | {"room_id": self.room_id} for event in (name, *others)]
         if bot.id in self.direct:  # An invite that the bot sent does not tell the adapter.
             rooms = {who: [self.room_id] for who in self.direct if who != bot.id}
             events.append({"type": "m.direct", "content": rooms})
@@ -79,8 +100,7 @@ class ElementExport(Reader):
         earlier: dict[str, Json] = {}  # As exported: a copy of each would double the memory.
         threads: defaultdict[str, list[Json]] = defaultdict(list)
         answer = partial(self._answer, earlier, threads)
-        for time, number, exported in self.messages:
-            position = f"{self.name}, item {number}"
+        for position, exported in self.messages:
             try:
                 event = self._event(exported)
                 if event["content"].get("msgtype") == "m.bad.encrypted":
@@ -91,11 +111,9 @@ class ElementExport(Reader):
             except ODD_SHAPE:
                 yield Skipped(position, UNREADABLE)
                 continue
-            if relation := event["content"].get("m.relates_to"):
-                with suppress(*ODD_SHAPE):
-                    if relation["rel_type"] == "m.thread":
-                        threads[relation["event_id"]].append(exported)
-            yield Entry(event, position, time or None, self.room_name, sender, answer)
+            if root := _thread_of(event):
+                threads[root].append(exported)
+            yield Entry(event, position, _time(exported) or None, self.room_name, sender, answer)
 
     def _event(self, exported: Json) -> Json:
         event = {"content": {}, **exported.get("decrypted", exported), "room_id": self.room_id}
@@ -116,6 +134,20 @@ class ElementExport(Reader):
                 latest = threads.get(root, [])[: -THREAD_REPLIES - 1 : -1]
                 return {"chunk": [self._event(each) for each in latest]}
         return None
+
+
+def _thread_of(event: Json) -> str | None:
+    with suppress(*ODD_SHAPE):
+        relation = event.get("decrypted", event)["content"]["m.relates_to"]
+        return str(relation["event_id"]) if relation["rel_type"] == "m.thread" else None
+    return None
+
+
+def _reply_count(event: Json) -> int:
+    """How many replies the server had for a thread's first message."""
+    with suppress(*ODD_SHAPE):
+        return int(event["unsigned"]["m.relations"]["m.thread"]["count"])
+    return 0
 
 
 def _time(event: Any) -> float:

@@ -1,165 +1,151 @@
-"""An IRC client's log of one channel, as the lines that a server would have sent."""
+"""An IRC client's log, as the lines that a server would have sent."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime
+from functools import cached_property, lru_cache
+
+from dateutil.parser import parse
 
 from channels_demo.replay.files import File
+from channels_demo.replay.readers import irc_lines
 from channels_demo.replay.readers.base import UNREADABLE, Entry, Participant, Reader, Skipped
+from channels_demo.replay.readers.irc_lines import DATE, HEADER, split
 
 DAY = 24 * 60 * 60
 UNDATED = date(2000, 1, 1)
 NOT_TALK = "joins, parts and other notices"
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
-_STAMP = re.compile(
-    r"""(?x)\s*\[?
-    (?:(?P<date>\d{4}[-/.]\d\d[-/.]\d\d|(?P<month>[A-Za-z]{3})\ +(?P<day>\d\d?))[T\ ]\ *)?
-    (?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:\.\d+)?))?
-    (?:\ ?(?P<half>(?i:[ap]))(?i:m))?(?P<zone>Z|\ ?UTC|\ ?[+-]\d\d:?\d\d)?
-    (?:\]\ ?|(?=\s))"""
-)
-_NICK = r"[~&@%+]?(?P<nick>[\w\[\]\\`^{|}][^\s<>!@:]*)"
-_FORMS = {
-    # WeeChat puts tabs around the nick, and arrows in its place for joins and parts.
-    "PRIVMSG": re.compile(rf"(?:\s*< ?|(?P<tab>\t)){_NICK}(?(tab)\t|>\s?)(?P<text>.*)"),
-    "ACTION": re.compile(rf"\s*(?:\*|—|(?P<dot>•))\s{_NICK}(?(dot):?)(?: (?P<text>.*))?$"),
-    "NOTICE": re.compile(rf"\s*-{_NICK}(?:[:(]\S*)?- (?P<text>.*)"),
-}
-# HexChat, mIRC and IRCCloud write these like a /me: what somebody did, then their own remarks.
-_COMINGS = re.compile(
-    r"\S+ (?:[(\[]\S+@\S+[)\]] (?:has|Quit)\b|has (?:joined|left) [#&]|has quit(?: IRC)?(?: \(|$)"
-    r"|(?:(?:is|are) now known as|→) \S+$|sets (?:mode|ban on )|set [+-][a-zA-Z]+(?: |$)"
-    r"|(?:changes|has changed the) topic to\b|was kicked (?:by|from) |has kicked \S+ from [#&]"
-    r"|(?:gives|removes) (?:voice|channel \S+ status) (?:to|from) \S+$)"
-    r"|Now talking [io]n [#&]|Topic (?:for [#&]|is ')|Set by \S+ on |Disconnected(?: \(|$)"
-    r"|You have (?:left channel|been kicked from) |(?:Attempting to rejoin|Rejoined) channel "
-)
-_HEADER = re.compile(
-    r"\s*(?:--- (?:Log (?:opened|closed)|Day changed)|\*{4} (?:BEGIN|ENDING) LOGGING"
-    r"|Session (?:Start|Close|Time|Ident)|(?:[-\d]+ [:\d]+)?\s*\*{4} +(?:Beginning|End) of log)"
-)
-# Terminal colours, the zeros that a crash leaves, and the colour that mIRC starts a line with.
-_NOISE = re.compile(r"\x1b\[[\d;]*m|\x00+|^\x03\d\d?(?=\[)")
-_SERVER_NOTE = re.compile(r"\s*(?:===|\*\*\*|-!-) ")
-_WORDY_DATE = re.compile(r"\b([A-Za-z]{3})\s+(\d\d?)\s(?:[\d:]{8}\s)?(\d{4})\b")
-_NUMERIC_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-/._]?(\d\d)[-/._]?(\d\d)(?!\d)")
-
-
-def is_log(lines: list[str]) -> bool:
-    """Other logs have timestamps too, so it takes a `<nick>` or a client's own words."""
-    for line in map(_clean, lines):
-        rest = line[stamp.end() :] if (stamp := _STAMP.match(line)) else ""
-        if _HEADER.match(line) or _SERVER_NOTE.match(rest) or _FORMS["PRIVMSG"].match(rest):
-            return True
-        if rest.startswith(("\t-->\t", "\t<--\t")):
-            return True
-    return False
+_DATE_IN_PATH = re.compile(r"(?<!\d)((?:19|20)\d\d)[-/._]?(\d\d)[-/._]?(\d\d)(?!\d)")
+_YEAR_LAST = re.compile(r"(?<!\d)(\d\d?)([-/.])(\d\d?)[-/.]\d")
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 
 
 class IrcLog(Reader):
     """Read a line at a time, so a log of any length takes the same memory."""
 
-    kind, platform = "an IRC log", "irc"
+    kind = "an IRC log"
+    platform = "irc"
 
-    def __init__(self, file: File) -> None:
-        self.file, self.channel = file, _channel(file)
-        self.date = _find_date("/".join(file.path.parts[-4:]))
-
-    def _lines(self) -> Iterator[tuple[int, str]]:
-        return ((number, _clean(line)) for number, line in self.file.lines())
+    def __init__(self, file: File, sample: list[str]) -> None:
+        self.file = file
+        self.channel = _channel(file)
+        self.writes_colons = irc_lines.writes_colons(sample)
+        self.has_year_last = any(map(_YEAR_LAST.search, map(_date_text, sample)))
 
     def people(self) -> Iterator[Participant]:
-        for _, line in self._lines():
-            if (stamp := _STAMP.match(line)) and (said := _read(line[stamp.end() :])):
-                yield Participant(said[0])
+        for _, line in self.file.lines():
+            if talk := irc_lines.read_talk(split(line)[1], self.writes_colons):
+                yield Participant(talk.nick)
 
     def count(self) -> int:
-        return sum(not _HEADER.match(line) for _, line in self._lines())
+        return sum(not HEADER.match(line) for _, line in self.file.lines())
 
     def notes(self, bot: Participant) -> list[str]:
-        first = next((e for e in self.entries(bot) if isinstance(e, Entry)), None)
+        name = self.file.name
+        notes = self.file.encoding_notes()
+        first = next((each for each in self.entries(bot) if isinstance(each, Entry)), None)
         if first and datetime.fromtimestamp(first.time or 0, UTC).date() == UNDATED:
-            return [f"{self.file.name} has no dates, so its first day is taken as {UNDATED}."]
-        return []
+            notes.append(f"{name} has no dates, so its first day is taken as {UNDATED}.")
+        if self.has_year_last and self._is_day_first is None:
+            notes.append(f"{name} has dates that could be day/month; they are read as month/day.")
+        return notes
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
-        calendar = Calendar(self.date or UNDATED)
-        for number, line in self._lines():
+        calendar = Calendar(_date_in_path(self.file), bool(self._is_day_first))
+        for number, line in self.file.lines():
             position = f"{self.file.name}:{number}"
-            if _HEADER.match(line):
-                if day := _find_date(line):
-                    calendar.turn_to(day)
+            if HEADER.match(line):
+                calendar.turn_to(_date_text(line))
                 continue
-            stamp = _STAMP.match(line)
-            if not stamp or (time := calendar.read(stamp)) is None:
-                yield Skipped(position, NOT_TALK if _SERVER_NOTE.match(line) else UNREADABLE)
-            elif said := _read(line[stamp.end() :]):
-                nick, command, text = said
+            stamp, rest = split(line)
+            time = calendar.read(stamp) if stamp else calendar.now
+            talk = irc_lines.read_talk(rest, self.writes_colons and stamp is not None)
+            if talk and time is not None:
+                channel = talk.channel or (stamp and stamp["channel"]) or self.channel
+                channel = channel if channel.startswith(("#", "&")) else f"#{channel}"
                 when = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
                 # A log has no hosts or accounts, so the adapter marks each nick as unverified.
-                raw = f"@time={when[:-6]}Z :{nick} {command} {self.channel} :{text}"
-                yield Entry(raw, position, time, self.channel, nick)
+                raw = f"@time={when[:-6]}Z :{talk.nick} {talk.command} {channel} :{talk.text}"
+                yield Entry(raw, position, time, channel, talk.nick)
             else:
-                yield Skipped(position, NOT_TALK)
+                yield Skipped(position, NOT_TALK if irc_lines.is_remark(rest) else UNREADABLE)
+
+    @cached_property
+    def _is_day_first(self) -> bool | None:
+        """For dates such as 05/01/2026. None unless some date in the log settles it."""
+        for _, line in self.file.lines() if self.has_year_last else ():
+            if found := _YEAR_LAST.search(_date_text(line)):
+                first, separator, second = found.groups()
+                if max(int(first), int(second)) > 12 or separator == ".":
+                    return int(second) <= 12
+        return None
 
 
 class Calendar:
-    """Gives a date to lines that have only a time of day."""
+    """Gives a date to lines that have only a time of day, and a year to those without one."""
 
-    def __init__(self, day: date) -> None:
-        self.turn_to(day)
+    def __init__(self, day: date, day_first: bool) -> None:
+        self.day_first = day_first
+        self.midnight = _midnight(day)
+        self.now = self.midnight
+        self._time_of_day = 0.0
 
-    def turn_to(self, day: date) -> None:
-        self.midnight, self.latest = _midnight(day), 0.0
+    def turn_to(self, text: str) -> bool:
+        """Go to the start of the day that a text names, if it does."""
+        today = datetime.fromtimestamp(self.midnight, UTC).date()
+        if day := _parse_date(text, today, self.day_first):
+            self.now = self.midnight = _midnight(day)
+            self._time_of_day = 0
+        return day is not None
 
     def read(self, stamp: re.Match[str]) -> float | None:
+        if stamp["epoch"]:
+            self.now = float(stamp["epoch"])
+            return self.now
         hour = int(stamp["hour"])
         if stamp["half"]:
             hour = hour % 12 + 12 * (stamp["half"] in "pP")
-        time = hour * 3600 + int(stamp["minute"]) * 60 + float(stamp["second"] or 0)
+        second = float((stamp["second"] or "0").replace(",", "."))
+        time = hour * 3600 + int(stamp["minute"]) * 60 + second
         if stamp["date"]:
-            day = self._day_in_year(stamp) if stamp["month"] else _find_date(stamp["date"])
-            if day is None:
+            if not self.turn_to(f"{stamp['date']} {stamp['year'] or ''}"):
                 return None
-            self.turn_to(day)
-        elif time < self.latest - 3600:
+        elif time < self._time_of_day - 3600:
             self.midnight += DAY
         else:  # Back by an hour at most: the end of summer time, or a corrected clock.
-            time = max(time, self.latest)
-        self.latest = time
-        return self.midnight + time - _offset(stamp["zone"])
-
-    def _day_in_year(self, stamp: re.Match[str]) -> date | None:
-        today = datetime.fromtimestamp(self.midnight, UTC)
-        is_new_year = today.month == 12 and stamp["month"].lower() == "jan"
-        return _find_date(f"{stamp['month']} {stamp['day']} {today.year + is_new_year}")
+            time = max(time, self._time_of_day)
+        self._time_of_day = time
+        self.now = self.midnight + time - _offset(stamp["zone"])
+        return self.now
 
 
-def _clean(line: str) -> str:
-    return line if line.isprintable() else _NOISE.sub("", line)
+def _date_text(line: str) -> str:
+    if HEADER.match(line):  # Some put the time between the day and the year.
+        found = DATE.search(_TIME_OF_DAY.sub("", line))
+        return found[0] if found else ""
+    stamp, _ = split(line)
+    return stamp["date"] or "" if stamp else ""
 
 
-def _read(rest: str) -> tuple[str, str, str] | None:
-    """The nick, command and text of what follows a timestamp, if somebody said it."""
-    for form, pattern in _FORMS.items():
-        if found := pattern.match(rest):
-            nick, text = found["nick"], found["text"] or ""
-            if form != "ACTION":
-                return nick, form, text
-            if not _COMINGS.match(f"{nick} {text}".rstrip()):
-                return nick, "PRIVMSG", f"\x01ACTION {text}\x01"
+@lru_cache
+def _parse_date(text: str, today: date, day_first: bool) -> date | None:
+    is_new_year = today.month == 12 and "jan" in text.lower()
+    default = datetime(today.year + is_new_year, 1, 1)
+    with suppress(ValueError, OverflowError):
+        day: date = parse(
+            text, default=default, dayfirst=day_first and bool(_YEAR_LAST.search(text))
+        )
+        return date(day.year, day.month, day.day) if 1970 < day.year < 3000 else None
     return None
 
 
-def _find_date(text: str) -> date | None:
+def _date_in_path(file: File) -> date:
     with suppress(ValueError):
-        if (found := _WORDY_DATE.search(text)) and int(found[3]) > 1970:
-            return date(int(found[3]), MONTHS.index(found[1].lower()) + 1, int(found[2]))
-        if dates := _NUMERIC_DATE.findall(text):
+        if dates := _DATE_IN_PATH.findall("/".join(file.path.parts[-4:])):
             return date(*map(int, dates[-1]))
-    return None
+    return UNDATED
 
 
 def _midnight(day: date) -> float:
@@ -167,13 +153,15 @@ def _midnight(day: date) -> float:
 
 
 def _offset(zone: str | None) -> int:
-    found = re.search(r"([+-])(\d\d):?(\d\d)", zone) if zone else None
-    return int(f"{found[1]}1") * (int(found[2]) * 3600 + int(found[3]) * 60) if found else 0
+    if not zone:
+        return 0
+    seconds = int(zone[1:3]) * 3600 + int(zone[3:].lstrip(":") or 0) * 60
+    return -seconds if zone[0] == "-" else seconds
 
 
 def _channel(file: File) -> str:
     """Clients name the file or its folder after the channel, and may add a date."""
-    stem = _NUMERIC_DATE.sub("", file.path.stem)
+    stem = _DATE_IN_PATH.sub("", file.path.stem)
     for name in (stem, file.path.parent.name):
         if found := re.search(r"#[^\s,:]*[^\s,:_.-]", name):
             return found[0]

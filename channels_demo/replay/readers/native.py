@@ -11,7 +11,15 @@ from typing import Any
 from pydantic_core import from_json
 
 from channels_demo.replay.files import MAX_SYNC_BYTES, File
-from channels_demo.replay.readers.base import ODD_SHAPE, Entry, Participant, Reader, seconds
+from channels_demo.replay.readers.base import (
+    ODD_SHAPE,
+    UNREADABLE,
+    Entry,
+    Participant,
+    Reader,
+    Skipped,
+    seconds,
+)
 
 SAMPLE_EVENTS = 100
 _IRC_LINE = re.compile(r"(@\S+ +)?(:\S+ +([A-Z]+|\d{3})( |$)|(PING|PRIVMSG|NOTICE) )")
@@ -21,30 +29,39 @@ _IRC_TIME = re.compile(r"@(?:\S*;)?time=([^; ]+)")
 class NativeReader(Reader):
     def __init__(self, file: File, platform: str | None) -> None:
         self.file = file
-        sample = (value for _, _, value in islice(self.values(), SAMPLE_EVENTS))
-        seen = set(map(platform_of, sample)) - {None}
-        # A stray event from elsewhere is one bad event. A whole file of them is a mistake.
-        self.platform = platform if platform in seen or len(seen) != 1 else seen.pop()
+        self.platform = platform
+        self.is_foreign = is_foreign(platform)
+        if not self.is_foreign:
+            sample = (value for _, value in islice(self.values(), SAMPLE_EVENTS))
+            seen = set(map(platform_of, sample)) - {None}
+            # A stray event from elsewhere is one bad event. A whole file of them is a mistake.
+            self.platform = platform if platform in seen or len(seen) != 1 else seen.pop()
 
     @property
     def kind(self) -> str:  # type: ignore[override]
         return f"a capture of {self.platform} events"
 
     @abstractmethod
-    def values(self) -> Iterator[tuple[str, Any, Any]]:
-        """Each item's position, its form for the adapter, and its parsed form."""
+    def values(self) -> Iterator[tuple[str, Any]]:
+        """Each item with its position. A line that is not JSON comes as bytes."""
 
-    def entries(self, bot: Participant) -> Iterator[Entry]:
+    def notes(self, bot: Participant) -> list[str]:
+        return self.file.encoding_notes()
+
+    def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
         read_time = TIMES.get(self.platform or "", _no_time)
-        for position, raw, value in self._events():
+        for position, event in self._events():
+            if self.is_foreign and isinstance(event, bytes):  # Ours report it as malformed.
+                yield Skipped(position, UNREADABLE)
+                continue
             try:
-                time = read_time(value)
+                time = read_time(event)
             except ODD_SHAPE:
                 time = None
-            yield Entry(raw, position, time)
+            yield Entry(event, position, time)
 
     def people(self) -> Iterator[Participant]:
-        for _, _, value in self._events():
+        for _, value in self._events():
             with suppress(*ODD_SHAPE):
                 if self.platform == "telegram":
                     message = _telegram_object(value)
@@ -55,8 +72,8 @@ class NativeReader(Reader):
                 elif self.platform == "matrix":
                     yield Participant(value["sender"], None, value["sender"][1:].partition(":")[0])
 
-    def _events(self) -> Iterator[tuple[str, Any, Any]]:
-        for position, raw, value in self.values():
+    def _events(self) -> Iterator[tuple[str, Any]]:
+        for position, value in self.values():
             events = None
             if self.platform == "matrix" and is_sync(value):
                 from channels_demo.matrix import sync_events
@@ -64,48 +81,66 @@ class NativeReader(Reader):
                 with suppress(*ODD_SHAPE):  # The adapter then reports it, as one bad event.
                     events = list(sync_events(value))
             if events is None:
-                yield position, raw, value
+                yield position, value
             for number, event in enumerate(events or (), 1):
-                yield f"{position}, event {number}", event, event
+                yield f"{position}, event {number}", event
+
+    def _unwrap(self, document: Any) -> list[Any] | None:
+        """The events in an array, or in an envelope such as the answer to getUpdates."""
+        if isinstance(document, list):
+            return document
+        if self.is_foreign or not isinstance(document, dict) or platform_of(document):
+            return None
+        if document.get("ok") is True and document.get("result") == []:
+            return []
+        lists = (value for value in document.values() if isinstance(value, list) and value)
+        return next((each for each in lists if platform_of(each[0])), None)
 
 
 class JsonDocuments(NativeReader):
-    """One event, an array of them, or a Matrix sync response."""
+    """One event, several, an array of them, or a Matrix sync response."""
 
     def __init__(self, file: File, documents: list[Any], platform: str | None) -> None:
         if file.size > MAX_SYNC_BYTES and len(documents) == 1 and is_sync(documents[0]):
             raise file.error("a sync response may have at most 32 MiB; sync with a smaller limit")
-        self.items = [item for each in documents for item in _items(each)]
-        self.is_single = len(documents) == 1 and not isinstance(documents[0], list)
+        self.documents = documents
         super().__init__(file, platform)
 
-    def values(self) -> Iterator[tuple[str, Any, Any]]:
-        name = self.file.name
-        for number, item in enumerate(self.items, 1):
-            yield name if self.is_single else f"{name}, item {number}", item, item
+    def values(self) -> Iterator[tuple[str, Any]]:
+        items = []
+        for document in self.documents:
+            inside = self._unwrap(document)
+            if inside is None and len(self.documents) == 1:
+                yield self.file.name, document
+            else:
+                items += [document] if inside is None else inside
+        yield from _numbered(self.file.name, items)
 
 
 class JsonLines(NativeReader):
     """Read a line at a time, so a file of any length takes the same memory."""
 
-    def values(self) -> Iterator[tuple[str, Any, Any]]:
+    def values(self) -> Iterator[tuple[str, Any]]:
         for number, line in self.file.lines():
-            position, value = f"{self.file.name}:{number}", _parse(line)
-            items = _items(value)
-            if items and items[0] is not value and all(isinstance(item, dict) for item in items):
-                yield from ((f"{position}, item {n}", v, v) for n, v in enumerate(items, 1))
-            else:  # A line that is not JSON goes to the adapter too, and gets a result.
-                yield position, value if isinstance(value, str) else line.encode(), value
+            position = f"{self.file.name}:{number}"
+            value = parse_line(line)
+            inside = self._unwrap(value)
+            if inside is not None and all(isinstance(item, dict) for item in inside):
+                yield from _numbered(position, inside)
+            else:
+                yield position, value if isinstance(value, dict | str) else line.encode()
 
 
 class IrcCapture(NativeReader):
     """Lines as the server sent them."""
 
-    def __init__(self, file: File) -> None:
-        super().__init__(file, "irc")
+    def values(self) -> Iterator[tuple[str, Any]]:
+        return ((f"{self.file.name}:{number}", line) for number, line in self.file.lines())
 
-    def values(self) -> Iterator[tuple[str, Any, Any]]:
-        return ((f"{self.file.name}:{number}", line, line) for number, line in self.file.lines())
+
+def is_foreign(platform: str | None) -> bool:
+    """Of such a platform's events nothing is known here. Only its adapter can read them."""
+    return platform is not None and platform not in TIMES
 
 
 def is_json_lines(file: File, lines: list[str]) -> bool:
@@ -114,9 +149,9 @@ def is_json_lines(file: File, lines: list[str]) -> bool:
         return False
     if file.path.suffix.lower() in (".jsonl", ".ndjson"):
         return True
-    if len(lines) == 1 or (lines[0].lstrip().startswith(("[{", '["')) and not _parse(lines[0])):
+    if len(lines) == 1 or (lines[0].lstrip().startswith(("[{", '["')) and not parse_line(lines[0])):
         return False
-    return any(line[0] == "{" and isinstance(_parse(line), dict) for line in lines)
+    return any(line[0] == "{" and isinstance(parse_line(line), dict) for line in lines)
 
 
 def is_irc_capture(lines: list[str]) -> bool:
@@ -144,13 +179,11 @@ def platform_of(value: Any) -> str | None:
     return "slack" if value.get("type") == "event_callback" and "uuid" not in value else None
 
 
-def _items(document: Any) -> list[Any]:
-    if isinstance(document, dict) and document.get("ok") is True:  # What getUpdates returns.
-        document = document["result"] if isinstance(document.get("result"), list) else document
-    return document if isinstance(document, list) else [document]
+def _numbered(position: str, items: list[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"{position}, item {number}", item) for number, item in enumerate(items, 1))
 
 
-def _parse(line: str) -> Any:
+def parse_line(line: str) -> Any:
     try:
         return from_json(line) if len(line) <= MAX_SYNC_BYTES else None
     except ValueError:
@@ -181,7 +214,7 @@ def _no_time(value: Any) -> None:
     return None
 
 
-# The clock must be set before the adapter sees the event, so its `ingest` cannot be asked.
+# The clock must be set before an event runs. These save ingesting each one twice.
 TIMES: dict[str, Callable[[Any], float | None]] = {
     "slack": _slack_time,
     "telegram": _telegram_time,

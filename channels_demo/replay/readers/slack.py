@@ -2,8 +2,8 @@
 
 import heapq
 import re
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -21,14 +21,16 @@ from channels_demo.replay.readers.base import (
     Reader,
     Skipped,
     seconds,
+    thread_notes,
 )
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.scene import Json
 
 ROOM_LISTS = {"channels": "channel", "groups": "group", "dms": "im", "mpims": "mpim"}
 USER_LISTS = ("users", "org_users")
 LABEL = "GENERATED.txt"  # Marks a workspace that `generate_workspace` made up.
 RECENT_MESSAGES = 20_000  # Threads, or messages that may yet start one, kept to answer look-ups.
 THREAD_REPLIES = 50
+MADE_UP = "C-"  # The adapter tells a room's kind by the first letter of its id.
 _DAY = re.compile(r"\d{4}-\d\d-\d\d\.json", re.IGNORECASE)
 
 
@@ -40,9 +42,12 @@ class Room(NamedTuple):
 
 
 class Day(NamedTuple):
+    """A file of an export, or a page of a saved response."""
+
     start: float
     room: Room
-    file: File
+    name: str
+    load: Callable[[], list[Any]]
 
 
 def is_export(files: list[File]) -> bool:
@@ -63,31 +68,43 @@ def is_part_of_export(file: File, document: Any) -> bool:
     )
 
 
-class SlackExport(Reader):
+class SlackMessages(Reader):
+    """Messages that do not name their room, added a day or a page at a time."""
+
     platform = "slack"
 
-    def __init__(self, files: list[File]) -> None:
-        """Reads every file once, so that a damaged one is found before anything runs."""
-        generated = any(file.path.name == LABEL for file in files)
-        self.kind = "a generated Slack workspace" if generated else "a Slack export"
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
         self.team: str | None = None
         self.users: dict[str, Participant] = {}
-        for file in files:
-            if file.path.stem.lower() in USER_LISTS:
-                self._read_users(file)
-        rooms: dict[PurePosixPath, Room] = {}
-        for file in files:
-            if type := ROOM_LISTS.get(file.path.stem.lower()):
-                rooms |= self._read_rooms(file, type)
-
         self.days: list[Day] = []
         self.total = 0
-        for file in files:
-            if _DAY.fullmatch(file.path.name):
-                folder = file.path.parent
-                room = rooms.get(folder) or _unlisted(folder.name)
-                self.days.append(Day(self._survey(file), room, file))
-        self.days.sort(key=lambda day: day.start)
+        self._promised: dict[tuple[str, str], int] = {}  # The replies that each root says it has.
+        self._replies: Counter[tuple[str, str]] = Counter()
+
+    def add(self, room: Room, name: str, load: Callable[[], list[Any]]) -> None:
+        """Reads the messages once, so that a damaged file is found before anything runs."""
+        messages = load()
+        self.total += len(messages)
+        for message in messages:
+            with suppress(*ODD_SHAPE):
+                self._note_thread(room, message)
+                self._note_author(message)
+        start = min(filter(None, map(_time, messages)), default=0)
+        self.days.append(Day(start, room, name, load))
+
+    def notes(self, bot: Participant) -> list[str]:
+        rootless = self._replies.keys() - self._promised.keys()
+        for day in self.days if rootless else ():  # A root does not always say that it is one.
+            messages = (each for each in day.load() if isinstance(each, dict))
+            rootless.difference_update((day.room.id, str(each.get("ts"))) for each in messages)
+        incomplete = sum(self._replies[root] < count for root, count in self._promised.items())
+        notes = thread_notes("This Slack history", len(rootless), incomplete)
+        for room in sorted({day.room for day in self.days if day.room.id.startswith(MADE_UP)}):
+            notes.append(
+                f"Nothing gives the id of {room.label}, so a policy must call it {room.id}."
+            )
+        return notes
 
     def people(self) -> Iterator[Participant]:
         return iter(self.users.values())
@@ -120,11 +137,11 @@ class SlackExport(Reader):
         """Merges the rooms, holding only the days that overlap."""
         waiting: list[tuple[float, int, Room, str, Any]] = []
         order = count()
-        for start, room, file in self.days:
+        for start, room, name, load in sorted(self.days, key=lambda day: day.start):
             while waiting and waiting[0][0] < start:
                 yield heapq.heappop(waiting)
-            for number, message in enumerate(_items(file), 1):
-                position = f"{file.name}, item {number}"
+            for number, message in enumerate(load(), 1):
+                position = f"{name}, item {number}"
                 heapq.heappush(waiting, (_time(message), next(order), room, position, message))
         yield from sorted(waiting)
 
@@ -139,19 +156,38 @@ class SlackExport(Reader):
             event["bot_id"] = who.id
         return event, who.name or who.username
 
-    def _survey(self, file: File) -> float:
-        """Count a day's messages, note authors who are not listed, and find its first time."""
-        messages = _items(file)
-        self.total += len(messages)
-        for message in messages:
-            with suppress(*ODD_SHAPE):
-                id = message.get("user") or message["bot_id"]
-                if isinstance(id, str) and id not in self.users:  # A guest, or a webhook.
-                    profile = message.get("user_profile") or message.get("bot_profile") or {}
-                    name = message.get("username") or profile.get("real_name")
-                    is_bot = "user" not in message
-                    self.users[id] = Participant.of(id, name, profile.get("name"), is_bot)
-        return min(filter(None, map(_time, messages)), default=0)
+    def _note_thread(self, room: Room, message: Json) -> None:
+        root = message.get("thread_ts")
+        if root and root != message["ts"]:
+            self._replies[room.id, root] += 1
+        elif root or message.get("reply_count"):
+            self._promised[room.id, message["ts"]] = int(message.get("reply_count") or 0)
+
+    def _note_author(self, message: Json) -> None:
+        """A guest or a webhook is not in the list of users."""
+        id = message.get("user") or message["bot_id"]
+        if isinstance(id, str) and id not in self.users:
+            profile = message.get("user_profile") or message.get("bot_profile") or {}
+            name = message.get("username") or profile.get("real_name")
+            self.users[id] = Participant.of(id, name, profile.get("name"), "user" not in message)
+
+
+class SlackExport(SlackMessages):
+    def __init__(self, files: list[File]) -> None:
+        generated = any(file.path.name == LABEL for file in files)
+        super().__init__("a generated Slack workspace" if generated else "a Slack export")
+        for file in files:
+            if file.path.stem.lower() in USER_LISTS:
+                self._read_users(file)
+        rooms: dict[PurePosixPath, Room] = {}
+        for file in files:
+            if type := ROOM_LISTS.get(file.path.stem.lower()):
+                rooms |= self._read_rooms(file, type)
+        for file in files:
+            if _DAY.fullmatch(file.path.name):
+                folder = file.path.parent
+                room = rooms.get(folder) or unlisted_room(folder.name)
+                self.add(room, file.name, partial(_items, file))
 
     def _read_users(self, file: File) -> None:
         for user in _items(file):
@@ -180,11 +216,11 @@ class SlackExport(Reader):
         return rooms
 
 
-def _unlisted(folder: str) -> Room:
-    """The adapter tells a room's kind by the first letter of its id."""
-    if re.fullmatch(r"D[A-Z0-9]{8,}", folder):
-        return Room(folder, "im", folder)
-    return Room(f"C-{folder}", "channel", folder)
+def unlisted_room(name: str) -> Room:
+    """A room that is known only by the name of its file or folder, which may be its id."""
+    if re.fullmatch(r"[CDG](?=.*\d)[A-Z0-9]+", name):
+        return Room(name, "im" if name.startswith("D") else "channel", name)
+    return Room(MADE_UP + name, "channel", name)
 
 
 def _items(file: File) -> list[Any]:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
 from typing import Any
 
 from channels_demo.replay.files import File
@@ -17,20 +16,12 @@ from channels_demo.replay.readers.base import (
     Participant,
     Reader,
     Skipped,
+    counted,
     seconds,
 )
-from channels_demo.toolkit.packaged import Json
-from kernel import Styled, utf16_units
+from channels_demo.replay.readers.telegram_content import read_content
+from channels_demo.toolkit.scene import Json
 
-_ENTITIES = {"link": "url", "mention_name": "text_mention", "phone": "phone_number"}
-_MEDIA = {
-    "sticker": "sticker",
-    "animation": "animation",
-    "video_file": "video",
-    "video_message": "video_note",
-    "voice_message": "voice",
-    "audio_file": "audio",
-}
 # The service messages that a bot is told of, and the field that tells it.
 _ACTIONS = {
     "create_group": "group_chat_created",
@@ -47,6 +38,7 @@ _ACTIONS = {
     "topic_created": "forum_topic_created",
     "topic_edit": "forum_topic_edited",
 }
+_IN_ALBUMS = {"photo", "video", "document", "audio"}
 NOT_FOR_BOTS = "service messages that are not replayed"
 UNSUPPORTED = "of a kind that Telegram Desktop could not export"
 
@@ -60,7 +52,8 @@ def is_export(document: Any) -> bool:
 
 
 class TelegramExport(Reader):
-    kind, platform = "a Telegram Desktop export", "telegram"
+    kind = "a Telegram Desktop export"
+    platform = "telegram"
 
     def __init__(self, file: File, documents: list[Any]) -> None:
         self.chats: list[Chat] = []
@@ -93,10 +86,16 @@ class TelegramExport(Reader):
         return sum(len(chat.messages) for chat in self.chats)
 
     def notes(self, bot: Participant) -> list[str]:
-        first = (chat.messages[0] for chat in self.chats if chat.messages)
-        if all(isinstance(message, dict) and "date_unixtime" in message for _, _, message in first):
-            return []
-        return ["This export's dates have no time zone, so they are read as UTC."]
+        notes = []
+        first = (chat.messages[0][2] for chat in self.chats if chat.messages)
+        if not all(isinstance(each, dict) and "date_unixtime" in each for each in first):
+            notes.append("This export's dates have no time zone, so they are read as UTC.")
+        for chat in self.chats:
+            if missing := chat.count_missing_parents():
+                lack = f"{chat.name} lacks {counted(missing, 'message')} that others reply to."
+                topics = " If any began a topic, it is merged into General; export from the start."
+                notes.append(lack + topics if chat.type == "supergroup" else lack)
+        return notes
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
         # A chat that was exported alone is the one that is asked about, whoever the bot is.
@@ -113,7 +112,8 @@ class Chat:
     def __init__(self, file_name: str, exported: Json) -> None:
         type, id = str(exported.get("type")), abs(int(exported["id"]))
         self.name = str(exported.get("name") or type.replace("_", " "))
-        self.where, self.is_with_bot = f"{file_name}, {self.name}", type == "bot_chat"
+        self.where = f"{file_name}, {self.name}"
+        self.is_with_bot = type == "bot_chat"
         # The export has bare ids. The Bot API marks a group's with a minus, and a channel's more.
         if type.endswith(("supergroup", "channel")):
             self.id, self.type = _channel_id(id), type.rpartition("_")[2]
@@ -151,8 +151,17 @@ class Chat:
                 native = converter.convert(message, int(seconds(time or "none")))
                 update = {"channel_post" if self.type == "channel" else "message": native}
                 yield time, Entry(update, position, time, self.name, _author(message)[1] or None)
-            except ODD_SHAPE:
+            except (*ODD_SHAPE, RecursionError):
                 yield time, Skipped(position, UNREADABLE)
+
+    def count_missing_parents(self) -> int:
+        """A message in a topic is exported as a reply to the topic's first, and says no more."""
+        messages = [message for _, _, message in self.messages if isinstance(message, dict)]
+        here = (message for message in messages if "reply_to_peer_id" not in message)
+        parents = {
+            str(each["reply_to_message_id"]) for each in here if "reply_to_message_id" in each
+        }
+        return len(parents - {str(message.get("id")) for message in messages})
 
     def is_bot(self, name: str) -> bool:
         return self.is_with_bot and name == self.name
@@ -162,7 +171,9 @@ class Converter:
     """One pass over one chat. It remembers messages, which later ones name only by id."""
 
     def __init__(self, chat: Chat, bot: int, partner: int) -> None:
-        self.chat, self.bot, self.partner = chat, bot, partner
+        self.chat = chat
+        self.bot = bot
+        self.partner = partner
         self.earlier: dict[int, tuple[Json, int, int | None]] = {}  # With its date and its topic.
         self.album: tuple[object, str] = None, ""
 
@@ -205,13 +216,7 @@ class Converter:
         if "forwarded_from" in message:
             origin = {"type": "hidden_user", "sender_user_name": message["forwarded_from"]}
             native["forward_origin"] = origin | {"date": date}
-        text, entities = _flatten(message.get("text") or "")
-        if attached := _attached(message, f"{chat.id}:{message['id']}"):
-            return native | attached | {"caption": text, "caption_entities": entities}
-        return native | {"text": text, "entities": entities}
-
-
-_IN_ALBUMS = {"photo", "video", "document", "audio"}
+        return native | read_content(message, f"{chat.id}:{message['id']}")
 
 
 def _reason_to_skip(message: Json) -> str | None:
@@ -242,46 +247,3 @@ def _author(message: Json) -> tuple[int, str]:
     bare = int(peer.removeprefix(kind))
     id = _channel_id(bare) if kind == "channel" else -bare if kind == "chat" else bare
     return id, str(message.get(role) or "")
-
-
-def _flatten(parts: str | list[Any]) -> tuple[str, list[Json]]:
-    """A text that is exported in styled pieces, as one string with its entities."""
-    if isinstance(parts, str):
-        return parts, []
-    texts, entities, offset = [], [], 0
-    for part in parts:
-        text = part if isinstance(part, str) else part["text"]
-        length = utf16_units(Styled(text))
-        if not isinstance(part, str) and part["type"] != "plain":
-            entity = {"type": _ENTITIES.get(part["type"], part["type"]), "url": part.get("href")}
-            user = {"id": part["user_id"], "first_name": text} if "user_id" in part else None
-            entities.append(entity | {"offset": offset, "length": length, "user": user})
-        texts.append(text)
-        offset += length
-    return "".join(texts), entities
-
-
-def _attached(message: Json, file_id: str) -> Json:
-    if "photo" in message:
-        return {"photo": [{"file_id": file_id, "width": message.get("width", 0)}]}
-    if "file" in message:
-        path = message["file"]  # Or a sentence in brackets, if the file was left out.
-        name = message.get("file_name") or (None if "(File " in path else PurePosixPath(path).name)
-        file = {"file_id": file_id, "file_name": name, "mime_type": message.get("mime_type")}
-        if emoji := message.get("sticker_emoji"):
-            file |= {"file_name": None, "emoji": emoji}
-        return {_MEDIA.get(message.get("media_type", ""), "document"): file}
-    if poll := message.get("poll"):
-        options = [{"text": _flatten(answer["text"])[0]} for answer in poll["answers"]]
-        return {"poll": {"question": _flatten(poll["question"])[0], "options": options}}
-    place = message.get("location_information")
-    if "place_name" in message:
-        venue = {"title": message["place_name"], "address": message.get("address", "")}
-        return {"venue": venue | {"location": place}}
-    cards = {
-        "location": place,
-        "contact": message.get("contact_information"),
-        "invoice": message.get("invoice_information"),
-        "game": "game_title" in message and {"title": message["game_title"]},
-    }
-    return {name: card for name, card in cards.items() if card}

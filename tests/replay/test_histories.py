@@ -1,0 +1,134 @@
+"""Saved API responses, what an export's messages hold, and the threads that an export lacks."""
+
+import json
+
+import pytest
+
+from channels_demo.replay import open_recording
+from tests.replay.recordings import T0, lines, matrix, play, reasons, telegram, upload, zipped
+from tests.replay.test_exports import WORKSPACE, chat, element, said, wrote
+
+
+def notes(source, bot):
+    recording = open_recording(source)
+    return " ".join(recording.notes(recording.cast(bot)))
+
+
+def matrix_page(*numbers):
+    chunk = [matrix(number, str(number)) | {"room_id": "!r:x"} for number in numbers]
+    return {"chunk": chunk, "start": "s", "end": "e"}
+
+
+def slack_page(*numbers):
+    return {"ok": True, "messages": [said(n, "U1", str(n)) for n in numbers], "has_more": False}
+
+
+def feishu_page(*numbers):
+    items = [
+        {
+            "message_id": f"om_{number}",
+            "chat_id": "oc_1",
+            "create_time": str((T0 + number) * 1000),
+            "msg_type": "text",
+            "body": {"content": json.dumps({"text": str(number)})},
+            "sender": {"id": "ou_ada", "id_type": "open_id", "sender_type": "user"},
+        }
+        for number in numbers
+    ]
+    return {"code": 0, "data": {"has_more": False, "items": items}}
+
+
+LAYOUTS = {
+    "one page": lambda page: json.dumps(page(4, 3, 2, 1), indent=1).encode(),
+    "a page a line": lambda page: lines(page(4, 3), page(2, 1), page()),
+    "an array": lambda page: lines([page(4, 3), page(2, 1)]),
+    "a page a file": lambda page: zipped({"tea-1.json": page(4, 3), "tea-2.json": page(2, 1)}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("page", "bot"), [(matrix_page, "@b:x"), (slack_page, "UBOT"), (feishu_page, "ou_bot")]
+)
+async def test_pages_of_history_are_played_oldest_first_in_one_room(page, bot, layout):
+    rows, _ = await play(LAYOUTS[layout](page), bot)
+    assert [row.text for row in rows] == ["1", "2", "3", "4"]
+    assert len({row.conversation for row in rows}) == 1
+
+
+async def test_a_context_response_has_its_event_between_the_others_and_names_from_its_state():
+    member = {"type": "m.room.member", "state_key": "@ada:x", "sender": "@ada:x"}
+    member["content"] = {"membership": "join", "displayname": "Ada"}
+    before = [matrix(2, "2"), matrix(1, "1")]
+    context = {"events_before": before, "event": matrix(3, "3"), "state": [member]}
+    rows, _ = await play(lines(context | {"events_after": [matrix(4, "4")]}), "@b:x")
+    assert [(row.sender_name, row.text) for row in rows] == [("Ada", n) for n in "1234"]
+
+
+async def test_slack_history_takes_its_room_from_the_files_name_and_says_if_that_is_no_id():
+    assert "must call it C-general" in notes(upload("general.json", lines(slack_page(1))), "UB")
+    rows, _ = await play(upload("D0123.json", lines(slack_page(1))), "UB")
+    assert (rows[0].conversation, rows[0].reason) == ("D0123", "direct_message")
+
+
+@pytest.mark.parametrize("key", ["result", "updates"])
+async def test_events_are_found_in_an_envelope(key):
+    rows, _ = await play(lines({"ok": True, key: [telegram(1, 0, text="hi")] * 2}), 9)
+    assert reasons(rows) == ["direct_message", "duplicate"]
+
+
+async def test_the_public_matrix_responses_add_up(shared):
+    for name, count in ("room_messages", 3), ("context", 2):
+        rows, _ = await play(shared / f"corpus/matrix/nio/{name}.json", "@b:x")
+        assert len(rows) == count and not any(row.problem for row in rows)
+
+
+def rich(text):
+    return {"blocks": [{"type": "paragraph", "text": {"type": "plain", "text": text}}]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"todo_list": {"title": "Shopping", "answers": [{"text": "oolong", "id": 1}]}},
+        {"poll": {"question": "?", "answers": [{"text": [{"type": "bold", "text": "oolong"}]}]}},
+        {"game_title": "Brew", "game_description": "oolong"},
+        {"invoice_information": json.dumps({"title": "oolong"})},
+        {"giveaway_information": {"additional_prize": "oolong"}},
+        {"contact_information": {"first_name": "oolong"}},
+        {"place_name": "oolong"},
+        {"rich_message": rich("oolong")},
+        {"text": "Buy", "inline_bot_buttons": [[{"type": "url", "text": "oolong", "data": "u"}]]},
+    ],
+    ids=lambda content: list(content)[-1],
+)
+async def test_the_words_in_an_exported_card_reach_the_agent(content):
+    [row], _ = await play(lines(chat("personal_chat", 1, wrote(1, 1) | content)), 9)
+    assert row.result.context.prompt.count("oolong") == 1
+
+
+def test_a_telegram_export_that_begins_after_its_topics_says_so():
+    topic = wrote(5, 1, type="service", action="topic_created", title="tea")
+    later = wrote(60, 1, "hi", reply_to_message_id=5)
+    assert "topic" in notes(lines(chat("private_supergroup", 7, later)), 9)
+    assert "topic" not in notes(lines(chat("private_supergroup", 7, topic, later)), 9)
+
+
+def test_slack_history_says_which_threads_it_lacks():
+    root = said(0, "U1", "root", reply_count=1)
+    reply = said(1, "U1", "reply", thread_ts=root["ts"])
+
+    def about(*messages):
+        return notes(lines({"ok": True, "messages": messages}), "UB")
+
+    assert "lacks replies in 1 thread" in about(root)
+    assert "lacks the start of 1 thread" in about(reply)
+    assert "lacks" not in about(root, reply) + notes(zipped(WORKSPACE), "U9")
+
+
+def test_an_element_export_says_which_threads_it_lacks():
+    root = matrix(1, "root") | {"unsigned": {"m.relations": {"m.thread": {"count": 1}}}}
+    reply = matrix(2, "reply", **{"m.relates_to": {"rel_type": "m.thread", "event_id": "$1"}})
+    assert "lacks replies in 1 thread" in notes(element(root), "@b:x")
+    assert "lacks the start of 1 thread" in notes(element(reply), "@b:x")
+    assert "lacks" not in notes(element(root, reply), "@b:x")
