@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from channels_demo.cli import check, diff, lab, operate, replay, serve
+from channels_demo.cli import check, diff, lab, operate, replay, serve, why
 from channels_demo.cli.terminal import plain_errors
 
 app = typer.Typer(
@@ -19,7 +19,11 @@ app.command(context_settings={"ignore_unknown_options": True})(lab.lab)
 app.command()(replay.replay)
 app.command()(diff.diff)
 app.command()(check.check)
+app.command()(check.hunt)
 app.command()(serve.serve)
+app.command()(why.why)
+app.command()(operate.status)
+app.command()(operate.backup)
 app.add_typer(operate.pairing, name="pairing")
 app.add_typer(operate.problems, name="problems")
 

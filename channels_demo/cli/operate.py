@@ -1,11 +1,11 @@
-"""`channel-kit pairing` and `channel-kit problems`. They work whether or not the bot is running."""
+"""The commands that look in on a bot's store, whether or not the bot is running."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -18,7 +18,31 @@ if TYPE_CHECKING:
 pairing = typer.Typer(no_args_is_help=True, help="See, approve and revoke who may send DMs.")
 problems = typer.Typer(no_args_is_help=True, help="See set-aside events and unknown sends.")
 
+T = TypeVar("T")
 ProblemId = Annotated[str, typer.Argument(metavar="ID", help="As `problems list` shows it.")]
+
+
+def status(config: ConfigFile) -> None:
+    """Say whether each channel hears, and what waits or is being retried.
+
+    Exit status: 0 if all is well, 1 if the bot is not running or a channel does not hear, 2 if it
+    could not look, 3 if events are being retried or `problems` lists any.
+    """
+    from channels_demo.serve.status import read_status
+
+    found = _with_store(config, read_status)
+    _print(found.lines)
+    raise typer.Exit(1 if not found.hears else 3 if found.has_trouble else 0)
+
+
+def backup(config: ConfigFile, file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Copy the store to a new file, safely even while the bot runs."""
+
+    async def work(store: SqliteStore) -> None:
+        store.back_up(file)
+
+    _with_store(config, work)
+    _print([f"Copied the store to {file}"])
 
 
 @pairing.command("list")
@@ -40,7 +64,7 @@ def list_pairing(config: ConfigFile) -> None:
             lines.append(f"approved {who(key)} since {_time(at)}")
         return lines or ["No requests, and no approved senders."]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
 @pairing.command()
@@ -54,7 +78,7 @@ def approve(config: ConfigFile, code: Annotated[str, typer.Argument(metavar="COD
         request = await Pairing(store, Clock()).approve(code)
         return [f"Approved {policy_id(request.key)}"]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
 @pairing.command()
@@ -66,7 +90,7 @@ def revoke(config: ConfigFile, sender: Annotated[str, typer.Argument(metavar="SE
         keys = await operator.revoke(store, sender.strip())
         return [f"Revoked {operator.policy_id(key)}" for key in keys]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
 @problems.command("list")
@@ -91,7 +115,7 @@ def list_problems(
             lines += [f"    {line}" for line in send.content.split("\n")] * content
         return lines or ["No set-aside events, and no unknown sends."]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
 @problems.command()
@@ -103,7 +127,7 @@ def retry(config: ConfigFile, id: ProblemId) -> None:
         event = await operator.retry(store, id.strip())
         return [f"Event {event.key} runs again as soon as {event.channel} is connected."]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
 @problems.command()
@@ -115,7 +139,7 @@ def resend(config: ConfigFile, id: ProblemId) -> None:
         send = await operator.resend(store, id.strip())
         return [f"It is sent again as soon as {send.channel}:{send.account} is connected."]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
 @problems.command()
@@ -127,23 +151,26 @@ def dismiss(config: ConfigFile, id: ProblemId) -> None:
         await operator.dismiss(store, id.strip())
         return [f"Dismissed {id}."]
 
-    _with_store(config, work)
+    _print(_with_store(config, work))
 
 
-def _with_store(config: Path, work: Callable[[SqliteStore], Awaitable[list[str]]]) -> None:
+def _with_store(config: Path, work: Callable[[SqliteStore], Awaitable[T]]) -> T:
     import asyncio
 
     from channels_demo.serve import Config
     from channels_demo.serve.operator import open_store
 
-    async def run() -> list[str]:
+    async def run() -> T:
         async with open_store(Config.read(config).store_path) as store:
             return await work(store)
 
     try:
-        lines = asyncio.run(run())
+        return asyncio.run(run())
     except LookupError as error:
         fail(str(error))
+
+
+def _print(lines: list[str]) -> None:
     with own_stdout() as out:
         out.writelines(f"{printable(line)}\n" for line in lines)
 

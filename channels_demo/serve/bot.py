@@ -29,6 +29,7 @@ from kernel import (
     ConfigError,
     Hooks,
     Inbound,
+    Payload,
     Policy,
     RecordOptions,
     Result,
@@ -41,6 +42,7 @@ from kernel.calls import AROUND
 DEFAULT_STORE = "state.db"
 DRAIN_SECONDS = 20.0
 CONNECT_SECONDS = 10
+NOT_RUNNING = "the bot is not running, so nothing is handled; call start_bot again"
 
 
 class Bot:
@@ -177,7 +179,22 @@ class Bot:
                 return await self._inbox.flush()
         if self._services:
             await self.wait()
-        raise RuntimeError("the bot is not running, so nothing is handled; call start_bot again")
+        raise RuntimeError(NOT_RUNNING)
+
+    async def send(
+        self, session_key: str, said: str | Payload, *, key: str | None = None
+    ) -> Result:
+        """Write to where a session was last heard from, as `Inbound.send` does. It gets one try."""
+        if not self._services or self.stopped.is_set():
+            raise RuntimeError(NOT_RUNNING)
+        session = await self.inbound.sessions.get(session_key)
+        if not (session and (route := session.last_route)):
+            raise LookupError(f"nobody has written in {session_key!r}; use a result.session_key")
+        name = f"{route.channel}:{route.account}"
+        adapter = next((each.adapter for each in self._channels if name in each.names), None)
+        if adapter is None:
+            raise LookupError(f"that session is on {name}, which this bot has not connected to")
+        return await self._inbox.track(self.inbound.send(adapter, session_key, said, key=key))
 
     def subscribe(self, listener: Callable[[Result], object]) -> Callable[[], None]:
         """Call `listener` with each new result. Returns a function that ends this."""

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self, cast
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from channels_demo.agents import load, make_agent
 from channels_demo.platforms import Platform, find_platform
@@ -22,6 +22,8 @@ from kernel import Agent, ConfigError, ContractError, Policy, Routing
 from kernel.extras.safe_text import list_problems, redact
 from kernel.extras.settings import Settings
 from kernel.model import Id
+
+PATH_KEYS = ("store", "record", "policy_file", "routing_file")
 
 
 class Config(Settings):
@@ -40,7 +42,15 @@ class Config(Settings):
     notices: Notices = Field(Notices(), description="What the bot says by itself.")
     policy: Policy = Field(Policy(), description="Who may talk to the bot.")
     routing: Routing = Field(Routing(), description="Which agent answers, in which session.")
+    policy_file: Id | None = Field(None, description='From `policy = "FILE"`.')
+    routing_file: Id | None = Field(None, description='From `routing = "FILE"`.')
     channels: list[dict[str, Any]] = Field([], repr=False, description="One table per account.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_name_files(cls, data: dict[str, Any]) -> dict[str, Any]:
+        named = [key for key in ("policy", "routing") if isinstance(data.get(key), str)]
+        return {f"{key}_file" if key in named else key: value for key, value in data.items()}
 
     @field_validator("channels", mode="before")
     @classmethod
@@ -58,10 +68,14 @@ class Config(Settings):
         """Read a file. The paths in it start from its folder."""
         config = cls.from_toml(path)
         folder = Path(path).resolve().parent
-        paths = {"store": config.store, "record": config.record}
-        return config.replace(
-            **{key: str(folder / Path(each).expanduser()) for key, each in paths.items() if each}
-        )
+        given = {key: getattr(config, key) for key in PATH_KEYS}
+        paths = {key: str(folder / Path(each).expanduser()) for key, each in given.items() if each}
+        config = config.replace(**paths)
+        if config.policy_file:
+            config = config.replace(policy=Policy.from_toml(config.policy_file))
+        if config.routing_file:
+            config = config.replace(routing=Routing.from_toml(config.routing_file))
+        return config
 
 
 def bot_from_file(path: str | PathLike[str], adapter: Any = None, **overrides: Any) -> Bot:
@@ -106,7 +120,7 @@ def reload(bot: Bot, path: str | PathLike[str], started_with: Config) -> None:
     bot.inbound.policy = config.policy
     bot.inbound.routing = config.routing
     changed = {key for key, value in config if value != getattr(started_with, key)}
-    if left := sorted(changed - {"policy", "routing"}):
+    if left := sorted(changed - {"policy", "routing", "policy_file", "routing_file"}):
         log.warning("reload leaves out %s, which only a restart changes", ", ".join(left))
     log.info("reloaded the policy and routing")
 

@@ -9,9 +9,9 @@ from __future__ import annotations
 import asyncio
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import MAX_DEATHS, Job
@@ -27,6 +27,7 @@ from kernel.extras.durable import OUTBOX
 from kernel.keys import join_key
 from kernel.order import SEEN
 
+T = TypeVar("T")
 ALONE_SECONDS = 10  # How long a suspect's early hooks may hold up the events behind it.
 
 
@@ -39,7 +40,7 @@ class Inbox:
         self.turns = turns
         self.report = report
         self.room = turns.room
-        self.tasks: set[asyncio.Task[None]] = set()
+        self.tasks: set[asyncio.Task[Any]] = set()
         self._outcomes = Outcomes(inbound)
         self._last_number = 0
         self._channels: dict[str, Channel] = {}
@@ -117,11 +118,16 @@ class Inbox:
         with suppress(StoreError):
             await self.store.put(COUNTERS, "inbox", self._last_number)
 
-    def _start(self, job: Job) -> None:
-        self.room.add(STORED, 1, job.size)
-        task = asyncio.create_task(self._work(job))
+    def track(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start work that a stopping bot gives time to finish."""
+        task = asyncio.create_task(work)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task
+
+    def _start(self, job: Job) -> None:
+        self.room.add(STORED, 1, job.size)
+        self.track(self._work(job))
 
     async def _work(self, job: Job) -> None:
         task = asyncio.current_task()

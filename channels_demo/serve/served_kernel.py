@@ -43,10 +43,11 @@ def _message_alone(context: Context) -> Context:
     """The same without pending history and the thread's past."""
     message = context.message.replace(inbound_history=(), body=None)
     extra = context.supplemental or Supplemental()
-    quoted_files = sum(len(each.media) for each in (extra.quote, extra.forwarded) if each)
+    quoted = (extra.quote, extra.forwarded, *(each for each in extra.thread if each.is_quoted))
+    quoted_files = sum(len(each.media) for each in quoted if each)
     own_files = context.media[: len(context.media) - quoted_files]
     facts = context.replace(message=message, supplemental=extra.replace(thread=()), media=own_files)
-    return build_context(facts, "all")  # What is left has been through the policy already.
+    return build_context(facts, "all", context.offer)  # What is left has been through the policy.
 
 
 def _timed(reply: Any, budget: Budget, done: Callable[[], None]) -> Any:

@@ -60,7 +60,7 @@ class Status:
 
 async def read_status(store: SqliteStore) -> Status:
     """For a guest of the store."""
-    beat = await store.get(HEARTBEAT, "bot") if store.has_owner else None  # type: ignore
+    beat = await store.get(HEARTBEAT, "bot") if store.has_owner else None
     waiting = [event.received for _, event in await store.items(INBOX)]
     set_aside = len(await store.items(SET_ASIDE))
     unknown = len(await store.items(UNKNOWN_SENDS))

@@ -69,7 +69,7 @@ class Served:
         self.config, self.env, self.lines = config, os.environ | env, []
 
     async def __aenter__(self):
-        self.process = await self._spawn("serve", self.config)
+        self.process = await _spawn(["serve", self.config], self.env)
         return self
 
     async def __aexit__(self, *error):
@@ -96,9 +96,16 @@ class Served:
 
     async def command(self, group, verb, *arguments):
         """What an operator's command prints."""
-        process = await self._spawn(group, verb, self.config, *arguments)
-        return (await process.communicate())[0].decode()
+        return (await command(group, verb, self.config, *arguments))[1]
 
-    def _spawn(self, *arguments):
-        command = [sys.executable, "-m", "channels_demo.cli", *map(str, arguments)]
-        return asyncio.create_subprocess_exec(*command, env=self.env, stdout=PIPE, stderr=STDOUT)
+
+async def command(*arguments):
+    """The exit status of `channel-kit`, and all that it printed."""
+    process = await _spawn(arguments, os.environ)
+    out, _ = await process.communicate()
+    return process.returncode, out.decode()
+
+
+def _spawn(arguments, env):
+    command = [sys.executable, "-m", "channels_demo.cli", *map(str, arguments)]
+    return asyncio.create_subprocess_exec(*command, env=env, stdout=PIPE, stderr=STDOUT)

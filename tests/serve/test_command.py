@@ -1,13 +1,15 @@
 """The commands as real processes, against the Telegram simulator on loopback."""
 
 import re
+import signal
+from textwrap import dedent
 
 import pytest
 
 from channels_demo.serve import Notices
 from channels_demo.telegram import TelegramSimulator
 from channels_demo.toolkit.hosting import TelegramServer
-from tests.serve.support import FAILED, Served
+from tests.serve.support import FAILED, Served, command
 
 AGENT = """
 import asyncio, sys
@@ -132,3 +134,27 @@ async def test_an_agents_stuck_thread_does_not_keep_the_process_alive(serve, ser
         await bot.logs("hanging")
         bot.process.terminate()
         assert await bot.ended() == 0
+
+
+async def test_why_explains_a_drop_on_a_stopped_bot_and_sighup_applies_its_change(serve, server):
+    async with serve("") as bot:
+        server.say("eve", "@bot private words")
+        await bot.logs("reason=sender_not_allowed")
+        bot.process.terminate()
+        assert await bot.ended() == 0
+    status, out = await command("why", bot.config, "--sender", "eve", "--room", "general")
+    assert status == 0 and "not on the allowlist" in out and "private" not in out
+    change = dedent(re.search(r"  1\. .*\n((?:     .*\n|\n)+)", out)[1])
+
+    async with serve("") as bot:
+        await bot.logs("ready")
+        assert (await command("status", bot.config))[0] == 0
+        serve("[policy")
+        bot.process.send_signal(signal.SIGHUP)
+        await bot.logs("reload failed")
+        serve(change)
+        bot.process.send_signal(signal.SIGHUP)
+        await bot.logs("reloaded")
+        server.say("eve", "@bot hi")
+        await bot.logs("Reply sent")
+    assert (await command("status", bot.config))[0] == 1

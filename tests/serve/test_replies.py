@@ -157,7 +157,7 @@ async def test_an_answer_that_is_always_cut_off_leaves_only_the_notice(start, pl
 async def test_a_fragment_is_withdrawn_if_the_agent_then_chooses_silence(start, chat):
     async def agent(context, runs=count()):  # noqa: B008
         if next(runs) == 0:
-            yield "Yes, "
+            yield "Yes, you can. "
             await settle()
             raise OSError
 
@@ -511,6 +511,7 @@ async def test_a_draft_with_no_known_id_is_marked_and_listed_if_silence_follows(
 
     chat.sim.fail("timeout")
     bot = await start(agent=agent)
+    (await chat.connect()).preview_minimum = 0
     dm(chat, "Can I drop the table?")
     await bot.idle()
     assert said(chat) == ["Yes,", "(The part that began “Yes,…” was cut off. Please disregard it.)"]
@@ -534,6 +535,7 @@ async def test_a_stream_that_stalls_gets_a_sign_and_one_that_failed_is_tried_aga
 
     chat.sim.fail("unreachable", after=1)
     bot = await start(agent=agent)
+    (await chat.connect()).preview_minimum = 0
     dm(chat, "hi")
     await bot.idle()
     assert said(chat) == ["Well, yes."]

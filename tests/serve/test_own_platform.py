@@ -1,0 +1,134 @@
+"""A platform from outside the checkout is served, recorded, explained and replayed."""
+
+import importlib
+import json
+import sys
+
+import pytest
+
+from channels_demo.replay import open_recording, replay
+from channels_demo.rig import OPEN
+from channels_demo.serve import start_bot
+from tests.serve.support import Served, command, next_result
+
+PIGEON = """
+import asyncio, json, sys
+from pathlib import Path
+
+from channels_demo.platforms import Platform
+from channels_demo.toolkit.simulator import Simulator
+from channels_demo.toolkit.transport import ChannelOptions, Transport
+from kernel import Conversation, Event, Facts, Message, ReplyPlan, Sender
+
+
+class Bird:
+    def __init__(self, api):
+        self.api = api
+
+    async def ingest(self, raw):
+        return Event(id=raw["id"], raw_text=raw["text"], timestamp=raw["at"], raw=raw)
+
+    def resolve(self, event):
+        return Facts(
+            sender=Sender(id=event.raw["from"]),
+            conversation=Conversation(kind="direct", id=event.raw["from"]),
+            reply=ReplyPlan(to=event.raw["from"]),
+            message=Message(raw_body=event.raw_text),
+            channel_context={"token": event.raw["answer"]["token"]},
+        )
+
+    async def deliver(self, payload, info):
+        await self.api.call("send", {"text": payload.text, **info.context.channel_context})
+
+
+class Loft(Simulator):
+    def message_events(self, post):
+        return []
+
+    def answer(self, method, body):
+        self.publish(self.room("general"), body["text"])
+        return {}
+
+
+class Flight(Transport):
+    class Options(ChannelOptions):
+        letters: str
+
+    async def connect(self):
+        return self.adapter_for()
+
+    async def listen(self, intake):
+        await intake.accept(json.loads(Path(self.options.letters).read_text()))
+        await asyncio.Event().wait()
+
+    async def call(self, method, body):
+        if "fail" in body["text"]:
+            raise type("Refused", (Exception,), {"status": 403})(f"bad {body['token']}")
+        print("sent with", body["token"] == "hunter2x", flush=True)
+
+    async def close(self):
+        pass
+
+
+PIGEON = Platform("pigeon", adapter=Bird, simulator=Loft, transport=Flight, secret_keys=["ring"])
+"""
+
+
+def letter(number, text, who="ada"):
+    event = {"id": number, "at": 1_767_258_000_000 + 60_000 * number, "from": who, "text": text}
+    return event | {"team_id": "T", "ring": "goldring", "answer": {"token": "hunter2x"}}
+
+
+@pytest.fixture
+def letters(tmp_path, monkeypatch):
+    (tmp_path / "pigeon.py").write_text(PIGEON)
+    events = [letter(1, "hi"), letter(2, "hi", "eve"), letter(3, "fail")]
+    (tmp_path / "letters").write_text(json.dumps(events))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield "letters"
+    sys.modules.pop("pigeon", None)
+
+
+async def test_the_commands_take_it_and_show_no_credential(letters, tmp_path):
+    top = 'record = "seen.jsonl"\npolicy = {dm = "allowlist", allow_from = ["pigeon:ada"]}'
+    channel = f'[[channels]]\nplatform = "pigeon:PIGEON"\nletters = "{letters}"'
+    (tmp_path / "bot.toml").write_text(f"{top}\n{channel}")
+    async with Served("bot.toml") as bot:
+        await bot.logs("sent with True")
+        await bot.logs("Set aside")
+        assert "pigeon:default hears" in (await command("status", "bot.toml"))[1]
+    _, why = await command("why", "bot.toml")
+    _, problems = await command("problems", "list", "bot.toml", "--content")
+    assert "from pigeon:eve" in why and "dm_gate" in why and '"token":"***"' in problems
+    shown = [why, problems, *bot.lines, (tmp_path / "seen.jsonl").read_text()]
+    assert "hunter2x" not in "".join(shown)
+    assert b"goldring" not in b"".join(path.read_bytes() for path in tmp_path.glob("state.db*l"))
+
+    options = ["seen.jsonl", "--bot", "bot", "--policy", "bot.toml"]
+    status, out = await command("replay", *options, "--platform", "pigeon:PIGEON")
+    assert status == 0 and "The agent ran 2 times" in out
+    (tmp_path / "open.toml").write_text('dm = "open"')
+    _, out = await command("diff", *options, "--platform=pigeon:PIGEON", "--new-policy=open.toml")
+    assert "1 of 3 events changed" in out
+
+
+async def test_replay_imports_nothing_that_a_file_names(letters, tmp_path):
+    (tmp_path / "pigeon.py").write_text("raise SystemExit('imported')")
+    (tmp_path / "bot.toml").write_text('[[channels]]\nplatform = "pigeon:PIGEON"')
+    (tmp_path / "seen.jsonl").write_text('{"platform": "pigeon:PIGEON", "id": 1}\n')
+    status, out = await command("replay", "seen.jsonl", "--bot", "b", "--policy", "bot.toml")
+    assert status == 2 and "--platform" in out and "imported" not in out
+
+
+async def test_python_takes_the_object_and_replays_on_the_events_own_clock(letters):
+    platform = importlib.import_module("pigeon").PIGEON
+    bot = await start_bot(platform=platform, letters=letters, policy=OPEN, record="seen.jsonl")
+    assert (await next_result(bot)).channel == "pigeon"
+    await bot.stop()
+    recording = open_recording(["seen.jsonl", b'{"cut\n{"id": 9}\n'], platform)
+    playing = replay(recording, "bot", policy=OPEN.replace(debounce=5))
+    rows = await playing
+    assert [row.reason for row in rows] == [*["direct_message"] * 3, "malformed"]
+    assert [row.time.minute for row in rows[:3]] == [1, 2, 3]
+    assert playing.summary.unreadable == ["upload:1"]
