@@ -1,9 +1,10 @@
 """From a reply to a platform's own calls: Markdown, pieces, files, drafts and deletion."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 
@@ -15,6 +16,7 @@ from kernel import (
     DeliveryInfo,
     Media,
     NotDispatchedError,
+    Offer,
     Pacer,
     Part,
     Payload,
@@ -30,12 +32,13 @@ MAX_DRAFT_CHARACTERS = 32_000
 
 @dataclass(kw_only=True)
 class Outbound:
-    """An adapter holds one, made from its own calls, and hands it `deliver`, `preview`, `delete`.
+    """An adapter makes one from its own calls, and passes its sending hooks on to it.
 
     The calls raise `RateLimitedError` when told to wait, `RefusedError` when a repeat would be
     refused too, `GoneError` when the message that they name is deleted, `NotDispatchedError` when
     a repeat may pass, and anything else when the outcome is unknown. Their last argument is a key,
-    which is the same each time one call is repeated.
+    which is the same each time one call is repeated. `post` and `edit` leave their message with
+    exactly the buttons in `info.buttons`.
     """
 
     split: Callable[[Styled, DeliveryInfo], Sequence[Styled]]  # A text as messages that each fit.
@@ -44,27 +47,31 @@ class Outbound:
     upload: Callable[[Media, DeliveryInfo, str], Awaitable[str | None]] | None = None
     remove: Callable[[str, DeliveryInfo], Awaitable[None]] | None = None
     shown: Callable[[Styled], str] = attrgetter("text")  # What people read of a piece.
-    idempotent: bool = False  # The platform ignores a second post with the same key.
+    idempotent: bool | float = False  # For how many seconds the platform ignores a repeated key.
     rate: DraftRate = field(default_factory=DraftRate)
     pacer: Pacer = field(default_factory=Pacer)
 
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
         """Text first, then media in order: a local file is uploaded, an address is posted."""
-        items: list[Styled | Media] = [*self.split(parse_markdown(payload.text), info)]
+        pieces = self.split(parse_markdown(payload.text), info)
+        items: list[Styled | Media] = [*pieces]
         for media in payload.media:
             items += self._attached(media, info)
         parts = []
         outdated: list[str] = []  # A draft that could not be edited, and is to be removed.
+        without_buttons = replace(info, buttons={}) if info.buttons else info
+        reply_key = info.key
         for number, item in enumerate(items):
-            key = f"{info.key}-{number}"
+            key = f"{reply_key}-{number}"
+            own = info if number == len(pieces) - 1 else without_buttons
             if isinstance(item, Media):
                 assert self.upload
-                parts.append(Part("", partial(self.upload, item, info, key), self.idempotent))
+                parts.append(Part("", partial(self.upload, item, own, key), self.idempotent))
             elif number == 0 and info.preview_id:
-                replace = partial(self._replace_draft, item, info, key, outdated)
-                parts.append(Part(self.shown(item), replace))
+                finish = partial(self._replace_draft, item, own, key, outdated)
+                parts.append(Part(self.shown(item), finish))
             else:
-                post = partial(self.post, item, info, key)
+                post = partial(self.post, item, own, key)
                 parts.append(Part(self.shown(item), post, self.idempotent))
         self.rate.count(info, calls=len(parts))
         delivered = await self.pacer.send(parts, info)
@@ -85,7 +92,7 @@ class Outbound:
         try:
             if info.preview_id is None:
                 return await self._post_draft(pieces[0], info)
-            await self._edit_draft(pieces[0], info, f"{info.key}-draft{len(text)}")
+            await self._edit(info.preview_id, pieces[0], info, f"{info.key}-draft{len(text)}")
         except RateLimitedError as error:
             self.pacer.cool_down(target, error.retry_after, info.clock)
             return None
@@ -101,7 +108,21 @@ class Outbound:
                 await self.remove(message_id, info)
 
         # The pacer notes in `info` that something may have been sent, so it gets a copy.
-        await self.pacer.attempt(remove, copy(info), idempotent=True)
+        await self.pacer.attempt(remove, copy(info), idempotent=math.inf)
+
+    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
+        """Put what was chosen under the question, in place of its buttons or its list."""
+        *earlier, question = self.split(parse_markdown(offer.text), info)
+        if len(offer.message_ids) <= len(earlier):
+            raise LookupError("the id of the question's last message is not known")
+        noted = Styled(f"{question.text}\n\n{offer.note}", question.spans)
+        fits = len(self.split(noted, info)) == 1
+        id = offer.message_ids[len(earlier)]
+        edit = partial(self._edit, id, noted if fits else question, info, info.key)
+        await self.pacer.attempt(edit, info, idempotent=math.inf)
+        if not fits:
+            post = partial(self.post, Styled(offer.note), info, f"{info.key}-note")
+            await self.pacer.attempt(post, info, idempotent=self.idempotent)
 
     def _attached(self, media: Media, info: DeliveryInfo) -> Sequence[Styled | Media]:
         if media.path and self.upload:
@@ -120,26 +141,26 @@ class Outbound:
         except Exception as error:
             if isinstance(error, NotDispatchedError) or not self.idempotent:
                 raise
-            id = await self.pacer.attempt(post, info, idempotent=True)
+            id = await self.pacer.attempt(post, info, idempotent=self.idempotent)
         if id is None:
             raise LookupError(f"{info.context.channel} gave no id for the draft")
         return id
 
-    async def _edit_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> None:
+    async def _edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         if self.edit is None:
             raise RefusedError(f"{info.context.channel} cannot edit messages")
-        await self.edit(str(info.preview_id), piece, info, key)
+        await self.edit(id, piece, info, key)
 
     async def _replace_draft(
         self, piece: Styled, info: DeliveryInfo, key: str, outdated: list[str]
     ) -> str | None:
         """Edit the draft. If it is deleted or locked, post the text that people cannot see."""
-        edit = partial(self._edit_draft, piece, info, key)
+        edit = partial(self._edit, str(info.preview_id), piece, info, key)
         try:
-            await self.pacer.attempt(edit, info, idempotent=True)  # Repeating an edit is harmless.
+            await self.pacer.attempt(edit, info, idempotent=math.inf)  # A repeat is harmless.
         except RefusedError as error:
             is_current = parse_markdown((info.preview_text or "").strip()) == piece
-            if isinstance(error, GoneError) or not is_current:
+            if isinstance(error, GoneError) or info.buttons or not is_current:
                 # An earlier attempt may have used `key` for an edit, and a repeat would be ignored.
                 id = await self.post(piece, info, f"{key}-new")
                 outdated.append(str(info.preview_id))

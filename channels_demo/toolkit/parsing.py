@@ -1,10 +1,11 @@
 """Native payloads as pydantic models, which check at the door all that later hooks rely on."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, OnErrorOmit, ValidationError
-from pydantic_core import core_schema
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, OnErrorOmit
+from pydantic_core import core_schema, from_json
 
 from kernel.extras.limits import mend_json
 
@@ -36,20 +37,17 @@ class Wire(BaseModel):
     @classmethod
     def read(cls, raw: object) -> Self:
         """From JSON, parsed or not. A ValueError names the field at fault, never its value."""
-        if isinstance(raw, _JSON_TEXT):
-            try:
-                return cls.model_validate_json(raw)
-            except ValidationError:  # Half an emoji is JSON that only `parsed` can read.
-                raw = parsed(raw)
-        return cls.model_validate(raw)
+        return cls.model_validate(parsed(raw))
 
 
 def parsed(raw: object) -> Any:
     """A payload as plain values, with any half of an emoji mended."""
     if not isinstance(raw, _JSON_TEXT):
         return raw
+    with suppress(ValueError, TypeError):
+        return from_json(raw)
     try:
-        return mend_json(json.loads(raw))
+        return mend_json(json.loads(raw))  # Half an emoji is JSON that pydantic refuses.
     except ValueError as error:
         raise ValueError(f"invalid JSON: {error}") from None
     except RecursionError:
