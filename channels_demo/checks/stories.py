@@ -35,7 +35,7 @@ _NEEDS = {
 
 def stories(can: Set[str]) -> st.SearchStrategy[list[Beat]]:
     """Steps are drawn alone and then joined, so that Hypothesis can drop any one of them."""
-    return st.lists(_steps(can), min_size=1, max_size=MAX_STEPS).map(_join)
+    return st.lists(_steps(can), min_size=4, max_size=MAX_STEPS).map(_join)
 
 
 def _rarely(plain: Any, *others: Any, odds: int = 2) -> st.SearchStrategy[Any]:
@@ -78,7 +78,7 @@ def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
         answer=answers,
         after=after,
     )
-    others = {
+    others: dict[type | None, st.SearchStrategy[Any]] = {
         story.Edit: st.builds(story.Edit, back, odd, after=after),
         story.Delete: st.builds(story.Delete, back, after=after),
         story.Redeliver: st.builds(story.Redeliver, back, after=after),
@@ -95,14 +95,16 @@ def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
     }
     kinds = [Say] * 12 + [*_NEEDS, story.Edit, story.Restart, story.Fail, story.Fail, story.Fail]
     possible = [kind for kind in kinds if kind is Say or _NEEDS[kind] in can]
-    return st.sampled_from(possible).flatmap(lambda kind: others.get(kind, say))
+    # The plainest step is none at all, which is how Hypothesis takes one out of the middle.
+    others[None] = st.none()
+    return st.sampled_from([None, *possible]).flatmap(lambda kind: others.get(kind, say))
 
 
 def _join(drawn: list[Any]) -> list[Beat]:
     """Give each message its mark, turn "so many ago" into numbers, and drop what makes no sense."""
     beats: list[Beat] = []
     says: list[Say] = []
-    for beat in drawn:
+    for beat in filter(None, drawn):
         if isinstance(beat, Say):
             beat = _settle(beat, says)
             says.append(beat)

@@ -214,7 +214,7 @@ class Simulator(ABC):
             raise LookupError(f"no button says {label!r}; there are: {', '.join(post.buttons)}")
         if post.buttons:
             return self.press_events(post, self.person(who), post.buttons[label])
-        return self.say(who, label, room=post.room.name, thread=post.thread).events
+        return self.say(who, label, room=post.room.name, thread=post.thread and post).events
 
     def join(self, who: str, room: str = "general") -> list[Any]:
         person = self.person(who)
