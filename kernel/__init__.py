@@ -23,7 +23,7 @@ from kernel.access import Access, Authorizer, CommandAccess, DmAccess, GroupAcce
 from kernel.access import decide_command, decide_mention
 from kernel.adapter import Adapter, HistoryOptions, Preflight
 from kernel.admission import Admission
-from kernel.clock import Clock
+from kernel.extras.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, PartialDeliveryError
 from kernel.delivery.contract import Payload, Settlement

@@ -7,13 +7,12 @@ from pydantic import Field
 
 from kernel.access import Access
 from kernel.admission import Admission
-from kernel.calls import MaybeAsync, awaited, wrong_return
+from kernel.calls import MaybeAsync
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.extras.media import Media
 from kernel.facts import (
     Conversation,
     Event,
-    EventClass,
     Excerpt,
     Facts,
     Message,
@@ -108,34 +107,6 @@ class Preflight(Model):
 
 
 NO_PREFLIGHT = Preflight()
-
-# What each hook may return, and how an error says so.
-_FACTS = "Facts(sender=..., conversation=..., reply=..., message=...{})"
-_RETURNS: dict[str, tuple[Any, str]] = {
-    "ingest": (Event | None, "Event(id=..., raw_text=...) or None"),
-    "classify": (EventClass, "EventClass(kind=..., can_start_agent_turn=...)"),
-    "preflight": (Preflight | Admission | None, "Preflight(...), an Admission or None"),
-    "resolve": (Facts | Admission, _FACTS.format("")),
-}
-
-
-async def ask(adapter: object, name: str, argument: object) -> Any:
-    """Call one of the first four hooks and check its answer. None if there is no such hook."""
-    hook = getattr(adapter, name, None)
-    if hook is None:
-        return None
-    allowed, instead = _RETURNS[name]
-    answer = hook(argument)
-    if not isinstance(answer, allowed):
-        answer = await awaited(answer)
-        if not isinstance(answer, allowed):
-            raise wrong_return(name, answer, instead)
-    if type(answer) is Admission:
-        if name == "preflight":
-            return Preflight(admission=answer)
-        if answer.runs_agent or answer.record_history or answer.notice:  # These need the facts too.
-            raise wrong_return(name, answer, _FACTS.format(", admission=..."))
-    return answer
 
 
 def combine(channel: str, account: str, event: Event, early: Preflight, given: Facts) -> Facts:

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Self
 
-from kernel.clock import Clock
+from kernel.extras.clock import Clock
 from kernel.extras.memory import put_newest
 from kernel.store import Store, Table
 

@@ -49,13 +49,7 @@ class Policy(Settings):
         if not self.conversations or where.kind == "direct":
             return self
         override = cast(Overrides, self.conversations).find(channel, where)
-        if override is None:
-            return self
-        changes = {name: new for name, new in override if new is not None}
-        # A room with a list of its own is closed to others, even where other rooms are open.
-        if self.groups == "open" and changes.keys() & {"group_allow_from", "group_allow_roles"}:
-            changes.setdefault("groups", "allowlist")
-        return self.copy_with(**changes)
+        return self.copy_with(**override.changes(self.groups)) if override else self
 
     def allowlist(self, where: Conversation) -> SortedSet:
         """The list of senders that holds in this kind of conversation."""

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from kernel.extras.bindings import TIERS, Binding
+from kernel.extras.bindings import TIERS, Binding, check_links
 from kernel.extras.settings import AnyCase, Settings, SortedSet
 from kernel.facts import Facts, Route
 from kernel.keys import join_key
@@ -27,13 +27,7 @@ class Routing(Settings):
 
     @model_validator(mode="after")
     def _links_are_clear(self) -> Self:
-        seen = set()
-        for address in (address for addresses in self.links.values() for address in addresses):
-            if ":" not in address or address in seen:
-                raise ValueError(f"links: {address!r} must be `channel:id`, under one name only")
-            seen.add(address)
-        if self.owner and ":" not in self.owner and self.owner not in self.links:
-            raise ValueError(f"owner: {self.owner!r} must be `channel:id` or a name in links")
+        check_links(self.links, self.owner)
         return self
 
     @property

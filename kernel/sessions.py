@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kernel.calls import MaybeAsync
-from kernel.clock import Clock
 from kernel.context import Context
+from kernel.extras.clock import Clock
 from kernel.facts import Conversation, Facts, ReplyPlan
 from kernel.keys import thread_key
 from kernel.routing import Routing

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from kernel.clock import Clock
 from kernel.context import Context
+from kernel.extras.clock import Clock
 from kernel.extras.limits import mend
 from kernel.extras.media import Media
 from kernel.extras.offer import Labels, Lifetime

@@ -4,23 +4,21 @@ G10: every send gets its place from the one frozen context, so no failure can ch
 """
 
 import asyncio
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from kernel.calls import finish, wrong_return
-from kernel.clock import Clock
+from kernel.calls import finish
 from kernel.context import Context
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
 from kernel.delivery.settlement import Send
-from kernel.extras.blocks import each_item
+from kernel.extras.clock import Clock
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
 from kernel.extras.limits import mend
 from kernel.extras.preview import Draft, Typing
-from kernel.extras.speech import Speech
+from kernel.extras.streaming import Streamer
 from kernel.facts import Facts
 from kernel.result import Result
 from kernel.store import Store
@@ -96,30 +94,11 @@ class Dispatcher:
                 return reply
             if isinstance(reply, list | tuple):  # Whole messages, where a stream has fragments.
                 reply = map(_as_payload, reply)
-            if not isinstance(reply, AsyncIterable | Iterator):
-                raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
-            async with aclosing(each_item(reply)) as items:
-                if self.outbox and not self.outbox.reply.complete:
-                    return await self.outbox.write_ahead(items, self._send_blocks)
-                return await self._send_blocks(items)
-
-    async def _send_blocks(self, items: AsyncIterable[str | Payload]) -> str | None:
-        """Send a stream block by block, and return the text that is left at its end."""
-        draft = Draft(self.delivery, self.result, self.outbox)
-        speech = Speech()
-        async for item in items:
-            if isinstance(item, Payload):
-                if text := speech.flush():
-                    await self._send(_as_payload(text, "block"))
-                await self._send(speech.go_on(item) if item.kind == "block" else item)
-                continue
-            for text in speech.add(item):
-                await self._send(_as_payload(text, "block"))
-            if not self.hooks.may_rewrite:  # What a hook may change or cancel is not shown early.
-                await draft.update(speech.blocks, self._info("block"))
-        text = speech.flush()
-        await draft.remove_unless(text, self._info("block"))
-        return text or None
+            # What a hook may change or cancel is not shown early.
+            draft = Draft(
+                None if self.hooks.may_rewrite else self.delivery, self.result, self.outbox
+            )
+            return await Streamer(self._send, self._info, draft, self.outbox).run(reply)
 
     async def _send(self, payload: Payload) -> None:
         settlement = Settlement(payload, "not_sent")
@@ -136,5 +115,5 @@ class Dispatcher:
         return DeliveryInfo(self.context, self.clock, self._turn_id, kind, index)
 
 
-def _as_payload(said: Any, kind: Any = "final") -> Any:
-    return Payload(text=mend(said), kind=kind) if isinstance(said, str) else said
+def _as_payload(said: Any) -> Any:
+    return Payload(text=mend(said)) if isinstance(said, str) else said

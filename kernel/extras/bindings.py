@@ -49,3 +49,14 @@ class Binding(Settings):
         if not names.isdisjoint((peer.id, where.id, where.native_channel_id)):
             return "conversation"
         return "parent" if where.parent_id in names else None
+
+
+def check_links(links: dict[str, SortedSet], owner: str | None) -> None:
+    """Each address must name one person, and the owner must be somebody."""
+    seen = set()
+    for address in (address for addresses in links.values() for address in addresses):
+        if ":" not in address or address in seen:
+            raise ValueError(f"links: {address!r} must be `channel:id`, under one name only")
+        seen.add(address)
+    if owner and ":" not in owner and owner not in links:
+        raise ValueError(f"owner: {owner!r} must be `channel:id` or a name in links")

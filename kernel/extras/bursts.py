@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kernel.adapter import Preflight
 from kernel.admission import Admission
-from kernel.clock import Clock
+from kernel.extras.clock import Clock
 from kernel.extras.limits import MAX_ATTACHMENTS
 from kernel.extras.media import Media
 from kernel.extras.supplements import load_media

@@ -7,18 +7,47 @@ from weakref import WeakSet
 
 from pydantic import ValidationError
 
-from kernel.adapter import HOOKS
+from kernel.adapter import HOOKS, Preflight
 from kernel.admission import Admission
+from kernel.calls import awaited, wrong_return
 from kernel.context import Context
 from kernel.errors import ContractError
 from kernel.extras.memory import MemoryStore
 from kernel.extras.safe_text import FIELDS, describe
-from kernel.facts import Event
+from kernel.facts import Event, EventClass, Facts
 from kernel.store import Store
 
 T = TypeVar("T")
 REQUIRED_HOOKS = ("ingest", "resolve", "deliver")
 _checked: WeakSet[type] = WeakSet()
+
+# What each hook may return, and how an error says so.
+_FACTS = "Facts(sender=..., conversation=..., reply=..., message=...{})"
+_RETURNS: dict[str, tuple[Any, str]] = {
+    "ingest": (Event | None, "Event(id=..., raw_text=...) or None"),
+    "classify": (EventClass, "EventClass(kind=..., can_start_agent_turn=...)"),
+    "preflight": (Preflight | Admission | None, "Preflight(...), an Admission or None"),
+    "resolve": (Facts | Admission, _FACTS.format("")),
+}
+
+
+async def ask(adapter: object, name: str, argument: object) -> Any:
+    """Call one of the first four hooks and check its answer. None if there is no such hook."""
+    hook = getattr(adapter, name, None)
+    if hook is None:
+        return None
+    allowed, instead = _RETURNS[name]
+    answer = hook(argument)
+    if not isinstance(answer, allowed):
+        answer = await awaited(answer)
+        if not isinstance(answer, allowed):
+            raise wrong_return(name, answer, instead)
+    if type(answer) is Admission:
+        if name == "preflight":
+            return Preflight(admission=answer)
+        if answer.runs_agent or answer.record_history or answer.notice:  # These need the facts too.
+            raise wrong_return(name, answer, _FACTS.format(", admission=..."))
+    return answer
 
 
 def setting(name: str, value: T | None, kind: type[T]) -> T:

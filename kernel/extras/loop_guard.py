@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from kernel.clock import Clock
+from kernel.extras.clock import Clock
 from kernel.extras.memory import put_newest
 from kernel.facts import Facts
 from kernel.gates import Prior, decide_access

@@ -18,6 +18,14 @@ class Override(Settings):
     group_allow_roles: SortedSet | None = Field(None, description="The roles allowed here.")
     require_mention: bool | None = Field(None, description="Whether a mention is needed here.")
 
+    def changes(self, groups: GroupPolicy) -> dict[str, Any]:
+        """The settings to replace, in a policy that has `groups` for its other rooms."""
+        changes = {name: new for name, new in self if new is not None}
+        # A room with a list of its own is closed to others, even where other rooms are open.
+        if groups == "open" and changes.keys() & {"group_allow_from", "group_allow_roles"}:
+            changes.setdefault("groups", "allowlist")
+        return changes
+
 
 class Overrides(dict[str, Override]):
     """Read-only like the rest of a policy, because a change in place would not be checked."""
