@@ -38,6 +38,8 @@ def plain_errors() -> Iterator[None]:
     except Exception as error:
         from kernel import ConfigError, ContractError, StoreError
 
+        if isinstance(error, ModuleNotFoundError):  # A server install has no notebook libraries.
+            fail(f"{error.name} is missing; for the full kit, run in the checkout: pip install .")
         if isinstance(error, OSError):
             fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         if isinstance(error, ConfigError | ContractError | StoreError):

@@ -107,5 +107,7 @@ async def command(*arguments):
 
 
 def _spawn(arguments, env):
-    command = [sys.executable, "-m", "channels_demo.cli", *map(str, arguments)]
+    installed = os.environ.get("CHANNEL_KIT_COMMAND")  # .ci/server tests its own install.
+    command = [installed] if installed else [sys.executable, "-m", "channels_demo.cli"]
+    command += map(str, arguments)
     return asyncio.create_subprocess_exec(*command, env=env, stdout=PIPE, stderr=STDOUT)
