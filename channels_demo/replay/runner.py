@@ -20,7 +20,7 @@ from channels_demo.replay.rows import Row
 from channels_demo.replay.summary import Summary
 from channels_demo.rig import OPEN
 from kernel import Agent, ContractError, MemoryStore, Policy, Routing
-from kernel.adapter import ask
+from kernel.calls import call
 from kernel.extras.checks import identify
 from kernel.extras.pairing import APPROVED
 from kernel.keys import join_key
@@ -128,7 +128,7 @@ class Replay(Stream[Row]):
 
 async def _time_of(adapter: Any, raw: object) -> float | None:
     try:
-        return seconds((await ask(adapter, "ingest", raw)).timestamp, 1000)
+        return seconds((await call(adapter.ingest, raw)).timestamp, 1000)
     except Exception:  # It has no time, or its run will report what is wrong.
         return None
 
