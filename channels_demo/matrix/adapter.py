@@ -44,6 +44,7 @@ from kernel import (
     Facts,
     Media,
     Message,
+    Offer,
     Payload,
     Preflight,
     RefusedError,
@@ -213,6 +214,9 @@ class MatrixAdapter:
 
     async def delete(self, message_id: str, info: DeliveryInfo) -> None:
         await self.outbound.delete(message_id, info)
+
+    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
+        await self.outbound.show_choice(offer, info)
 
     async def typing(self, on: bool, info: DeliveryInfo) -> None:
         target = _target(info)

@@ -30,7 +30,8 @@ _PILL = re.compile(
     rf"""<a\s[^<>]{{0,200}}?href=["']{_TO_USER}([^"'?<>]{{1,765}})[^<>]{{0,300}}>([^<]*)</a>"""
 )
 _LINK = re.compile(
-    rf"""<a\s[^<>]{{0,200}}?href=(["'])(?!{_TO_USER})([^<>]+?)\1[^<>]*+>((?:(?!</?a\b).)*+)""",
+    rf"""<a\s[^<>]{{0,200}}?href=(["'])(?!{_TO_USER})((?:(?!\1)[^<>])++)\1[^<>]*+>"""
+    r"((?:(?!</?a\b).)*+)",  # The label.
     re.DOTALL | re.IGNORECASE,
 )
 _IMAGE = re.compile(r"""<img\s(?![^<>]*data-mx-emoticon)[^<>]*?src=["'](mxc://[^"'<>]+)""")

@@ -20,6 +20,7 @@ MAX_SYNC_BYTES = 32 * 1024 * 1024
 MAX_EVENT_BYTES = 65_536
 CLIENT = "/_matrix/client/v3"
 ENCRYPTED = "m.room.encrypted"
+MEGOLM = "m.megolm.v1.aes-sha2"
 HTML = "org.matrix.custom.html"
 AUTOMATED = "org.matrix.msc1767.automated"  # MSC3955: a bot wrote this, whatever its msgtype.
 POLL = "org.matrix.msc3381.poll"  # Clients still send polls under the proposal's name.

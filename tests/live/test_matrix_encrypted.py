@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
 from contextlib import AsyncExitStack
+from datetime import timedelta
 from io import BytesIO
 from pathlib import Path
 from secrets import token_hex
@@ -237,6 +239,83 @@ async def test_a_message_waits_for_its_key_even_across_a_crash(scene):
     await send_first_key()
     await send_key()
     assert await ada.texts(scene.bot, 1) == ["You said: late"]
+
+
+async def test_a_message_that_was_edited_while_it_waited_is_read_as_edited(scene):
+    ada, bot = scene.ada, await scene.run()
+    room = await scene.room()
+    id, send_key = await ada.say_without_key(room, "Friday")
+    new = {"m.new_content": {"msgtype": "m.text", "body": "Saturday"}}
+    await ada.say(
+        room, "* Saturday", **new, **{"m.relates_to": {"rel_type": "m.replace", "event_id": id}}
+    )
+    await caught_up(bot, ada.user, room)
+    await send_key()
+    await outcome(bot, "Friday")
+    await ada.say(room, "when?", mention=scene.bot)
+    assert [each.body for each in (await outcome(bot, "when?")).context.history] == ["Saturday"]
+
+
+async def test_keys_from_an_old_backup_cost_one_message_and_then_heal(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr(encryption, "KEY_WAIT_SECONDS", 0)
+    monkeypatch.setattr(nio.crypto.Olm, "_unwedging_interval", timedelta(0))
+    ada, keys = scene.ada, tmp_path / "state.db-keys"
+    bot = await scene.run()
+    dm = await scene.room(is_direct=True)
+    for count, text in enumerate(["saved", "newer", "newest", "lost"], 1):
+        ada.nio.invalidate_outbound_session(dm)
+        await ada.say(dm, text)
+        await ada.texts(scene.bot, count)
+        await bot.stop()
+        if text == "saved":
+            shutil.copytree(keys, tmp_path / "backup")
+        if text == "newest":
+            shutil.copytree(tmp_path / "backup", keys, dirs_exist_ok=True)
+        bot = await scene.run()
+    ada.nio.invalidate_outbound_session(dm)
+    await ada.say(dm, "again")
+    assert (await ada.texts(scene.bot, 5))[3:] == [UNDECRYPTED, "You said: again"]
+
+
+async def test_a_dm_that_the_bot_opens_is_encrypted(scene):
+    ada, bot = scene.ada, await scene.run({"reply_mode": "direct"})
+    await ada.say(await scene.room(), "psst", mention=scene.bot)
+    await outcome(bot, "psst")
+    await ada.sync()
+    await ada.nio.join(*ada.nio.invited_rooms)
+    assert await ada.texts(scene.bot, 1) == ["You said: psst"]
+
+
+async def test_an_identity_that_another_client_holds_is_left_alone(scene, caplog):
+    key = nio.crypto.OlmAccount().identity_keys["ed25519"]
+    master = {"user_id": scene.bot.id, "usage": ["master"], "keys": {f"ed25519:{key}": key}}
+    await scene.bot.call("POST", "/keys/device_signing/upload", {"master_key": master})
+    await scene.run()
+    assert "is not cross-signed" in caplog.text
+    await scene.ada.say(await scene.room(is_direct=True), "hello")
+    assert await scene.ada.texts(scene.bot, 1) == ["You said: hello"]
+
+
+async def test_broken_keys_and_broken_ciphertext_stop_nothing(scene, monkeypatch):
+    monkeypatch.setattr(encryption, "KEY_WAIT_SECONDS", 0)
+    ada, bot = scene.ada, await scene.run()
+    dm = await scene.room(is_direct=True)
+    ours = bot.transports[0].encryption.device.olm.account.identity_keys["curve25519"]
+    olm = {"algorithm": "m.olm.v1.curve25519-aes-sha2", "sender_key": "x"}
+    for junk in [
+        {},
+        olm,
+        *(olm | {"ciphertext": {ours: {"type": n, "body": "!"}}} for n in (0, 1)),
+    ]:
+        body = {"messages": {scene.bot.id: {"*": junk}}}
+        await ada.user.call("PUT", f"/sendToDevice/{ENCRYPTED}/{token_hex(8)}", body)
+    await ada.user.call("PUT", f"/rooms/{dm}/send/{ENCRYPTED}/1", {"session_id": [5]})
+    await ada.texts(scene.bot, 1)
+    stored, keys = await ada.nio.upload(BytesIO(IMAGE), encrypt=True, filesize=len(IMAGE))
+    file = keys | {"url": stored.content_uri, "hashes": {"sha256": "A" * 43}}
+    await ada.say(dm, "look", msgtype="m.image", filename="a.png", file=file)
+    (media,) = (await outcome(bot, "look")).context.media
+    assert media.path is None and "does not match" in media.error
 
 
 async def test_a_message_whose_key_never_comes_gets_a_notice(scene, homeserver, monkeypatch):

@@ -245,6 +245,7 @@ async def test_a_typed_answer_is_read_past_a_pill_and_a_fallback(offer, text, as
     rig, post = offer
     result = await rig.say("ada", text, reply_to=post if as_reply else None)
     assert result.replies == ["Chose Yes"]
+    assert post.text.startswith("Go?") and "✓ Yes" in post.text and "👎" not in post.text
 
 
 @pytest.mark.parametrize(("emoji", "label"), [("1️⃣", "Yes"), ("1\u20e3", "Yes"), ("👎", "👎")])
@@ -254,3 +255,12 @@ async def test_a_reaction_to_the_offer_chooses_once_and_only_for_who_was_asked(o
         assert outcome(await rig.react(who, post, other)) == ("handled", "reaction")
     assert (await rig.react("ada", post, emoji)).replies == [f"Chose {label}"]
     assert outcome(await rig.react("ada", post, "2️⃣")) == ("handled", "reaction")
+
+
+async def test_a_thread_and_a_quote_show_an_edit_from_before_a_restart(rig):
+    root = rig.sim.say("ada", "Friday")
+    reply = rig.sim.say("bob", "at nine", thread=root)
+    rig.sim.edit(root, "Saturday")
+    rig.sim.edit(reply, "at ten")
+    thread = (await rig.say("ada", "@bot when?", thread=root)).context.supplemental.thread
+    assert [each.body for each in thread] == ["Saturday", "at ten"]

@@ -20,7 +20,15 @@ from nio.crypto import Olm, decrypt_attachment, encrypt_attachment
 from nio.store import SqliteStore
 from peewee import PeeweeException
 
-from channels_demo.matrix.wire import AUTOMATED, CLIENT, ENCRYPTED, Ask, EncryptedFile, room_path
+from channels_demo.matrix.wire import (
+    AUTOMATED,
+    CLIENT,
+    ENCRYPTED,
+    MEGOLM,
+    Ask,
+    EncryptedFile,
+    room_path,
+)
 from channels_demo.toolkit.downloads import DownloadError
 from channels_demo.toolkit.scene import Json
 from kernel import RefusedError
@@ -30,7 +38,6 @@ log = logging.getLogger("channel_kit.matrix")
 logging.getLogger("nio").setLevel(logging.CRITICAL)
 
 OLM = "m.olm.v1.curve25519-aes-sha2"
-MEGOLM = "m.megolm.v1.aes-sha2"
 KEY_TYPE = "signed_curve25519"
 # The server threads messages by their relation. The flag keeps two bots that cannot read each
 # other from trading notices.
@@ -66,7 +73,7 @@ class Device:
             await self.ask(f"POST {CLIENT}/keys/upload", {"device_keys": _signed(device, self.olm)})
         try:
             await self._cross_sign(device, found.get("master_keys", {}).get(self.user_id))
-        except RefusedError as error:
+        except Exception as error:  # An older server asks for the password.
             log.warning(
                 "device %s (key %s) is not cross-signed, so strict clients will ignore it: %s",
                 self.id,
@@ -116,6 +123,11 @@ class Device:
             "device_id": self.id,
             "sender_key": self.olm.account.identity_keys["curve25519"],
         }
+
+    async def can_reach(self, user_id: str) -> bool:
+        """Has this person a client that can decrypt?"""
+        await self._learn_devices([user_id])
+        return any(self.olm.device_store.active_user_devices(user_id))
 
     @staticmethod
     def encrypt_file(data: bytes) -> tuple[bytes, Json]:

@@ -95,23 +95,23 @@ class Encryption:
             return value | {"chunk": [await self.decrypt(each) for each in value["chunk"]]}
         if not (self.device and _is_encrypted(value)):
             return value
-        match value:
-            case {"unsigned": {"m.relations": {"m.replace": dict(edit)} as bundled}}:
-                bundled["m.replace"] = await self.device.decrypt(edit)
+        if edit := _latest_edit(value):
+            edit |= await self.device.decrypt(edit)
         return await self.device.decrypt(value)
 
     async def _release(self, has_news: bool) -> list[Json]:
         """The waiting messages that can now be read, and those that have waited long enough."""
-        ready = []
+        ready: list[Json] = []
         for waiting in list(self.waiting):
             try:
-                waiting.event = waiting.event or await self._fetch(waiting)
-                is_overdue = monotonic() - waiting.since >= KEY_WAIT_SECONDS
-                if not is_overdue and _is_encrypted(
-                    await self.decrypt(waiting.event) if has_news else waiting.event
-                ):
+                if waiting.event is None:  # It is from before a restart.
+                    waiting.event = await self._fetch(waiting)
+                elif has_news:
+                    waiting.event = await self.decrypt(waiting.event)
+                if _is_encrypted(waiting.event) and monotonic() - waiting.since < KEY_WAIT_SECONDS:
                     continue
-                ready.append(await self._fetch(waiting))  # It may have been deleted meanwhile.
+                event = await self._fetch(waiting)  # It may have been edited or deleted meanwhile.
+                ready += filter(None, [event, _latest_edit(event)])
             except RefusedError as error:
                 log.warning("lost %r, which waited for its key: %r", waiting.event_id, str(error))
             self.waiting.remove(waiting)
@@ -146,6 +146,13 @@ class Encryption:
             f"the keys of its device {device_id} are lost, or belong to another client; "
             "log the bot in again to get a device of its own"
         )
+
+
+def _latest_edit(event: Json) -> Json | None:
+    match event:
+        case {"unsigned": {"m.relations": {"m.replace": dict(edit)}}} if "content" in edit:
+            return edit
+    return None
 
 
 def _is_encrypted(event: Json) -> bool:

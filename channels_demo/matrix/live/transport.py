@@ -23,6 +23,7 @@ from channels_demo.matrix.live.joining import Join, Joining
 from channels_demo.matrix.wire import (
     CLIENT,
     ENCRYPTED,
+    MEGOLM,
     EncryptedMedia,
     check,
     localpart,
@@ -115,6 +116,8 @@ class MatrixTransport(WebTransport):
     async def call(self, method: str, body: Json) -> Json:
         if isinstance(body.get("file"), Path):
             return await self._upload(method, body)
+        if method.endswith("/createRoom") and body.get("is_direct"):
+            return await self._create_direct_room(method, body)
         send = _SEND.fullmatch(method)
         if send and (device := await self.encryption.device_for(unquote(send["room"]))):
             with unseen("encrypting"):
@@ -124,9 +127,6 @@ class MatrixTransport(WebTransport):
             response = await self._call(method, body)
         except FatalError as error:  # The caller must also learn that nothing was sent.
             raise NotDispatchedError(str(error)) from error
-        if method.endswith("/createRoom") and body.get("is_direct") and "room_id" in response:
-            with suppress(Exception):  # The room exists, and the caller must hear of it.
-                await self.joining.note_direct(body["invite"][0], response["room_id"])
         return await self.encryption.decrypt(response)
 
     async def download(self, media: Media) -> Media:
@@ -186,6 +186,17 @@ class MatrixTransport(WebTransport):
             return await self._call(nameless, BytesIO(ciphertext), headers=binary) | {"keys": keys}
         headers = {"Content-Type": mime} if (mime := body.get("content_type")) else binary
         return await self._call(method, data, headers=headers)
+
+    async def _create_direct_room(self, method: str, body: Json) -> Json:
+        """Encrypted if the guest can read that, as people's own clients do it."""
+        guest = body["invite"][0]
+        if (device := self.encryption.device) and await device.can_reach(guest):
+            state = {"type": "m.room.encryption", "content": {"algorithm": MEGOLM}}
+            body = {"initial_state": [state]} | body
+        response = await self._call(method, body)
+        with suppress(Exception):  # If the room exists, the caller must hear of it.
+            await self.joining.note_direct(guest, response["room_id"])
+        return response
 
     async def _checked(self, method: str, body: Json) -> Json:
         return check(await self._call(method, body))
