@@ -5,8 +5,6 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
-from kernel.errors import ContractError
-
 T = TypeVar("T")
 MaybeAsync: TypeAlias = T | Awaitable[T]
 Warn = Callable[[str, BaseException], None]  # Takes what was tried, and how it failed.
@@ -43,9 +41,3 @@ async def finish(work: Awaitable[Any]) -> None:
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
-
-
-def wrong_return(name: str, value: object, instead: str) -> ContractError:
-    """The error for a hook that returned the wrong kind of thing."""
-    found = "None" if value is None else f"a value of type {type(value).__name__}"
-    return ContractError(f"{name}() returned {found}; return {instead}")

@@ -1,11 +1,11 @@
 """From facts to what the agent is given. Pure: the same facts always make the same context."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
-from kernel.extras.envelope import TITLES, WITHHELD, format_excerpt, format_line, plain
+from kernel.extras.envelope import TITLES, format_excerpt, format_line, format_withheld, plain
 from kernel.extras.media import Media
 from kernel.extras.offer import Offer
 from kernel.extras.safe_text import make_preview
@@ -77,7 +77,7 @@ def build_context(
     lines: list[str] = []
     hidden: list[ContextKind] = []
 
-    def show(kind: ContextKind, excerpts: Iterable[Excerpt]) -> tuple[Excerpt, ...]:
+    def show(kind: ContextKind, excerpts: Sequence[Excerpt]) -> tuple[Excerpt, ...]:
         shown = []
         for each in excerpts:
             if may_see(visibility, kind, each):
@@ -87,7 +87,7 @@ def build_context(
         if shown:
             lines.extend([TITLES[kind], *map(format_excerpt, shown)])
         if kind in hidden:
-            lines.append(WITHHELD[kind])
+            lines.append(format_withheld(kind, excerpts))
         return tuple(shown)
 
     thread = given.thread and show("thread", given.thread)

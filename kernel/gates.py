@@ -182,9 +182,3 @@ def _why_admitted(facts: Facts) -> str:
     if mentions and mentions.implicit_kinds:
         return mentions.implicit_kinds[0]
     return "mention_not_required"
-
-
-def is_refused(facts: Facts, policy: Policy, prior: Prior) -> bool:
-    """Would the sender be refused here, whatever they had said?"""
-    facts = facts.copy_with(access=decide_access(facts, policy, prior))
-    return any(gate(facts, policy) for gate in SENDER_GATES)

@@ -21,7 +21,7 @@ from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.errors import ContractError
 from kernel.extras import checks, control, limits, notices, observers, offering, supplements
 from kernel.extras.assembled import Prepared, PreparedDispatcher
-from kernel.extras.bursts import Burst, Bursts, Received, merge
+from kernel.extras.bursts import Burst, Bursts, Received, is_refused, merge
 from kernel.extras.checks import ask
 from kernel.extras.choices import Choices
 from kernel.extras.clock import Clock
@@ -32,9 +32,10 @@ from kernel.extras.keeping import HistoryWindow
 from kernel.extras.loop_guard import LoopGuard
 from kernel.extras.pairing import Pairing
 from kernel.extras.scheduler import Scheduler
+from kernel.extras.threads import Threads
 from kernel.extras.unprompted import Unprompted
 from kernel.facts import Event, Facts
-from kernel.gates import Prior, decide_access, is_refused, judge
+from kernel.gates import Prior, decide_access, judge
 from kernel.history import Loan
 from kernel.keys import claim_key, history_key, thread_key
 from kernel.order import NOWHERE, Dedupe, Place, Queues
@@ -229,7 +230,7 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
     if not (facts.is_command or result.offer):  # These must not use up the room's context.
         run.loan = await kernel.history.borrow(history_key(facts, early.history.key))  # G8
         run.held.append(run.loan)
-    if early.thread and (facts.is_command or await kernel.sessions.has_read_thread(facts)):
+    if early.thread and (facts.is_command or await kernel.threads.has_read(facts)):
         early = early.replace(thread=None)
     pending = run.loan.entries if run.loan else []
     facts = await supplements.load_supplements(facts, early, pending, result)
@@ -344,14 +345,14 @@ async def _settle_history(run: Run) -> None:
         outbox = run.dispatcher.outbox  # A resumed reply was written without the newer entries.
         read = outbox.reply.history if outbox else run.loan.ids
         await kernel.history.clear(run.loan.key, read, run.commits_each_write)
-        await kernel.sessions.note_thread_read(result.context, run.commits_each_write)
+        await kernel.threads.note_read(result.context, run.commits_each_write)
     elif result.facts and result.admission.record_history and not result.error:
         await kernel.history.keep(run.messages, result, kernel.corrections, run.commits_each_write)
 
 
 async def _remember_thread(run: Run) -> None:
     """Once the bot has spoken in a thread, follow-ups there need no mention."""
-    join = run.kernel.sessions.join_thread
+    join = run.kernel.threads.join
     if (context := run.result.context) and run.dispatcher.has_spoken:
         await join(context, context.reply.message_thread_id, run.commits_each_write)
     elif (own := run.result.resolved) and run.result.admission.reason == "self":
@@ -468,6 +469,7 @@ class Inbound:
         self.dedupe = Dedupe(self.store, self.clock)
         self.history = HistoryWindow(self.store)
         self.sessions = Sessions(self.store, self.clock)
+        self.threads = Threads(self.store, self.clock)
         self.pairing = Pairing(self.store, self.clock)
         self.refusals = notices.Refusals(self.pairing)
         self.corrections = Corrections(self.store, self.dedupe, self.queues)
@@ -518,7 +520,7 @@ class Inbound:
         if facts.conversation.kind == "direct" and result.policy.dm == "pairing":
             approved = await self.pairing.is_approved(facts)
         if thread := thread_key(facts, facts.conversation.thread_id):
-            joined = ("thread", thread) in self.queues or await self.sessions.has_joined(thread)
+            joined = ("thread", thread) in self.queues or await self.threads.has_joined(thread)
         if facts.message.first_word in result.policy.commands:
             affects_only_sender = control.concerns_only_sender(facts, result.routing, self.queues)
         return Prior(approved, joined, affects_only_sender)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from kernel.calls import MaybeAsync
 from kernel.context import Context
 from kernel.extras.clock import Clock
-from kernel.facts import Conversation, Facts, ReplyPlan
-from kernel.keys import thread_key
+from kernel.facts import Conversation, ReplyPlan
 from kernel.routing import Routing
 from kernel.store import Store, Table
 
@@ -53,7 +52,7 @@ READ_THREADS = Table("read_threads", float, capacity=100_000, keep_days=90)
 
 
 class Sessions:
-    """The sessions, and the threads that the bot has spoken in."""
+    """The stored sessions, by key."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self.store = store
@@ -97,25 +96,3 @@ class Sessions:
         )
         await self.store.put(SESSIONS, key, session, options.wait)
         return session
-
-    async def note_thread_read(self, context: Context, wait: bool) -> None:
-        """A session that has had a turn in a thread need not be given the thread's past again."""
-        if key := _reader_key(context):
-            await self.store.put(READ_THREADS, key, self.clock.now(), wait)
-
-    async def has_read_thread(self, facts: Facts) -> bool:
-        key = _reader_key(facts)
-        return key is not None and await self.store.get(READ_THREADS, key) is not None
-
-    async def join_thread(self, facts: Facts, thread_id: str | None, wait: bool) -> None:
-        """Note that the bot has spoken in a thread, so that follow-ups need no mention."""
-        if thread := thread_key(facts, thread_id):
-            await self.store.put(JOINED_THREADS, thread, self.clock.now(), wait)
-
-    async def has_joined(self, thread: str) -> bool:
-        return await self.store.get(JOINED_THREADS, thread) is not None
-
-
-def _reader_key(facts: Facts) -> str | None:
-    thread = thread_key(facts, facts.conversation.thread_id or facts.reply.message_thread_id)
-    return thread and f"{facts.session_key} {thread}"

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
-from kernel.calls import Warn, awaited, call, notify, wrong_return
+from kernel.calls import Warn, awaited, call, notify
 from kernel.delivery.contract import (
     Delivered,
     DeliveryInfo,
@@ -15,6 +15,7 @@ from kernel.delivery.contract import (
 from kernel.errors import NotDispatchedError
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
+from kernel.extras.manual import wrong_return
 from kernel.extras.offering import Offering
 from kernel.extras.preview import holds_all_of
 from kernel.extras.speech import is_silence, spoken

@@ -14,6 +14,7 @@ from kernel.extras.limits import MAX_ATTACHMENTS
 from kernel.extras.media import Media
 from kernel.extras.supplements import load_media
 from kernel.facts import Facts
+from kernel.gates import SENDER_GATES, Prior, decide_access
 from kernel.keys import history_key
 from kernel.order import Place
 from kernel.policy import Policy
@@ -129,6 +130,12 @@ class Bursts:
             if self.open.get(burst.key) is burst:
                 del self.open[burst.key]
         return burst.members
+
+
+def is_refused(facts: Facts, policy: Policy, prior: Prior) -> bool:
+    """Would the sender be refused here, whatever they had said?"""
+    facts = facts.copy_with(access=decide_access(facts, policy, prior))
+    return any(gate(facts, policy) for gate in SENDER_GATES)
 
 
 def merge(members: list[Received], result: Result) -> Received:

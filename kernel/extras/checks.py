@@ -9,9 +9,10 @@ from pydantic import ValidationError
 
 from kernel.adapter import HOOKS, Preflight
 from kernel.admission import Admission
-from kernel.calls import awaited, wrong_return
+from kernel.calls import awaited
 from kernel.context import Context
 from kernel.errors import ContractError
+from kernel.extras.manual import wrong_return
 from kernel.extras.memory import MemoryStore
 from kernel.extras.safe_text import FIELDS, describe
 from kernel.facts import Event, EventClass, Facts

@@ -47,8 +47,8 @@ class Choices:
         verdict = self._judge(offer, facts, result) if offer else NO_SUCH_CHOICE
         if not is_press and verdict is not CHOICE:  # People say "1" and "yes" for many reasons.
             return Admission.handled("reaction") if message.reacted_to else None
-        if offer and verdict is CHOICE:
-            result.offer = offer
+        result.offer = offer if verdict is CHOICE else None
+        if offer and verdict in (CHOICE, EXPIRED):
             facts = facts.copy_with(route=offer.route, reply=offer.reply)
         result.resolved = facts.copy_with(
             admission=verdict,
@@ -110,11 +110,11 @@ class Choices:
         if facts.message.reacted_to:
             return await self._follow(pointer(room, "message", facts.message.reacted_to))
         thread = facts.conversation.thread_id
-        newest = await self._follow(
-            pointer(room, "in", thread, facts.sender.id),
-            pointer(room, "in", thread),
-            pointer(room, "message", thread),
-        )
+        # One's own offer comes first even when it is answered, or a second "1" would go astray.
+        newest = await self._follow(pointer(room, "in", thread, facts.sender.id))
+        if newest is None or newest.expires_at <= self.clock.now():
+            anybodys = pointer(room, "in", thread), pointer(room, "message", thread)
+            newest = await self._follow(*anybodys)
         quote = facts.supplemental and facts.supplemental.quote
         if not quote:
             return newest

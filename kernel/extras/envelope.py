@@ -1,6 +1,7 @@
 """The lines of the text that an agent reads. G8: no body or name can pose as another line."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from kernel.extras.media import Media, describe_media
@@ -17,8 +18,7 @@ WITHHELD = {
     "thread": "[Other messages in this thread are withheld by the policy]",
     "history": "[Other messages since your last turn are withheld by the policy]",
     "quote": "[Replying to a message that is withheld by the policy]",
-    # Without the first line, a stranger's words would pass for the sender's.
-    "forwarded": "[Forwarded from someone else]\n[The original is withheld by the policy]",
+    "forwarded": "[Its content is withheld by the policy]",
 }
 MAX_NAME = 100
 
@@ -26,6 +26,17 @@ MAX_NAME = 100
 def format_excerpt(excerpt: Excerpt) -> str:
     """One entry of an envelope."""
     return format_line(excerpt.sender, excerpt.body, excerpt.media, excerpt.unread)
+
+
+def format_withheld(kind: str, excerpts: Iterable[Excerpt]) -> str:
+    """What stands in for excerpts that the agent may not see."""
+    if kind != "forwarded":
+        return WITHHELD[kind]
+    # Some platforms give a forward's words as the message itself. They must not pass for its
+    # sender's, and nothing but their origin is withheld.
+    has_content = any(each.body or each.media or each.unread for each in excerpts)
+    note = WITHHELD[kind] if has_content else "[Their name is withheld by the policy]"
+    return f"[Forwarded from someone else]\n{note}"
 
 
 def indent(text: str) -> str:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
-from kernel.calls import MaybeAsync, Warn, call, notify, wrong_return
+from kernel.calls import MaybeAsync, Warn, call, notify
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
+from kernel.extras.manual import wrong_return
 
 
 class Cancel(Enum):

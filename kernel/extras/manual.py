@@ -1,4 +1,4 @@
-"""Plain words for learners: a short `help(Sender)`, and what to write for `Sender("ada")`."""
+"""Plain words for learners: a short `help(Sender)`, and errors that say what to write."""
 
 from inspect import cleandoc
 from typing import TYPE_CHECKING
@@ -34,3 +34,9 @@ def needs_names(cls: type[BaseModel], count: int) -> ContractError:
     names = [name for n, name in enumerate(fields) if n < count or fields[name].is_required()]
     call = f"{cls.__name__}({', '.join(f'{name}=...' for name in names)})"
     return ContractError(f"{cls.__name__} takes its values by name; write {call}")
+
+
+def wrong_return(name: str, value: object, instead: str) -> ContractError:
+    """The error for a hook that returned the wrong kind of thing."""
+    found = "None" if value is None else f"a value of type {type(value).__name__}"
+    return ContractError(f"{name}() returned {found}; return {instead}")

@@ -4,11 +4,11 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from kernel.calls import wrong_return
 from kernel.delivery.contract import DeliveryInfo, Payload
 from kernel.extras.blocks import each_item
 from kernel.extras.durable import Outbox
 from kernel.extras.limits import mend
+from kernel.extras.manual import wrong_return
 from kernel.extras.preview import Draft
 from kernel.extras.speech import Speech
 

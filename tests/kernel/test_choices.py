@@ -323,3 +323,14 @@ async def test_a_label_that_looks_like_a_command_is_none():
 def test_choices_that_cannot_be_shown_or_told_apart_are_refused(choices, problem):
     with pytest.raises(ValidationError, match=problem):
         Payload(choices=choices)
+
+
+async def test_an_operators_second_answer_to_their_own_offer_does_not_go_to_anothers():
+    chat = Chat()
+    inbound = await offered(chat, policy=OPEN.replace(allow_from=["ada"]))
+    await inbound.clock.sleep(300)
+    await inbound.run(chat, event("2", "@bot ask", who="bob"))
+    assert (await inbound.run(chat, event("3", "1"))).context.offer.asked == "ada"
+    assert not choice(await inbound.run(chat, event("4", "1")))
+    await inbound.clock.sleep(301)
+    assert (await inbound.run(chat, event("5", "1"))).context.offer.asked == "bob"

@@ -117,3 +117,9 @@ async def test_an_adapters_notice_reaches_only_those_whom_the_gates_admit(hook, 
     result = await make(policy=LISTED).run(chat, event("1", **more, **given))
     assert result.admission == verdict
     assert [text[:11] for text in chat.sent] == told
+
+
+async def test_where_a_forwards_words_are_the_message_only_its_origin_is_called_withheld():
+    result = await run(supplemental=Supplemental(forwarded=EVE.replace(body="")))
+    assert "[Their name is withheld" in result.context.prompt
+    assert "content is withheld" not in result.context.prompt

@@ -16,7 +16,7 @@ from channels_demo.llm import MEMORY, LlmAgent
 from channels_demo.serve import Bot, SimulatedTransport, tables
 from kernel import Excerpt, Policy, Session, SqliteStore
 from kernel.delivery.outbox import UNKNOWN_SENDS
-from kernel.extras.durable import OUTBOX
+from kernel.extras.durable import OUTBOX, _digest
 from kernel.store import Table
 
 
@@ -307,3 +307,17 @@ async def test_a_part_in_flight_is_not_repeated_once_the_platform_has_forgotten_
     await old.start()
     sends = [call for call in old.matrix.sim.calls if call.posts]
     assert [call.body["body"] for call in sends] == ["https://example.org/three.png"]
+
+
+async def test_a_stored_payload_is_known_again_by_its_digest(old):
+    async with SqliteStore(old.path) as store:
+        entries = [entry for _, reply in await store.items(OUTBOX) for entry in reply.entries]
+    assert any(entry.payload.media for entry in entries)
+    assert all(_digest(entry.payload) == entry.digest for entry in entries)
+
+
+async def test_a_session_can_be_sent_to(old):
+    await old.start()
+    await old.bot.inbound.send(old.matrix.adapter, ADA, "Stand-up")
+    assert old.matrix.sim.sent[-1].text == "Stand-up"
+    assert "dm-ada" in old.matrix.sim.calls[-1].method
