@@ -318,6 +318,6 @@ async def test_a_stored_payload_is_known_again_by_its_digest(old):
 
 async def test_a_session_can_be_sent_to(old):
     await old.start()
-    await old.bot.inbound.send(old.matrix.adapter, ADA, "Stand-up")
+    await old.bot.send(ADA, "Stand-up")
     assert old.matrix.sim.sent[-1].text == "Stand-up"
     assert "dm-ada" in old.matrix.sim.calls[-1].method
