@@ -61,7 +61,7 @@ def search(subject: Subject, count: int, seed: int, stop: Event | None = None) -
     from hypothesis import Phase, find, settings  # Slow to import, and only the hunt needs it.
     from hypothesis.errors import NoSuchExample
 
-    from channels_demo.checks.stories import stories
+    from channels_demo.checks.stories import BACKEND, stories
 
     if not isinstance(count, int) or count < 1:
         raise ValueError(f"stories is how many to play, at least 1; not {count!r}")
@@ -75,7 +75,11 @@ def search(subject: Subject, count: int, seed: int, stop: Event | None = None) -
         return is_broken
 
     options = settings(
-        max_examples=count, database=None, deadline=None, phases=[Phase.generate, Phase.shrink]
+        max_examples=count,
+        backend=BACKEND,
+        database=None,
+        phases=[Phase.generate, Phase.shrink],
+        deadline=None,
     )
     try:
         shortest = find(stories(subject.can), breaks_a_rule, settings=options, random=Random(seed))

@@ -11,10 +11,16 @@ from dataclasses import replace
 from typing import Any
 
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS
 
 from channels_demo.checks import story
 from channels_demo.checks.story import CHOICES, Answer, Beat, Say, ways_to_fail
 from channels_demo.checks.texts import FILLERS, ODD_ANSWERS, ODD_MESSAGES
+
+# Under its own name, Hypothesis spends most examples on copies of a step that it has just tried.
+# Under another, it draws each afresh, and a hunt meets four times as many different messages.
+BACKEND = "channel-kit"
+AVAILABLE_PROVIDERS[BACKEND] = AVAILABLE_PROVIDERS["hypothesis"]
 
 MAX_STEPS = 12
 # Most are odd multiples of 0.05, which is while a call or its answer is on the way.
@@ -67,8 +73,8 @@ def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
     say = st.builds(
         Say,
         who=_rarely("ada", "bob", "bob", "bob", "eve", *offered("bots", "hal"), odds=1),
-        text=st.tuples(st.sampled_from(["@bot {}"] * 3 + ["{}", "{}", "{} @bot", ""]), odd),
-        room=st.sampled_from(["general", "general", "general", "dm", "dm", "random"]),
+        text=st.tuples(st.sampled_from(["@bot {}"] * 3 + ["{}"] * 3 + ["{} @bot", ""]), odd),
+        room=st.sampled_from(["general", "general", "general", "dm", "random"]),
         thread=_rarely(None, *offered("threads", "launch", "lunch", 1, 1, 2), odds=1),
         reply_to=_rarely(None, *offered("replies", 1, 1, 2), odds=3),
         at_answer=st.booleans(),
@@ -84,7 +90,7 @@ def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
         story.Redeliver: st.builds(story.Redeliver, back, after=after),
         story.React: st.builds(story.React, people, back, after=after),
         story.Join: st.builds(story.Join, st.just("eve"), after=after),
-        story.Choose: st.builds(story.Choose, people, back, st.sampled_from(CHOICES)),
+        story.Choose: st.builds(story.Choose, people, st.just(1), st.sampled_from(CHOICES)),
         story.Restart: st.builds(story.Restart, _rarely(1, 7200, 172_800), after=after),
         story.Fail: st.builds(
             story.Fail,
@@ -93,7 +99,15 @@ def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
             sends=_rarely(True, False, odds=3),
         ),
     }
-    kinds = [Say] * 12 + [*_NEEDS, story.Edit, story.Restart, story.Fail, story.Fail, story.Fail]
+    kinds = [Say] * 12 + [
+        *_NEEDS,
+        story.Edit,
+        story.Choose,
+        story.Restart,
+        story.Fail,
+        story.Fail,
+        story.Fail,
+    ]
     possible = [kind for kind in kinds if kind is Say or _NEEDS[kind] in can]
     # The plainest step is none at all, which is how Hypothesis takes one out of the middle.
     others[None] = st.none()
@@ -112,6 +126,8 @@ def _join(drawn: list[Any]) -> list[Beat]:
             if not says:
                 continue
             number = max(len(says) + 1 - beat.message, 1)
+            if isinstance(beat, story.Choose):  # It is for the last offer, if there is one.
+                number = max((n for n, say in enumerate(says, 1) if say.answer.choices), default=1)
             about = says[number - 1]
             beat = replace(beat, message=number)
             if hasattr(beat, "who") and about.room == "dm":

@@ -134,5 +134,5 @@ def _select(only: str | Iterable[str], upto: str | None) -> list[Check]:
 
 def _require_known(name: str, known: Iterable[str]) -> None:
     if name not in known:
-        hint = did_you_mean(name, known)
+        hint = did_you_mean(name, TOPICS) or did_you_mean(name, known)
         raise LookupError(f"there is no {name!r}{hint}; the topics are: {', '.join(TOPICS)}")

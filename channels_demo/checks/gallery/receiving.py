@@ -241,7 +241,7 @@ class IgnoresCaptionEntities(TelegramAdapter):
 class AnswersEachPhoto(TelegramAdapter):
     """Overlooks `media_group_id`."""
 
-    def preflight(self, event: Event) -> None:
+    async def preflight(self, event: Event) -> None:
         return None
 
 

@@ -20,6 +20,7 @@ from kernel import (
     ReplyPlan,
     Styled,
     characters,
+    chunk,
 )
 
 
@@ -57,17 +58,18 @@ class FallsBackToADm(TelegramAdapter):
 class CountsCharacters(TelegramAdapter):
     """Telegram counts an emoji as two."""
 
-    def size(self, piece: Styled) -> int:
-        return characters(piece)
+    def __init__(self, api: Any, bot_id: str) -> None:
+        super().__init__(api, bot_id=bot_id)
+        self.outbound.split = lambda text, info: list(chunk(text, 4096, characters))
 
 
 @caught_by("a_rate_limit_is_waited_out")
 class RetriesTooSoon(TelegramAdapter):
     """Waits a moment of its own choosing, whatever `retry_after` says."""
 
-    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         try:
-            return await super().post(piece, info, key)
+            return await super().send(piece, info, key)
         except RateLimitedError:
             raise RateLimitedError(0.01) from None
 
@@ -102,7 +104,11 @@ class IgnoresTheResponse(SlackAdapter):
 class RetriesBlindly(TelegramAdapter):
     """Repeats a send that may have arrived, on a platform with no idempotency key."""
 
-    idempotent = True
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        try:
+            return await super().send(piece, info, key)
+        except TimeoutError:
+            return await super().send(piece, info, key)
 
 
 @caught_by("half_a_reply_is_reported")
