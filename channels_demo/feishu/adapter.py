@@ -36,7 +36,7 @@ from kernel import (
     Facts,
     Media,
     Message,
-    Pacer,
+    Offer,
     Payload,
     Preflight,
     RefusedError,
@@ -95,7 +95,6 @@ class FeishuAdapter:
         self.reply_mode = checked_mode(reply_mode)
         self.download = download
         self.archive = Archive(self._call, self.bot_id, self.bot_name)
-        self.pacer = Pacer()
         self.outbound = Outbound(
             split=lambda text, info: markup.split(text),
             post=self.send,
@@ -103,8 +102,8 @@ class FeishuAdapter:
             upload=self.upload,
             remove=self.remove,
             idempotent=self.idempotent,
-            pacer=self.pacer,
         )
+        self.pacer = self.outbound.pacer
         self._edits_left: Recent[str, int] = Recent(MAX_DRAFTS)
 
     def ingest(self, raw: object) -> Event | None:
@@ -238,6 +237,9 @@ class FeishuAdapter:
 
     async def delete(self, message_id: str, info: DeliveryInfo) -> None:
         await self.outbound.delete(message_id, info)
+
+    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
+        await self.outbound.show_choice(offer, info)
 
     async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         return await self._send("post", markup.write_post(piece), info, key)

@@ -45,14 +45,14 @@ class Body:
         for mention in message.mentions or ():
             # Rich text names somebody by the placeholder or, in its older form, by the open id.
             ids = {mention.key, mention.open_id or mention.key}
-            self._names = dict.fromkeys(ids, f"@{mention.name or 'someone'}") | self._names
+            self._names |= dict.fromkeys(ids, f"@{mention.name or 'someone'}")
             if mention.open_id == bot_id:
                 self._ours |= ids
                 keys.append(mention.key)
         self._parts: list[list[str]] = [[]]  # Other words and the bot's name in turn.
         try:
             self._read(message.kind, message.content)
-        except ValueError:
+        except (ValueError, RecursionError):
             self.unread.append(f"a message of the type {message.kind}")
         parts = ["".join(part) for part in self._parts]
         self.shown = "".join(parts).strip()
@@ -65,9 +65,10 @@ class Body:
             self._write("[merge_forward]")
             return
         content = Element.read(source)
-        if kind == "text":
-            self._add_text(str(content.rest.get("text") or ""))
-        elif kind in _MEDIA:
+        if kind == "text" and isinstance(text := content.rest.get("text"), str):
+            self._add_text(text)
+            return
+        if kind in _MEDIA:
             self._add_element(content.model_copy(update={"tag": kind}))
         elif kind == "post":
             self._add_element(content)

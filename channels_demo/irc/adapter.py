@@ -28,7 +28,6 @@ from kernel import (
     EventClass,
     Facts,
     Message,
-    Pacer,
     Payload,
     Peer,
     Preflight,
@@ -74,13 +73,12 @@ class IrcAdapter:
         self.account = account
         self.reply_mode = checked_mode(reply_mode)
         self.network = wire.Network(self.bot_id)
-        self.pacer = Pacer()
         self.outbound = Outbound(
             split=self.split,
             post=self.send,
             shown=lambda piece: markup.strip_codes(piece.text),
-            pacer=self.pacer,
         )
+        self.pacer = self.outbound.pacer
         self._pastes = Pastes()
         # A store outlives the process, so a bare count would make new lines look like old ones.
         # A simulator names its connections itself, to be the same on every run.

@@ -32,7 +32,7 @@ from kernel import (
     Facts,
     Media,
     Message,
-    Pacer,
+    Offer,
     Payload,
     Preflight,
     RateLimitedError,
@@ -54,6 +54,8 @@ class Said:
 
     note: wire.Note
     body: Body
+    sender: Sender
+    conversation: Conversation
     supplemental: Supplemental | None
 
 
@@ -68,6 +70,7 @@ class TelegramAdapter:
 
     channel = "telegram"
     durable = True
+    has_buttons = True
     preview_interval = 4.0  # A chat takes 20 sends and edits a minute.
 
     def __init__(
@@ -91,7 +94,6 @@ class TelegramAdapter:
         self.download = download
         self.link_previews = link_previews
         self.state = features.TelegramState()
-        self.pacer = Pacer()
         self.outbound = Outbound(
             split=lambda text, info: markup.split(text),
             post=self.send,
@@ -99,8 +101,8 @@ class TelegramAdapter:
             upload=self.upload,
             remove=self.remove,
             rate=DraftRate(per_chat=self.preview_interval),
-            pacer=self.pacer,
         )
+        self.pacer = self.outbound.pacer
         self._pastes = Pastes()
         self._channel_posts = features.ChannelPosts()
         self._asking_name = asyncio.Lock()
@@ -119,12 +121,14 @@ class TelegramAdapter:
             return self._other_event(update, note, body, sort)
         if not body:
             body.unread.append("a kind of message that the bot does not know")
+        extra = features.supplemental(note, self.bot_id)
+        said = Said(note, body, self.who(note), self.where(note), extra)
         return Event(
             id=note.id,  # Not the update's id, which starts again at random after a quiet week.
             timestamp=note.date * 1000,
             raw_text=body.raw,
-            conversation_id=self.state.first_id(note.chat),
-            raw=Said(note, body, features.supplemental(note, self.bot_id)),
+            conversation_id=said.conversation.id,
+            raw=said,
         )
 
     def classify(self, event: Event) -> EventClass:
@@ -138,23 +142,23 @@ class TelegramAdapter:
         said: Said = event.raw
         note = said.note
         if self._is_ours(note):
-            return own_echo(self.who(note), self.where(note))
+            return own_echo(said.sender, said.conversation)
         if not self.bot_name and "@" in said.body.text:
             await self._ask_name(said.body)
         # An album is one update per file, and a long text one per part. Nothing marks the last.
-        writer = note.chat.id, note.topic, self.who(note).id
+        writer = note.chat.id, note.topic, said.sender.id
         is_long = utf16_units(Styled(note.text)) >= markup.SHORTEST_CUT
-        whole = "text" if self._pastes.may_be_part(writer, is_long) else None
-        whole = note.media_group_id or whole
+        is_paste = self._pastes.may_be_part(writer, is_long)
+        key = note.media_group_id or ("text" if is_paste else None)
         quote = said.supplemental and said.supplemental.quote
-        if not (whole or said.body.media or quote):
+        if not (key or said.body.media or quote):
             return None
         return lazy_files(
             self.download,
             said.body.media,
             quote.media if quote else (),
-            debounce_key=whole,
-            debounce=self.album_wait if whole else None,
+            debounce_key=key,
+            debounce=self.album_wait if key else None,
         )
 
     def resolve(self, event: Event) -> Facts:
@@ -163,9 +167,9 @@ class TelegramAdapter:
         said: Said = event.raw
         note = said.note
         return Facts(
-            sender=self.who(note),
-            conversation=self.where(note),
-            reply=self.plan(note),
+            sender=said.sender,
+            conversation=said.conversation,
+            reply=self.plan(said),
             message=self.what(note, said.body),
             media=tuple(said.body.media),
             supplemental=said.supplemental,
@@ -188,17 +192,17 @@ class TelegramAdapter:
             native_channel_id=None if id == str(note.chat.id) else str(note.chat.id),
         )
 
-    def plan(self, note: wire.Note) -> ReplyPlan:
-        where = self.where(note)
+    def plan(self, said: Said) -> ReplyPlan:
+        where = said.conversation
         mode = self.reply_mode
         if mode == "direct" and where.kind != "direct":
-            person = self.who(note).id
+            person = said.sender.id
             return ReplyPlan(to=where.id, reply_target=person, source_reply_delivery_mode=mode)
         quotes = mode == "reply" or (mode is None and where.kind != "direct")
         return ReplyPlan(
             to=where.id,
             native_channel_id=where.native_channel_id,
-            reply_to_id=str(note.message_id) if quotes else None,
+            reply_to_id=str(said.note.message_id) if quotes else None,
             message_thread_id=None if mode == "channel" else where.thread_id,
             source_reply_delivery_mode=mode,
         )
@@ -252,6 +256,9 @@ class TelegramAdapter:
     async def delete(self, message_id: str, info: DeliveryInfo) -> None:
         await self.outbound.delete(message_id, info)
 
+    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
+        await self.outbound.show_choice(offer, info)
+
     async def typing(self, on: bool, info: DeliveryInfo) -> None:
         """There is no call to stop it: it lapses in five seconds, or when the bot posts."""
         context = info.context
@@ -290,11 +297,11 @@ class TelegramAdapter:
         return place
 
     async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
-        return await self._post("sendMessage", self._text(piece), info)
+        return await self._post("sendMessage", self._text(piece, info), info)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         try:
-            await self._call("editMessageText", self._locate(id, info) | self._text(piece))
+            await self._call("editMessageText", self._locate(id, info) | self._text(piece, info))
         except wire.TelegramRefusedError as error:
             if "message is not modified" not in str(error):  # It says so already.
                 raise
@@ -362,8 +369,10 @@ class TelegramAdapter:
             except Exception:  # The message goes on, and the next one asks again.
                 body.unread.append("whether it names the bot, since getMe failed")
 
-    def _text(self, piece: Styled) -> Json:
+    def _text(self, piece: Styled, info: DeliveryInfo) -> Json:
         body = markup.render(piece)
+        if info.buttons:  # An edit without them removes those that were there.
+            body["reply_markup"] = markup.keyboard(info.buttons)
         if not self.link_previews:
             body["link_preview_options"] = {"is_disabled": True}
         return body

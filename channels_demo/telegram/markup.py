@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
 
 from channels_demo.toolkit.scene import Json
@@ -52,6 +52,12 @@ def render(piece: Styled) -> Json:
             entity[_VALUES[style]] = value
         entities.append(entity)
     return {"text": piece.text, "entities": entities}
+
+
+def keyboard(buttons: Mapping[str, str]) -> Json:
+    """One button a row, since Telegram cuts short the labels in a shared one."""
+    rows = [[{"text": label, "callback_data": value}] for label, value in buttons.items()]
+    return {"inline_keyboard": rows}
 
 
 def _spell_out_odd_links(styled: Styled) -> Styled:

@@ -97,6 +97,7 @@ async def test_a_file_is_found_wherever_it_is(rig, kind, content, media):
         ("interactive", {"title": "Alert"} | STAND_IN, "the card's content"),
         ("interactive", {"type": "template", "data": {"id": "1"}}, "a message of the type inter"),
         ("hologram", 3, "a message of the type hologram"),
+        ("post", json.loads('{"content": [' * 400 + "]}" * 400), "a message of the type post"),
         (
             "post",
             {"content": [[*lines("a")[0], {"tag": "hologram"}]]},

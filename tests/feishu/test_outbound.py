@@ -182,3 +182,11 @@ async def test_the_simulator_takes_twenty_edits_and_forgets_a_uuid_after_an_hour
     first, _ = sim.sent
     edits = [await sim.call(f"PUT /open-apis/im/v1/messages/{first.id}", body) for _ in range(21)]
     assert [edit["code"] for edit in edits] == [0] * 20 + [230072]
+
+
+async def test_choices_are_typed_and_the_offer_then_shows_which():
+    offering = Payload(text="Ship?", choices=["Yes", "No"])
+    rig = Rig("feishu", agent=lambda context: context.choice or offering)
+    [offer] = rig.answers(await rig.say("ada", "@bot go"))
+    assert (await rig.say("ada", "2", reply_to=offer)).replies == ["No"]
+    assert offer.text == "Ship?\n\n✓ No (ou_ada)"

@@ -131,3 +131,11 @@ async def test_typing_needs_message_tags_and_stops_even_if_the_agent_fails(lines
     await rig.feed(*lines)
     await rig.say("ada", "@bot go")
     assert [call.body["tags"]["+typing"] for call in rig.sim.calls] == typing
+
+
+@pytest.mark.parametrize("answer", ["2", "@bot no"])
+async def test_choices_are_typed(answer):
+    offering = Payload(text="Ship?", choices=["Yes", "No"])
+    rig = Rig("irc", agent=lambda context: context.choice or offering)
+    await rig.say("ada", "@bot go")
+    assert (await rig.say("ada", answer)).replies == ["No"]

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from channels_demo.toolkit.transport import FatalError
 from channels_demo.toolkit.web import MAX_CONNECTIONS
-from kernel import Media, NotDispatchedError, Payload
+from kernel import Media, NotDispatchedError, Payload, Policy
 from tests.live.support import PATIENCE, Intake, free_port, http_server, listening, outcome
 
 pytestmark = pytest.mark.live
@@ -84,6 +84,52 @@ async def test_people_see_a_files_name_and_not_its_paths(telegram, start, tmp_pa
     telegram.say("ada", "the report?", room="dm")
     (post,) = await telegram.sent()
     assert (post.files[0].name, telegram.contents["report.pdf"]) == ("report.pdf", b"%PDF")
+
+
+def careful(context):
+    if context.choice:
+        return f"{context.sender.name} chose {context.choice}"
+    return Payload(text="Delete prod?", choices=["Approve", "Deny"])
+
+
+async def test_a_press_is_acknowledged_and_counts_once_and_only_from_who_was_asked(telegram, start):
+    sim = telegram.sim
+    policy = Policy(group_allow_from=["5001", "5002"], command_allow_from=["5001"])
+    bot = await start(telegram.table, agent=careful, policy=policy)
+    telegram.say("ada", "@bot clean up", thread="launch")
+    (offer,) = await telegram.sent()
+    await outcome(bot, "clean up")
+    await bot.stop()
+
+    presses = [("eve", "Deny"), ("bob", "Deny"), ("ada", "Approve"), ("ada", "Deny")]
+    telegram.push([event for who, label in presses for event in sim.choose(who, offer, label)])
+    bot = await start(telegram.table, agent=careful, policy=policy)
+    results = asyncio.Queue()
+    bot.subscribe(results.put_nowait)
+    async with asyncio.timeout(PATIENCE):
+        while len(bot.results) < len(presses):
+            await results.get()
+    await telegram.until(lambda: not sim.spinning)
+
+    assert sorted(result.admission.reason for result in bot.results) == [
+        "already_chosen",
+        "choice",
+        "not_asked",
+        "sender_not_allowed",
+    ]
+    assert [(post.text, post.thread.text, post.buttons) for post in sim.sent] == [
+        ("Delete prod?\n\n✓ Approve (Ada)", "launch", {}),
+        ("Ada chose Approve", "launch", {}),
+    ]
+
+
+async def test_a_press_that_is_too_old_to_acknowledge_does_not_end_the_poll(telegram, transport):
+    async with listening(transport(telegram.table), intake := Intake()):
+        telegram.push([{"update_id": 1, "callback_query": {"id": "stale"}}])
+        await intake.offered()
+        telegram.say("ada", "hi", room="dm")
+        assert (await intake.offered())[0]["message"]["text"] == "hi"
+    assert "too old" in telegram.sim.calls[-1].response["description"]
 
 
 async def test_a_second_poller_ends_the_first_with_a_reason(telegram, transport):

@@ -126,12 +126,15 @@ async def test_events_calls_and_responses_fit_the_schema(rig, spec, tmp_path):
         yield "\n\n> ~~c~~\n\n```py\nd\n```"
         yield "\n\nThe end."
         yield Payload(media=[Media(path=str(file)) for file in files])
+        yield Payload(text="Again?", choices=["Yes"])
 
     rig.inbound.agent = agent
     first = await rig.say("ada", "🌧 @bot /new@hal", thread="launch", attach=["a.png", "b.mp4"])
     await rig.say("bob", "ok", reply_to=rig.answers(first)[0], attach="a.mp3")
     await rig.say("bob", "@bot", reply_to=await rig.say("hal", "built"), attach="a.pdf")
     await rig.say("ada", "hi", room="dm", forward_from="eve")
+    await rig.feed(*rig.sim.choose("ada", rig.answers(first)[-1], "Yes"))
+    await rig.say("bob", "`code` " + "long " * 1000)
     await rig.edit(first, "changed")
     await rig.react("bob", first)
     await rig.join("eve")
