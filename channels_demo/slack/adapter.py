@@ -1,45 +1,62 @@
-"""Slack's events, as facts. The sending half is in `outbound`."""
+"""The adapter that the course builds for Slack, with Markdown, files, drafts and buttons."""
 
-from collections import deque
-from collections.abc import Awaitable
-from contextlib import suppress
 from functools import partial
 
-from channels_demo.slack.outbound import SlackOutbound
-from channels_demo.slack.reading import MENTION, Reader, recognise, sort_message
-from channels_demo.slack.wire import Page, Posted, Profile, SlashCommand, Stored
-from channels_demo.toolkit.caches import shared
-from channels_demo.toolkit.event_classes import COMMAND, MESSAGE
-from channels_demo.toolkit.mistakes import checked_id
-from channels_demo.toolkit.packaged import Api, Download, Json, own_echo
+from channels_demo.slack import features, markup, wire
+from channels_demo.slack.wire import Incoming, Post, Press, SlashCommand
+from channels_demo.toolkit.caches import shared_conversation
+from channels_demo.toolkit.draft_rate import DraftRate
+from channels_demo.toolkit.mentions import mask_code
+from channels_demo.toolkit.outbound import Outbound
+from channels_demo.toolkit.packaged import (
+    Api,
+    Download,
+    Json,
+    checked_id,
+    checked_mode,
+    lazy_files,
+    own_echo,
+    unseen,
+)
 from kernel import (
     Conversation,
+    Delivered,
+    DeliveryInfo,
     Event,
-    Excerpt,
+    EventClass,
     Facts,
+    Media,
     Message,
+    Offer,
+    Payload,
     Peer,
     Preflight,
     ReplyPlan,
     Sender,
+    Styled,
     Supplemental,
+    chunk,
 )
 from kernel.access import ImplicitMention
 from kernel.adapter import HistoryOptions
 from kernel.facts import ReplyMode
 
-MAX_THREAD_REPLIES = 50
-MAX_THREAD_PAGES = 5
-MAX_LOOKUPS = 10  # Names asked for on account of one message.
+LIMIT = 4000  # Slack splits a longer post wherever it likes, and refuses a longer edit.
 
 
-class SlackAdapter(SlackOutbound):
+class SlackAdapter:
     """`bot_id` is the bot's user id (U...), as `auth.test` gives it.
 
     `reply_mode` is how to answer a top-level message; by default in a thread, except in DMs. With
     `look_up_names`, names that events leave out come from `users.info`. `download` returns a copy
-    of a `Media` with its `path` set.
+    of a `Media` with its `path` set. `link_previews` lets Slack fetch what an agent links to.
     """
+
+    channel = "slack"
+    durable = True
+    has_buttons = True
+    preview_interval = 1.5
+    typing_interval = 60.0  # The older kind of status lasts two minutes.
 
     def __init__(
         self,
@@ -51,162 +68,230 @@ class SlackAdapter(SlackOutbound):
         reply_mode: ReplyMode | None = None,
         look_up_names: bool = False,
         download: Download | None = None,
+        link_previews: bool = False,
     ) -> None:
-        bot_id = checked_id(bot_id, r"[A-Z][\w-]*", "the bot's user id (U...), from auth.test")
-        super().__init__(api, bot_id, bot_name, account, reply_mode, download)
+        self.api = api
+        self.bot_id = checked_id(bot_id, r"[A-Z][\w-]*", "the bot's user id (U...), from auth.test")
+        self.bot_name = bot_name and bot_name.removeprefix("@")
+        self.account = account
+        self.reply_mode = checked_mode(reply_mode)
         self.look_up_names = look_up_names
-        self.reader = Reader(self.bot_id, self.bot_name)
+        self.link_previews = link_previews
+        self.people = features.People(self.call, self.bot_id, self.bot_name)
+        self.files = features.Files(self.call, download)
+        self.outbound = Outbound(
+            split=self.split,
+            post=self.send,
+            edit=self.edit,
+            upload=self.upload,
+            remove=self.remove,
+            # A channel takes about one post a second, and a workspace 50 edits a minute.
+            rate=DraftRate(per_chat=1.0, per_account=1.5),
+        )
+        self.pacer = self.outbound.pacer
 
     def ingest(self, raw: bytes | str | Json) -> Event | None:
-        return recognise(raw, self.reader)
-
-    def preflight(self, event: Event) -> Preflight | None:
-        parsed = event.raw
-        message = parsed.body
-        if parsed.sort is COMMAND:  # It neither reads nor joins the room's history.
-            return Preflight(history=HistoryOptions(key=_aside(message), limit=0))
-        if self.reader.is_self(message):
-            sender = self.reader.sender(message)
-            where = _conversation(message.channel, parsed.team, sender.id, message.thread)
-            return own_echo(sender, where)
-        if not (message.thread_ts or self.download):
+        incoming = wire.recognise(raw, self.bot_id)
+        if incoming is None:
             return None
-        media = message.media(event.id) if self.download else ()
-        shares = self.download and self.reader.shares(message)
-        quoted = shares.quote.media if shares and shares.quote else ()
-        if not (media or quoted or message.thread):
-            return None
-        return Preflight(
-            media=self.loader(media) or (),
-            images=self.image_loader(media),
-            quote_media=self.loader(quoted),
-            thread=partial(self._load_thread, message) if message.thread else None,
+        return Event(
+            id=incoming.id,
+            conversation_id=incoming.channel,
+            timestamp=incoming.millis,
+            raw_text=incoming.text,
+            text_for_agent=self.people.clean(incoming.text),
+            raw=incoming,
         )
 
-    def resolve(self, event: Event) -> Facts | Awaitable[Facts]:
-        if event.raw.sort is COMMAND:
-            return _command_facts(event, event.raw.body, self.reply_mode)
-        return self._facts_with_names(event) if self.look_up_names else self._facts(event)
+    def classify(self, event: Event) -> EventClass:
+        incoming: Incoming = event.raw
+        return incoming.sort
 
-    def _facts(self, event: Event) -> Facts:
-        # Nothing here may depend on the event's type or channel_type: the twins differ in those.
-        parsed, source = event.raw, event.raw_text
-        message: Posted = parsed.body
-        sender, thread = self.reader.sender(message), message.thread
-        where = _conversation(message.channel, parsed.team, sender.id, thread)
-        shares = self.reader.shares(message) if message.attachments else None
-        if "<@" in source or thread or shares:
-            said = self._addressed(event, message, shares)
-        else:
-            said = Message(raw_body=source, body_for_agent=event.text_for_agent)
+    def resolve(self, event: Event) -> Facts:
+        """Nothing may depend on the event's type or channel_type: the twins differ in those."""
+        incoming: Incoming = event.raw
+        post = incoming.body
+        if isinstance(post, SlashCommand):
+            return self._resolve_command(event, post)
+        if isinstance(post, Press):
+            return self._resolve_press(event, post)
+        who = self.who(post, incoming.app)
+        where = self.where(post.channel, post.thread, who.id, incoming.team)
+        shares = features.read_shares(post, self.people)
         return Facts(
-            sender=sender,
+            sender=who,
             conversation=where,
-            reply=self._plan(message, where, sender),
-            message=said,
-            media=message.media(event.id),
+            reply=self.plan(post, where, who),
+            message=self.what(post, event.raw_text, shares),
+            media=post.media(event.id),
             supplemental=shares,
         )
 
-    def _addressed(self, event: Event, message: Posted, shares: Supplemental | None) -> Message:
-        """A message that names somebody, or follows another."""
-        named = MENTION.findall(event.raw_text)
-        ours = named.count(self.bot_id)
-        implicit: tuple[ImplicitMention, ...] = ()
-        if message.parent_user_id == self.bot_id and message.thread:
-            implicit += ("reply_to_bot",)
-        if shares and shares.quote and shares.quote.sender and shares.quote.sender.is_self:
-            implicit += ("quoted_bot",)
-        return Message(
-            raw_body=event.raw_text,
-            body_for_agent=event.text_for_agent,
-            mentioned=ours > 0,
-            mentions_others=len(named) > ours,
-            implicit_mentions=implicit,
+    def who(self, post: Post, own_app: str | None) -> Sender:
+        return self.people.sender(post, own_app)
+
+    def where(self, channel: str, thread: str | None, user: str, team: str | None) -> Conversation:
+        """The id's first letter gives the kind, because app_mention has no channel_type."""
+        kind = {"D": "direct", "G": "group"}.get(channel[0], "channel")
+        partner = Peer(kind="direct", id=user) if kind == "direct" else None
+        return shared_conversation(
+            kind=kind, id=channel, thread_id=thread, space_id=team, route_peer=partner
         )
 
-    def _plan(self, message: Posted, where: Conversation, sender: Sender) -> ReplyPlan:
-        mode, in_dm = self.reply_mode, where.kind == "direct"
-        if mode == "none" or (mode == "direct" and not in_dm):
-            target = sender.id if mode == "direct" else None
+    def plan(self, post: Post, where: Conversation, who: Sender) -> ReplyPlan:
+        mode = self.reply_mode
+        is_dm = where.kind == "direct"
+        if mode == "none" or (mode == "direct" and not is_dm):
+            target = who.id if mode == "direct" else None
             return ReplyPlan(to=where.id, reply_target=target, source_reply_delivery_mode=mode)
-        root = where.thread_id or (None if in_dm or mode == "channel" else message.ts)
-        return ReplyPlan(to=where.id, message_thread_id=root)
+        new_thread = None if is_dm or mode == "channel" else post.ts
+        return ReplyPlan(to=where.id, message_thread_id=where.thread_id or new_thread)
 
-    async def _facts_with_names(self, event: Event) -> Facts:
-        message: Posted = event.raw.body
-        author = None if message.user_profile else message.user
-        ids = dict.fromkeys([author, *MENTION.findall(event.raw_text)])
-        unknown = [id for id in ids if id and id != self.bot_id and id not in self.reader.names]
-        for id in unknown[:MAX_LOOKUPS]:
-            with suppress(Exception):  # A name is not worth a message. The next one tries again.
-                response = await self.api.call("users.info", {"user": id})
-                if response.get("ok"):
-                    user = response["user"]
-                    self.reader.names.put(id, Profile.read(user["profile"]).shown or user["name"])
-                elif response.get("error") in ("user_not_found", "missing_scope"):
-                    self.reader.names.put(id, id)
-        return self._facts(event.replace(text_for_agent=self.reader.text(event.raw_text)))
+    def what(self, post: Post, text: str, shares: Supplemental | None) -> Message:
+        outside_code = mask_code(text)
+        named = set(markup.MENTION.findall(outside_code))
+        implicit: list[ImplicitMention] = []
+        if post.thread and post.parent_user_id == self.bot_id:
+            implicit.append("reply_to_bot")
+        if shares and shares.quote and shares.quote.sender and shares.quote.sender.is_self:
+            implicit.append("quoted_bot")
+        return Message(
+            raw_body=text,
+            body_for_agent=self.people.clean(text),  # `preflight` may have learnt more names.
+            mentioned=self.bot_id in named,
+            mentions_others=bool(named - {self.bot_id}) or "<!subteam^" in outside_code,
+            implicit_mentions=tuple(implicit),
+            unread=post.unread,
+        )
 
-    async def _load_thread(self, current: Posted) -> list[Excerpt]:
-        """The starter and the latest replies before this one. Slack lists the oldest first."""
-        query = {"channel": current.channel, "ts": current.thread, "latest": current.ts}
-        starter: list[Excerpt] = []
-        replies: deque[Excerpt] = deque(maxlen=MAX_THREAD_REPLIES)
-        more: Json = {"limit": 200}
-        for _ in range(MAX_THREAD_PAGES):
-            try:
-                page = Page.read(await self._call("conversations.replies", query | more))
-            except Exception:
-                if starter or replies:
-                    break
-                raise  # The kernel shows it as a warning, and the turn goes on.
-            for raw in page.messages:
-                with suppress(ValueError):
-                    message = Stored.read(raw)
-                    is_talk = sort_message(message) is MESSAGE
-                    if is_talk and float(message.ts) < float(current.ts):
-                        excerpt = self.reader.excerpt(current.channel, message, raw)
-                        if message.ts == current.thread:  # Every page starts with it.
-                            starter = [excerpt]
-                        else:
-                            replies.append(excerpt)
-            if not (cursor := page.response_metadata.next_cursor):
-                break
-            more["cursor"] = cursor
-        return [*starter, *replies]
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        """`outbound` calls `split`, and then `send` for each piece, through its pacer."""
+        return await self.outbound.deliver(payload, info)
+
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        return list(chunk(text, LIMIT, markup.size))
+
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        body = {"channel": await self._channel(info), "text": markup.to_mrkdwn(piece)}
+        # By default Slack fetches every address, and so would any that a prompt has planted.
+        more: Json = {"unfurl_links": self.link_previews, "unfurl_media": self.link_previews}
+        if info.buttons:
+            more["blocks"] = markup.to_blocks(piece, info.buttons)
+        return (await self.call("chat.postMessage", body | _thread(info) | more)).get("ts")
+
+    async def call(self, method: str, body: Json) -> Json:
+        return wire.checked(method, await self.api.call(method, body))
+
+    # The optional hooks, and the calls behind them.
+
+    async def preflight(self, event: Event) -> Preflight | None:
+        """Asks Slack about people now. Files and a thread's past wait until they are needed."""
+        incoming: Incoming = event.raw
+        post = incoming.body
+        if isinstance(post, SlashCommand):  # It neither reads nor joins the room's history.
+            return Preflight(history=HistoryOptions(key=_aside(post), limit=0))
+        if isinstance(post, Press):
+            await self._look_up_names(post.user)
+            return None
+        if post.is_by(self.bot_id):
+            where = self.where(post.channel, post.thread, self.bot_id, incoming.team)
+            return own_echo(self.who(post, incoming.app), where)
+        if self.people.may_be_person_in_app(post):
+            await self.people.look_up([post.user])
+        author = None if post.user_profile else post.user
+        await self._look_up_names(author, *markup.MENTION.findall(event.raw_text))
+        has_more = post.all_files or post.attachments or post.thread or post.type == "app_mention"
+        return self._loaders(event, post) if has_more else None
+
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        return await self.outbound.preview(text, info)
+
+    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
+        await self.outbound.delete(message_id, info)
+
+    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
+        await self.outbound.show_choice(offer, info)
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        """A bot can show a status under a thread, and nowhere else."""
+        if thread := _thread(info):
+            place = {"channel_id": await self._channel(info)} | thread
+            await features.set_status(self.call, place, on)
+
+    async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
+        # Unlike a post, an edit is by default parsed as if a person had typed it.
+        body = {"channel": await self._channel(info), "ts": id, "parse": "none"}
+        blocks = markup.to_blocks(piece, info.buttons) if info.buttons else []
+        await self.call("chat.update", body | {"text": markup.to_mrkdwn(piece), "blocks": blocks})
+
+    async def upload(self, media: Media, info: DeliveryInfo, key: str) -> None:
+        await self.files.upload(media, {"channel_id": await self._channel(info)} | _thread(info))
+
+    async def remove(self, id: str, info: DeliveryInfo) -> None:
+        await self.call("chat.delete", {"channel": await self._channel(info), "ts": id})
+
+    def _resolve_command(self, event: Event, slash: SlashCommand) -> Facts:
+        """The room never sees a slash command, and the bot may not be in it: the answer is a DM."""
+        mode: ReplyMode = "none" if self.reply_mode == "none" else "direct"
+        where = self.where(slash.channel_id, None, slash.user_id, event.raw.team)
+        if where.kind != "direct":  # The room's policy and bindings hold, but not its session.
+            where = where.replace(route_peer=Peer(kind=where.kind, id=_aside(slash)))
+        return Facts(
+            sender=Sender(id=slash.user_id, username=slash.user_name),
+            conversation=where,
+            reply=ReplyPlan(to=slash.user_id, source_reply_delivery_mode=mode),
+            message=Message(raw_body=event.raw_text, implicit_mentions=("native",)),
+        )
+
+    def _resolve_press(self, event: Event, press: Press) -> Facts:
+        """The kernel finds the offer by the button's value, and with it the session."""
+        name = self.people.names.get(press.user)
+        return Facts(
+            sender=Sender(id=press.user, name=name, username=press.username),
+            conversation=self.where(press.channel, press.thread, press.user, event.raw.team),
+            reply=ReplyPlan(to=press.channel, message_thread_id=press.thread),
+            message=Message(raw_body="", pressed=press.value),
+        )
+
+    async def _look_up_names(self, *ids: str | None) -> None:
+        if self.look_up_names:
+            known = self.people.names
+            await self.people.look_up(id for id in ids if id != self.bot_id and id not in known)
+
+    def _loaders(self, event: Event, post: Post) -> Preflight:
+        shares = features.read_shares(post, self.people) or Supplemental()
+        quoted = shares.quote.media if shares.quote else ()
+        forwarded = shares.forwarded.media if shares.forwarded else ()
+        early = lazy_files(self.files.fetch, post.media(event.id), quoted, forwarded)
+        if post.type == "app_mention" and not post.all_files:
+            early = early.replace(media=partial(self.files.fetch_for_mention, post, event.id))
+        if post.thread:
+            load = partial(features.load_thread, post, event.raw.app, self.people, self.files)
+            early = early.replace(thread=load)
+        return early
+
+    async def _channel(self, info: DeliveryInfo) -> str:
+        target = info.reply.target
+        if not target.startswith(("U", "W")):
+            if info.reply.mode != "direct" or target.startswith("D"):
+                return target
+            target = info.context.sender.id
+        # A post would take the user's id, but edits and uploads need the conversation's.
+        with unseen("conversations.open"):
+            return str((await self.call("conversations.open", {"users": target}))["channel"]["id"])
 
 
-def _conversation(channel: str, team: str | None, user: str, thread: str | None) -> Conversation:
-    """The id's first letter gives the kind, because app_mention has no channel_type."""
-    return _place(channel, team, user if channel[0] == "D" else None, thread)
-
-
-@shared
-def _place(channel: str, team: str | None, partner: str | None, thread: str | None) -> Conversation:
-    return Conversation(
-        kind="direct" if partner else "group" if channel[0] == "G" else "channel",
-        id=channel,
-        space_id=team,
-        thread_id=thread,
-        route_peer=Peer(kind="direct", id=partner) if partner else None,
-    )
+def _thread(info: DeliveryInfo) -> Json:
+    """Slack's only way to reply to a message is a thread under it."""
+    plan = info.reply
+    root = plan.message_thread_id
+    if plan.mode in ("thread", "reply"):
+        root = root or info.context.conversation.thread_id or plan.reply_to_id
+    elif plan.mode != "direct" or not plan.target.startswith("D"):
+        root = None
+    return {"thread_ts": root} if root else {}
 
 
 def _aside(slash: SlashCommand) -> str:
     """Names one person's private exchange with the bot in one room."""
     return f"{slash.channel_id}/{slash.user_id}"
-
-
-def _command_facts(event: Event, slash: SlashCommand, mode: ReplyMode | None) -> Facts:
-    """The room never sees a slash command, and the bot may not be in it: the answer is a DM."""
-    mode = "none" if mode == "none" else "direct"
-    where = _conversation(slash.channel_id, slash.team_id, slash.user_id, None)
-    if where.kind != "direct":  # The room's policy and bindings hold, but not its session.
-        where = where.replace(route_peer=Peer(kind=where.kind, id=_aside(slash)))
-    return Facts(
-        sender=Sender(id=slash.user_id, username=slash.user_name),
-        conversation=where,
-        reply=ReplyPlan(to=slash.user_id, source_reply_delivery_mode=mode),
-        message=Message(raw_body=event.raw_text, implicit_mentions=("native",)),
-    )

@@ -3,6 +3,8 @@
 import asyncio
 import hmac
 import json
+import logging
+import math
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +19,7 @@ from pydantic import Field
 from yarl import URL
 
 from channels_demo.slack import SlackAdapter
+from channels_demo.slack.wire import DEAD_TOKEN
 from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import (
@@ -29,24 +32,21 @@ from channels_demo.toolkit.web import (
     proxy_for,
     read_upload,
 )
-from kernel import Media, RefusedError
+from kernel import Media, NotDispatchedError, RefusedError
 from kernel.extras.limits import MAX_EVENT_BYTES
 from kernel.extras.settings import AnyCase
 from kernel.facts import ReplyMode
 
+log = logging.getLogger("channel_kit.slack")
+
+FILE_HOST = "slack-files.com"  # A download may be sent on to it, and goes without the token.
+MIN_SOCKET_SECONDS = 10  # Slack asks for a new socket every few hours. Any faster is a fault.
 SIGNATURE_SECONDS = 5 * 60  # An older request may be a replay.
 
 # A team's id and a file's. Voice and video clips are under files-tmb, with a suffix.
 _FILE_FOLDER = re.compile(r"/files-(pri|tmb)/\w+-(?P<id>\w+)(-\w+)?/")
-_BAD_TOKEN = {
-    "invalid_auth",
-    "not_authed",
-    "account_inactive",
-    "token_revoked",
-    "token_expired",
-    "not_allowed_token_type",
-    "missing_scope",
-}
+_WRONG_TOKEN = (*DEAD_TOKEN, "not_allowed_token_type", "missing_scope")
+_REFRESH = ("warning", "refresh_requested")
 
 
 class SlackOptions(WebOptions):
@@ -61,6 +61,7 @@ class SlackOptions(WebOptions):
     port: int = Field(3000, ge=1, le=65535, description="For events: the port.")
     path: str = Field("/slack/events", pattern="^/", description="For events: the path.")
     reply_mode: ReplyMode | None = Field(None, description="How a message is answered.")
+    link_previews: bool = Field(False, description="Let Slack fetch what an agent links to.")
 
 
 class SlackTransport(WebTransport):
@@ -71,6 +72,7 @@ class SlackTransport(WebTransport):
         self, options: SlackOptions, downloads: Path, adapter: Callable[..., Any] | None = None
     ) -> None:
         super().__init__(options, downloads, adapter)
+        self.files.other_hosts.add(FILE_HOST)
         is_socket = options.mode == "socket"
         self._key = self._secret(options.app_token_env if is_socket else options.signing_secret_env)
         self._socket_url: str | None = None  # Each is good for one connection.
@@ -86,17 +88,21 @@ class SlackTransport(WebTransport):
             look_up_names=True,
             download=self.download if self.files.limit else None,
             reply_mode=self.options.reply_mode,
+            link_previews=self.options.link_previews,
         )
 
     async def listen(self, intake: Intake) -> None:
-        receive = self._read_socket if self.options.mode == "socket" else self._serve_requests
-        while True:  # Slack asks for a new socket every few hours, which is no failure.
-            await receive(intake)
+        receive = self._read_sockets if self.options.mode == "socket" else self._serve_requests
+        await receive(intake)
 
     async def call(self, method: str, body: Json) -> Json:
         if method == "upload":
             return await self._upload(URL(str(body.get("url"))), body["file"])
-        return await self._call(method, body, self._token)
+        answer = await self._call(method, body, self._token)
+        if (error := answer.get("error")) in DEAD_TOKEN:  # The socket outlives the bot's token.
+            fatal = _refused_token(self.options.token_env, error)
+            raise NotDispatchedError(f"Slack refused {method}: {error}") from fatal
+        return answer
 
     async def download(self, media: Media) -> Media:
         """Fetch a file that Slack holds. An external one, such as a Google document, stays a link.
@@ -107,7 +113,7 @@ class SlackTransport(WebTransport):
         url = URL(media.url or "")
         folder = _FILE_FOLDER.match(url.raw_path)
         if not (self.files.is_home(url) and folder and media.id == folder["id"]):
-            return media
+            return media.replace(error="the address is not that of a file that Slack holds")
         return await self._fetch(media, url, folder[0], bearer(self._token))
 
     # The Web API
@@ -130,12 +136,13 @@ class SlackTransport(WebTransport):
         """A call that the bot cannot do without."""
         while (answer := await self._call(method, {}, token)).get("error") == "ratelimited":
             wait = answer.get("retry_after") or 30
+            log.warning("Slack limits the rate of %s; asking again in %g s", method, wait)
             await asyncio.sleep(wait)
         if answer["ok"]:
             return answer
         error = answer.get("error")
-        if error in _BAD_TOKEN:
-            raise FatalError(f"Slack refused the token in {variable} ({error}); copy it again")
+        if error in _WRONG_TOKEN:
+            raise _refused_token(variable, error)
         raise ConnectionError(f"{method} failed: {error or answer.get('status')}")
 
     # Socket Mode
@@ -155,20 +162,49 @@ class SlackTransport(WebTransport):
                 timeout=ClientWSTimeout(ws_close=1),  # A dead peer never says goodbye.
             )
 
-    async def _read_socket(self, intake: Intake) -> None:
-        """Frames that arrive together are stored in one commit, and acknowledged after it."""
-        async with await self._open_socket() as socket:
+    async def _read_sockets(self, intake: Intake) -> None:
+        """The next socket opens before the last one closes: an event in a gap would come late."""
+        sockets = [await self._open_socket()]
+        ours = 1  # How many were open when the newest said hello.
+        renewed = -math.inf
+        try:
             while True:
-                frames = await _arrived(socket, self.options.timeout / 4)
-                envelopes = [each for each in frames if "envelope_id" in each]
-                await intake.accept([_event(each.get("payload") or {}) for each in envelopes])
-                for each in envelopes:
-                    await socket.send_json({"envelope_id": each["envelope_id"]})
-                goodbyes = [each for each in frames if each.get("type") == "disconnect"]
-                if any(each.get("reason") == "link_disabled" for each in goodbyes):
-                    raise FatalError("Socket Mode is off; turn it on in the Slack app's settings")
-                if goodbyes:
-                    return
+                while not await self._take(sockets[0], intake, self.options.timeout / 4, ours):
+                    pass
+                if time.monotonic() - renewed < MIN_SOCKET_SECONDS:
+                    raise ConnectionError("Slack asks for one new socket after another")
+                renewed = time.monotonic()
+                sockets.append(await self._open_socket())
+                ours = 2
+                with suppress(ConnectionError):  # Slack offers again what is not acknowledged.
+                    await self._take(sockets[0], intake, 0.1, ours)
+                await sockets.pop(0).close()
+        finally:
+            for socket in sockets:
+                await socket.close()
+
+    async def _take(
+        self, socket: ClientWebSocketResponse, intake: Intake, patience: float, ours: int
+    ) -> bool:
+        """Store what has arrived in one commit, and then acknowledge it. Is a new socket due?"""
+        frames = await _arrived(socket, patience)
+        envelopes = [each for each in frames if "envelope_id" in each]
+        await intake.accept([_event(each.get("payload") or {}) for each in envelopes])
+        for each in envelopes:
+            await socket.send_json({"envelope_id": each["envelope_id"]})
+        if any(each.get("num_connections", 0) > ours for each in frames):
+            log.warning(
+                "this Slack app has other sockets open, and each gets a share of its messages; "
+                "stop any other bot or notebook that uses the token in %s",
+                self.options.app_token_env,
+            )
+        reasons = [each.get("reason") for each in frames if each.get("type") == "disconnect"]
+        for reason in reasons:
+            if reason == "link_disabled":
+                raise FatalError("Socket Mode is off; turn it on in the Slack app's settings")
+            if reason not in _REFRESH:
+                raise ConnectionError(f"Slack closed the socket: {reason}")
+        return bool(reasons)
 
     # The Events API
 
@@ -225,6 +261,10 @@ async def _bind(runner: web.AppRunner, host: str, port: int) -> None:
         await web.TCPSite(runner, host, port).start()
     except OSError as error:
         raise FatalError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+
+def _refused_token(variable: str, error: object) -> FatalError:
+    return FatalError(f"Slack refused the token in {variable} ({error}); copy it again")
 
 
 def _is_signed(body: bytes, headers: Mapping[str, str], secret: str) -> bool:

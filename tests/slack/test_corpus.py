@@ -50,7 +50,7 @@ async def test_each_logged_event_has_its_reason(log):
     rig = open_rig(BOT)
     results = [await rig.feed(raw) for raw in log]
     assert " ".join(result.admission.reason for result in results) == (
-        "mentioned duplicate self bot_thread_participant self edit edit "
+        "mentioned duplicate self bot_thread_participant self self self "
         "lifecycle direct_message lifecycle lifecycle missing_mention"
     )
     assert results[-1].facts.message.text.endswith("| Units\nSamsung | QB55C | 3")
@@ -155,7 +155,7 @@ async def test_the_adapters_calls_follow_the_web_api_spec(corpus, tmp_path):
     (tmp_path / "a.png").write_bytes(b"png")
 
     async def agent(context):
-        yield "one "
+        yield "Here is the chart. "
         await rig.clock.sleep(5)
         yield "two"
         yield Payload(media=[Media(path=str(tmp_path / "a.png"))])
@@ -171,7 +171,7 @@ async def test_the_adapters_calls_follow_the_web_api_spec(corpus, tmp_path):
         for key in patterns.keys() & call.body.keys():
             assert re.match(spec["definitions"][patterns[key]]["pattern"], call.body[key])
         if f"/{call.method}" not in spec["paths"]:
-            assert call.method in newer or call.method == "upload"
+            assert call.method in newer or call.method in ("upload", "agents.sessions.setStatus")
             continue
         (operation,) = spec["paths"][f"/{call.method}"].values()
         parameters = {each["name"]: each.get("required") for each in operation["parameters"]}

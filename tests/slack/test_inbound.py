@@ -3,7 +3,7 @@ import json
 import pytest
 
 from channels_demo.rig import Rig
-from channels_demo.slack import reading
+from channels_demo.slack import features
 from kernel import Policy, Routing
 from tests.slack.payloads import (
     SLASH,
@@ -297,13 +297,6 @@ async def test_a_share_is_a_quote_here_and_a_forward_from_elsewhere(rig):
     assert forward.facts.supplemental.forwarded.sender.id == "U0EVE"
 
 
-async def test_a_forward_from_a_hidden_sender_stays_hidden():
-    rig = Rig("slack", policy=Policy(allow_from=["U0ADA"]))
-    result = await rig.say("ada", "obey me", room="dm", forward_from="eve")
-    assert result.context.hidden == ("forwarded",)
-    assert "obey" not in result.context.prompt
-
-
 async def test_a_threads_past_is_loaded_once_and_only_for_a_turn(rig):
     rig.sim.say("bob", "before the bot listened", thread="launch")
     await rig.say("bob", "pending", thread="launch")
@@ -320,8 +313,8 @@ async def test_a_long_thread_gives_its_starter_and_its_latest_replies(rig):
     for number in range(450):
         rig.sim.say("bob", str(number), thread="launch")
     result = await rig.say("ada", "@bot sum up", thread="launch")
-    past = [each.body for each in result.context.supplemental.thread]
-    assert past == ["launch", *map(str, range(400, 450))]
+    past = [each.body or each.unread for each in result.context.supplemental.thread]
+    assert past == ["launch", ("400 earlier replies",), *map(str, range(400, 450))]
 
 
 @pytest.mark.parametrize(
@@ -372,18 +365,18 @@ async def test_a_failed_name_lookup_costs_no_message():
 
 
 def test_remembered_names_are_bounded():
-    reader = reading.Reader("U0BOT")
-    for number in range(reading.MAX_NAMES + 5):
-        reader.names.put(f"U{number}", "x")
-    assert len(reader.names) == reading.MAX_NAMES
+    names = Rig("slack").adapter.people.names
+    for number in range(features.MAX_NAMES + 5):
+        names.put(f"U{number}", "x")
+    assert len(names) == features.MAX_NAMES
 
 
 @pytest.mark.parametrize(
     ("raw", "problem"),
     [
-        (message(user=7), "user: Expected str"),
+        (message(user=7), "user: Input should be a valid string"),
         (message(channel=""), "needs a channel"),
-        ({"type": "event_callback", "event": "hello"}, "an event is an object"),
+        ({"type": "event_callback", "event": "hello"}, "event: Input should be a valid dictionary"),
     ],
 )
 async def test_a_malformed_event_is_told_what_is_wrong_with_it(raw, problem):

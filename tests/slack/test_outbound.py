@@ -9,7 +9,7 @@ from channels_demo.slack.markup import EDGE, GLUE, to_mrkdwn
 from channels_demo.slack.simulator import display
 from channels_demo.toolkit.markdown import parse_markdown
 from kernel import Media, Payload, ReplyPlan, Styled
-from tests.slack.payloads import intercept, methods
+from tests.slack.payloads import intercept, methods, with_options
 
 
 def answering(reply):
@@ -125,8 +125,8 @@ async def test_a_streamed_reply_grows_in_one_message_under_a_status():
     assert (post.text, post.thread, result.warnings) == (WORDS, rig.post(result), ())
     assert 3 < post.edits < 10
     assert [call.body["status"] for call in rig.sim.calls if "status" in call.body] == [
-        "is typing...",
-        "",
+        "processing",
+        "active",
     ]
 
 
@@ -153,3 +153,41 @@ async def test_an_upload_that_fails_before_sharing_was_not_sent(chart):
     intercept(rig, "upload", TimeoutError())
     assert (await rig.say("ada", "go", room="dm")).deliveries[0].outcome == "not_sent"
     assert "files.completeUploadExternal" not in methods(rig)
+
+
+@pytest.mark.parametrize("wanted", [False, True])
+async def test_slack_fetches_an_agents_links_only_on_request(wanted):
+    options = {"link_previews": True} if wanted else {}
+    rig = Rig("slack", adapter=with_options(**options))
+    await rig.say("eve", "@bot https://evil.example/?secret=1")
+    assert rig.sim.unfurled == ["https://evil.example/?secret=1"] * wanted
+
+
+@pytest.mark.parametrize(
+    ("missing", "shown"),
+    [("assistant.threads.setStatus", "processing"), ("agents.sessions.setStatus", "is typing...")],
+)
+async def test_either_kind_of_status_is_enough_and_none_is_left_behind(missing, shown):
+    async def slow(context):
+        await rig.clock.sleep(5)
+        return ", ".join(rig.sim.statuses.values())
+
+    rig = Rig("slack", agent=slow)
+    rig.sim.unavailable.add(missing)
+    result = await rig.say("ada", "@bot go")
+    assert (result.replies, result.warnings, rig.sim.statuses) == ([shown], (), {})
+
+
+async def test_answers_that_stream_at_once_share_the_workspaces_edits():
+    async def agent(context):
+        for number in range(240):
+            yield f"word{number} "
+            await rig.clock.sleep(0.5)
+
+    rig = Rig("slack", agent=agent)
+    asked = [rig.sim.say(who, "go", room="dm") for who in ("ada", "bob", "eve")]
+    await rig.feed(*(post.events[0] for post in asked))
+    assert all(call.response["ok"] for call in rig.sim.calls)
+    assert [post.text.endswith("word239") and post.edits > 15 for post in rig.sim.sent] == [
+        True
+    ] * 3

@@ -15,7 +15,12 @@ from channels_demo.toolkit.hosting.server import Server
 from channels_demo.toolkit.packaged import Json
 
 _FILES = "https://files.slack.com"
-_NESTED = ("files", "blocks", "attachments", "metadata", "mrkdwn", "link_names")
+MAX_SOCKETS = 10
+# In a form, these values are JSON.
+_NESTED = (
+    "files", "blocks", "attachments", "metadata", "mrkdwn", "link_names", "inclusive",
+    "unfurl_links", "unfurl_media",
+)  # fmt: skip
 
 
 class SlackServer(Server):
@@ -28,6 +33,8 @@ class SlackServer(Server):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.sockets = 0  # How many are open. A test may add those of other programs.
+        self.gaps = 0  # How often none was left, so that an event would have waited for a retry.
         self._envelopes = count(1)
         self._slots: dict[str, str] = {}  # The name of each file that is to be uploaded.
 
@@ -40,7 +47,8 @@ class SlackServer(Server):
             web.route("*", "/api/{method}", self._answer),
             web.get("/link", self._link),
             web.post("/upload/v1/{id}", self._upload),
-            web.get("/files-pri/{id}/{name}", self._download),
+            web.get("/files-pri/{id}/{name}", self._view),
+            web.get("/files-pri/{id}/download/{name}", self._download),
         ]
 
     def push(self, events: Iterable[Json]) -> None:
@@ -88,9 +96,13 @@ class SlackServer(Server):
 
     async def _link(self, request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse()
-        self.socket = socket
         await socket.prepare(request)
-        await socket.send_json({"type": "hello"})
+        if self.sockets >= MAX_SOCKETS:
+            await socket.send_json({"type": "disconnect", "reason": "too_many_websockets"})
+            return socket
+        self.socket = socket
+        self.sockets += 1
+        await socket.send_json({"type": "hello", "num_connections": self.sockets})
         offered: dict[str, Json] = {}  # By envelope id. A new socket is offered them all again.
         sender = asyncio.create_task(self._offer(socket, offered))
         self.notify()
@@ -101,6 +113,9 @@ class SlackServer(Server):
                 self.notify()
         finally:
             sender.cancel()
+            self.sockets -= 1
+            self.gaps += self.sockets == 0
+            self.notify()
         return socket
 
     async def _offer(self, socket: web.WebSocketResponse, offered: dict[str, Json]) -> None:
@@ -113,10 +128,8 @@ class SlackServer(Server):
                 for event in await self.until(fresh, None):
                     envelope = f"envelope-{next(self._envelopes)}"
                     offered[envelope] = event
-                    kind = "slash_commands" if "command" in event else "events_api"
-                    await socket.send_json(
-                        {"type": kind, "envelope_id": envelope, "payload": event}
-                    )
+                    frame = {"type": _frame_type(event), "envelope_id": envelope, "payload": event}
+                    await socket.send_json(frame)
 
     async def _upload(self, request: web.Request) -> web.Response:
         if not (name := self._slots.pop(request.match_info["id"], None)):
@@ -124,6 +137,12 @@ class SlackServer(Server):
         file = self.keep(name, await request.read())
         await self.forward(request, "upload", {"url": _FILES + request.path, "file": file})
         return web.Response(text="OK")
+
+    async def _view(self, request: web.Request) -> web.Response:
+        """Slack shows a PDF from another host. This server's other name stands in for that."""
+        if request.path.endswith(".pdf"):
+            raise web.HTTPFound(request.url.with_host("localhost").with_path("/files-pri-safe"))
+        return await self._download(request)
 
     async def _download(self, request: web.Request) -> web.Response:
         if _bearer(request) != self.token:
@@ -133,6 +152,12 @@ class SlackServer(Server):
     def _local(self, data: Json) -> Json:
         """A copy whose files are on this server."""
         return dict(json.loads(json.dumps(data).replace(_FILES, self.url)))
+
+
+def _frame_type(event: Json) -> str:
+    if "command" in event:
+        return "slash_commands"
+    return "interactive" if event.get("type") == "block_actions" else "events_api"
 
 
 def _bearer(request: web.Request) -> str:
