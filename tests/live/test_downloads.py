@@ -149,8 +149,19 @@ async def test_slacks_token_goes_to_no_address_but_the_files_own(host, transport
 @pytest.mark.parametrize("url", ["https://a.localhost/api/auth.revoke", "https://a.localhost/a"])
 async def test_a_subdomain_of_slack_is_held_to_the_same_paths(host, transport, url):
     slack = transport({"platform": "slack", "base_url": "https://localhost/api"})
-    media = Media(id="F1", url=url)
-    assert await slack.download(media) is media
+    assert "not that of a file" in (await slack.download(Media(id="F1", url=url))).error
+
+
+async def test_slack_may_send_a_download_on_to_its_file_host_without_the_token(host, transport):
+    slack = transport({"platform": "slack", "base_url": f"{host.url}/api"})
+    host.moves = {f"{OWN}/a.pdf": "https://slack-files.com/files-pri-safe/a.pdf"}
+
+    def on_loopback(verb, url, headers):
+        return slack.session.get(host.url + url.path, headers=headers, allow_redirects=False)
+
+    url = URL(f"{host.url}{OWN}/a.pdf")
+    await slack.files.fetch(on_loopback, url, "a.pdf", {"Authorization": "ours"}, OWN)
+    assert host.got == [(f"{OWN}/a.pdf", True), ("/files-pri-safe/a.pdf", False)]
 
 
 @pytest.mark.parametrize("path", [f"{OWN}/a..b%20c.png", "/files-tmb/T1-F1-9c2f/clip.mp4"])

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from io import BytesIO
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -11,7 +12,7 @@ from aiohttp import ClientSession, web
 from slack_sdk.signature import SignatureVerifier
 
 from channels_demo.toolkit.transport import FatalError
-from kernel import Media, NotDispatchedError
+from kernel import Media, NotDispatchedError, Payload
 from tests.live.support import (
     PATIENCE,
     Intake,
@@ -177,3 +178,71 @@ async def test_no_file_goes_to_or_comes_from_another_host(slack, transport, tmp_
         with pytest.raises(NotDispatchedError, match="not Slack"):
             await made.call("upload", {"url": url, "file": tmp_path})
     assert not requests
+
+
+async def test_a_socket_is_renewed_without_a_gap_but_not_again_and_again(slack, transport, caplog):
+    async with listening(transport(slack.table), Intake()) as task:
+        old = slack.socket
+        await old.send_json({"type": "disconnect", "reason": "warning"})
+        await slack.until(lambda: slack.socket is not old and slack.sockets == 1)
+        assert slack.gaps == 0
+        await slack.socket.send_json({"type": "disconnect", "reason": "refresh_requested"})
+        with pytest.raises(ConnectionError, match="one new socket after another"):
+            await asyncio.wait_for(task, PATIENCE)
+    assert "other sockets" not in caplog.text
+
+
+async def test_too_many_sockets_is_a_failure_to_back_off_from(slack, transport):
+    slack.sockets = 10
+    with pytest.raises(ConnectionError, match="too_many_websockets"):
+        await asyncio.wait_for(transport(slack.table).listen(Intake()), PATIENCE)
+
+
+async def test_another_program_that_takes_a_share_of_the_events_is_logged(slack, transport, caplog):
+    slack.sockets = 1
+    async with listening(transport(slack.table), Intake()):
+        assert "other sockets open" in caplog.text
+
+
+async def test_a_bot_token_that_is_revoked_later_is_fatal(slack, transport):
+    made = transport(slack.table)
+    await made.connect()
+    slack.token = "xoxb-another"
+    with pytest.raises(NotDispatchedError) as caught:
+        await made.call("chat.postMessage", {"channel": "C0GENERAL", "text": "hi"})
+    assert isinstance(caught.value.__cause__, FatalError)
+    assert "SLACK_BOT_TOKEN" in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_pdfs_and_files_whose_names_look_like_secrets_are_fetched(slack, start, is_shared):
+    bot = await start(slack.table)
+    slack.sim.connected = {"general"} if is_shared else set()
+    names = ["plan.pdf", "9e107d9d372bb6826bd81d3542a419d6.jpg", "sk-hynix-results-2026.png"]
+    slack.say("ada", "@bot read https://drizzle.example", attach=names)
+    result = await outcome(bot, "read")
+    paths = [Path(each.path) for each in result.context.media]
+    assert list(map(Path.read_text, paths)) == names
+    assert not result.warnings and not slack.sim.unfurled
+
+
+async def test_a_press_is_acknowledged_before_its_turn_ends_and_edits_the_offer(slack, start):
+    may_answer = asyncio.Event()
+
+    async def agent(context):
+        if context.choice is None:
+            return Payload(text="Delete prod?", choices=["Approve", "Deny"])
+        await may_answer.wait()
+        return f"You chose {context.choice}"
+
+    bot = await start(slack.table, agent=agent)
+    slack.say("ada", "@bot clean up")
+    (offer,) = await slack.sent()
+    await outcome(bot, "clean up")
+    for who, label in (("eve", "Deny"), ("ada", "Approve"), ("ada", "Deny")):
+        slack.push(slack.sim.choose(who, offer, label))
+    await slack.until(lambda: not slack.pending and not offer.buttons)
+    assert offer.text == "Delete prod?\n\n✓ Approve (Ada)"
+    may_answer.set()
+    answer = (await slack.sent(2))[1]
+    assert (answer.text, answer.thread) == ("You chose Approve", offer.thread)
