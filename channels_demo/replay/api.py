@@ -25,7 +25,7 @@ class ReplayApi:
 
     async def call(self, method: str, body: Json) -> Json:
         job = JOB.get(None)
-        recorded = job.entry.answer(method) if job and job.entry.answer else None
+        recorded = job.entry.answer(method, body) if job and job.entry.answer else None
         return recorded or await self._simulator.call(method, body)
 
     def forget(self) -> None:

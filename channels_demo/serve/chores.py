@@ -13,7 +13,6 @@ from channels_demo.serve.notices import post
 from channels_demo.serve.status import Pulse
 from channels_demo.serve.tables import RESENDS, RETRIES, STRANGERS
 from channels_demo.toolkit.markdown import to_markdown
-from channels_demo.toolkit.packaged import PackagedAdapter
 from kernel import DeliveryInfo, Facts, Message, Payload, StoreError, Styled, build_context
 from kernel.calls import call
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
@@ -84,7 +83,7 @@ class Chores:
     async def _resend(self, channel: Channel, key: str, send: UnknownSend) -> None:
         text = send.content
         adapter = channel.adapter
-        if isinstance(adapter, PackagedAdapter) or hasattr(adapter, "outbound"):
+        if hasattr(adapter, "outbound"):
             text = to_markdown(Styled(text))  # It reads Markdown, and the stored text is plain.
         place = ("channel", "account", "sender", "conversation", "reply")
         facts = Facts(message=Message(raw_body=""), **{name: getattr(send, name) for name in place})

@@ -132,3 +132,10 @@ def test_an_element_export_says_which_threads_it_lacks():
     assert "lacks replies in 1 thread" in notes(element(root), "@b:x")
     assert "lacks the start of 1 thread" in notes(element(reply), "@b:x")
     assert "lacks" not in notes(element(root, reply), "@b:x")
+
+
+@pytest.mark.parametrize(("user", "reason"), [("U1", "mentioned"), ("U3", "bot"), ("U77", "bot")])
+async def test_the_list_of_users_says_whether_a_post_through_an_app_is_a_persons(user, reason):
+    post = said(0, user, "<@U9> hi", bot_id="B1", app_id="A1")
+    export = {"users.json": WORKSPACE["users.json"], "general/2026-01-01.json": [post]}
+    assert reasons((await play(zipped(export), "U9"))[0]) == [reason]

@@ -44,8 +44,8 @@ class Entry:
     time: float | None = None
     room: str | None = None
     sender: str | None = None
-    # Given an API method that reads, such as one for a thread's past: the answer, if it is known.
-    answer: Callable[[str], dict[str, Any] | None] | None = None
+    # Given an API call that reads, such as one for a thread's past: the answer, if it is known.
+    answer: Callable[[str, dict[str, Any]], dict[str, Any] | None] | None = None
 
 
 class Skipped(NamedTuple):

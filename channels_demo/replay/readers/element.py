@@ -122,7 +122,7 @@ class MatrixRoom(Reader):
         return event | {"unsigned": unsigned}
 
     def _answer(
-        self, earlier: dict[str, Json], threads: dict[str, list[Json]], method: str
+        self, earlier: dict[str, Json], threads: dict[str, list[Json]], method: str, body: Json
     ) -> Json | None:
         """What a homeserver would say when asked for a quoted message or a thread's past."""
         if not method.startswith("GET "):

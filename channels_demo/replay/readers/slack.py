@@ -77,6 +77,7 @@ class SlackMessages(Reader):
         self.kind = kind
         self.team: str | None = None
         self.users: dict[str, Participant] = {}
+        self.listed: dict[str, Participant] = {}  # Of these it is known whether they are bots.
         self.days: list[Day] = []
         self.total = 0
         self._promised: dict[tuple[str, str], int] = {}  # The replies that each root says it has.
@@ -131,7 +132,9 @@ class SlackMessages(Reader):
             if len(threads) > RECENT_MESSAGES:
                 threads.popitem(last=False)
             raw = {"type": "event_callback", "team_id": self.team, "event": event}
-            yield Entry(raw, position, time or None, room.label, sender, partial(_answer, earlier))
+            yield Entry(
+                raw, position, time or None, room.label, sender, partial(self._answer, earlier)
+            )
 
     def _in_time_order(self) -> Iterator[tuple[float, int, Room, str, Any]]:
         """Merges the rooms, holding only the days that overlap."""
@@ -156,6 +159,13 @@ class SlackMessages(Reader):
             event["bot_id"] = who.id
         return event, who.name or who.username
 
+    def _answer(self, earlier: list[Json], method: str, body: Json) -> Json | None:
+        if method == "users.info" and (user := self.listed.get(body["user"])):
+            profile = {"display_name": user.name}
+            found = {"id": user.id, "name": user.username, "is_bot": user.is_bot}
+            return {"ok": True, "user": found | {"profile": profile}}
+        return {"ok": True, "messages": earlier} if method == "conversations.replies" else None
+
     def _note_thread(self, room: Room, message: Json) -> None:
         root = message.get("thread_ts")
         if root and root != message["ts"]:
@@ -179,6 +189,7 @@ class SlackExport(SlackMessages):
         for file in files:
             if file.path.stem.lower() in USER_LISTS:
                 self._read_users(file)
+        self.listed = dict(self.users)
         rooms: dict[PurePosixPath, Room] = {}
         for file in files:
             if type := ROOM_LISTS.get(file.path.stem.lower()):
@@ -237,7 +248,3 @@ def _time(message: Any) -> float:
         return seconds(message["ts"])
     except ODD_SHAPE:
         return 0
-
-
-def _answer(earlier: list[Json], method: str) -> Json | None:
-    return {"ok": True, "messages": earlier} if method == "conversations.replies" else None
