@@ -122,7 +122,7 @@ class Process(Rig):
         step, is_echo, raw = self._inbox[number]
         for attempt in range(ATTEMPTS):
             if attempt:
-                await self.clock.sleep(BACKOFF)
+                await self.clock.sleep(BACKOFF + number / 1e6)  # An album keeps its order.
                 how = "is tried again"
             self.lanes.append(lane := Lane(step, is_echo))
             result = await self.run(lane, copy(raw), how)

@@ -78,7 +78,7 @@ class RetriesTooSoon(TelegramAdapter):
 class DoesNotEscape(SlackAdapter):
     """Posts the agent's text as it is."""
 
-    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> None:
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> None:
         await self.api.call("chat.postMessage", {"channel": info.reply.target, "text": piece.text})
 
 
@@ -94,9 +94,9 @@ class WritesLineBreaks(IrcAdapter):
 class IgnoresTheResponse(SlackAdapter):
     """Slack says `"ok": false` with HTTP 200."""
 
-    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         with suppress(NotDispatchedError):
-            return await super().post(piece, info, key)
+            return await super().send(piece, info, key)
         return None
 
 

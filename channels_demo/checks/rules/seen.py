@@ -128,9 +128,10 @@ def _may_answer(original: Post | None, said: Said) -> bool:
 
 def _misread(trial: Trial, said: Said) -> Iterator[tuple[str, str]]:
     written = {turn.number: turn.text for turn in trial.turns}
+    own_turns = said.turns + (said.offer.turns if said.offer else [])  # A choice edits its offer.
     for effect in (effect for call in said.calls for effect in call.effects):
         for number in {turn for turn, _ in answer_marks(effect.text)}:
-            if all(turn.number != number for turn in said.turns):
+            if all(turn.number != number for turn in own_turns):
                 fix = "Keep nothing about one reply on the adapter: turns run side by side."
                 yield f"People read {clip(effect.text)}, from the answer to another message.", fix
             elif wrong := lost_in_answer(written[number], effect.text):
