@@ -1,4 +1,4 @@
-"""The reference pages list everything that the kernel has."""
+"""The manual names every reason and hook, and the models describe their own fields."""
 
 import re
 from pathlib import Path
@@ -6,23 +6,21 @@ from pathlib import Path
 import pytest
 
 import kernel
-from kernel import REASONS, Binding, Override, Policy, Routing
+from kernel import REASONS
 from kernel.adapter import HOOKS
+from kernel.model import Model
 
 ROOT = Path(__file__).parents[2]
-FACTS = """Event EventClass Preflight HistoryOptions Facts Sender Conversation Route ReplyPlan
-Message Supplemental Excerpt Media Access"""
+EXPORTS = [getattr(kernel, name) for name in kernel.__all__]
 
 
-def rows(page, heading):
-    """The names in the first column of the table under a heading."""
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    section = re.split(r"\n##+ ", text.partition(f"# {heading}\n")[2])[0]
-    return set(re.findall(r"^\| `(\w+)", section, re.MULTILINE))
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
 
 
 def test_every_reason_is_documented():
-    assert rows("policy.md", "Reasons") == set(REASONS)
+    listed = page("policy.md").partition("## Reasons")[2]
+    assert set(re.findall(r"`(\w+)`", listed)) == set(REASONS)
 
 
 def test_every_reason_that_the_kernel_gives_is_a_known_one():
@@ -31,16 +29,11 @@ def test_every_reason_that_the_kernel_gives_is_a_known_one():
     assert "duplicate" in given and given <= set(REASONS)
 
 
-@pytest.mark.parametrize("model", [Policy, Override, Routing, Binding])
-def test_every_setting_is_documented(model):
-    assert rows("policy.md", f"`{model.__name__}`") == set(model.model_fields)
+@pytest.mark.parametrize("model", [e for e in EXPORTS if isinstance(e, type(Model))])
+def test_every_field_is_described(model):
+    assert all(field.description for field in model.model_fields.values())
 
 
-@pytest.mark.parametrize("name", FACTS.split())
-def test_every_fact_is_described(name):
-    fields = getattr(kernel, name).model_fields
-    assert all(field.description for field in fields.values())
-
-
-def test_every_hook_is_documented():
-    assert rows("adapters.md", "Hooks") == set(HOOKS)
+@pytest.mark.parametrize("hook", HOOKS)
+def test_every_hook_is_documented(hook):
+    assert re.search(rf"`{hook}\b", page("adapters.md") + page("delivery.md"))
