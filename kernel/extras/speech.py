@@ -95,7 +95,7 @@ class Speech:
         is_mid_sentence = _MID_SENTENCE.search(self._before)
         if found["ticks"] or self.blocks.is_in_code:
             self._let_through(found[0])
-        elif found["token"] and not _MID_NAME.search(self._before):
+        elif found["token"] and not _is_a_word(found[0], self._before):
             self.has_cut = self._is_silent = True
         elif found["token"] or (is_mid_sentence and (found["slash"] or not may_doubt)):
             self._let_through(found[0])
@@ -124,6 +124,14 @@ class Speech:
             text = text.lstrip()
         self._done += self.blocks.add(text)
         self._before = (self._before + text[-2:])[-2:]
+
+
+def _is_a_word(token: str, before: str) -> bool:
+    """Is this NO_REPLY part of a longer name, or of a sentence that quotes it or ends with it?"""
+    is_spoken_of = _MID_SENTENCE.search(before) and token.rstrip("*_~") != token.rstrip(
+        _PUNCTUATION
+    )
+    return bool(is_spoken_of or _MID_NAME.search(before))
 
 
 def is_silence(text: str) -> bool:
