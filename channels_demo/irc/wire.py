@@ -53,10 +53,10 @@ _MAY_PASS = {"400", "437", "451", "464", "465", "INTERNAL_ERROR", "TEMPORARILY_U
 def read_line(raw: bytes | bytearray | str) -> Line | None:
     """One line, or None if it is blank. irctokens reads text that is not UTF-8 as Latin-1."""
     data = raw.encode(errors="surrogateescape") if isinstance(raw, str) else bytes(raw)
-    data = data.removeprefix(BOM_UTF8).lstrip().rstrip(b"\r\n")
+    data, _, rest = data.removeprefix(BOM_UTF8).lstrip().partition(b"\n")
     if len(data) > MAX_TAGS + MAX_LINE:
         raise ValueError(f"an IRC line has at most {MAX_TAGS + MAX_LINE} bytes")
-    if b"\n" in data:
+    if rest.strip():
         raise ValueError("several IRC lines; pass one at a time")
     return tokenise(data) if data else None
 

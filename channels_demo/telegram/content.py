@@ -85,7 +85,7 @@ class Body:
                 self._add("\n", f"[link: {link.url}]")
         if content.reply_markup:
             buttons = (button for row in content.reply_markup.inline_keyboard for button in row)
-            if labels := "; ".join(map(_button_words, buttons)):
+            if labels := "; ".join(map(str, buttons)):
                 self._add("\n", f"[buttons: {labels}]")
 
     def _add(self, gap: str, words: str) -> None:
@@ -113,7 +113,7 @@ class Body:
             self.unread.append(f"its {name}")
 
     def _add_card(self, name: str, card: wire.Card, gap: str) -> None:
-        """For example `[poll: Lunch?; Pizza (2 votes); Salad]`."""
+        """For example `[poll: Lunch?; Pizza (votes: 2); Salad]`."""
         self._add(gap, f"[{name.replace('_', ' ')}")
         for number, (text, entities, media) in enumerate(_details(card)):
             self.words.append("; " if number else ": ")
@@ -145,14 +145,14 @@ class Body:
             inner._add(" ", "")
             inner._add_rich(node[key], "\n" if key in _RICH_LINES else "")
         inner._add_attached(node, " ")
-        kind = "text_link" if node.get("url") else node.get("type", "")
-        entity = wire.Entity.read(node | {"type": kind, "offset": 0, "length": 0})
+        entity = wire.Entity.read({"type": ""} | node | {"offset": 0, "length": 0})
+        kind = "text_link" if entity.url else entity.type
         if not inner and kind not in ("", "divider", "anchor", "paragraph"):
             inner.unread.append(f"a block of the type {kind}")
         elif kind in _NAMES:
             inner.words = [_name(inner.text, entity)]
         elif kind in _MARKS and inner.text != entity.url:
-            opening, closing = _marks(entity)
+            opening, closing = _marks(kind, entity)
             inner.words = [opening, *([inner.text] if kind in _CODE else inner.words), closing]
         self.words += inner.words
         self.media += inner.media
@@ -178,7 +178,7 @@ def _with_entities(text: str, entities: Sequence[wire.Entity]) -> Iterator[str |
         if entity.type in _NAMES:
             changes.append((start, rank, end, _name(cut(start, end), entity)))
         elif entity.type in _MARKS and entity.url != cut(start, end):
-            opening, closing = _marks(entity)
+            opening, closing = _marks(entity.type, entity)
             changes += [(start, rank, start, opening), (end, -rank, end, closing)]
         if entity.type in _CODE:
             code_end = end
@@ -193,15 +193,9 @@ def _name(text: str, entity: wire.Entity) -> Name:
     return Name(text, str(entity.user.id) if entity.user else None)
 
 
-def _marks(entity: wire.Entity) -> tuple[str, str]:
-    opening, closing = _MARKS[entity.type]
+def _marks(kind: str, entity: wire.Entity) -> tuple[str, str]:
+    opening, closing = _MARKS[kind]
     return opening.format(language=entity.language or ""), closing.format(url=entity.url)
-
-
-def _button_words(button: wire.Button) -> str:
-    link = button.web_app or button.login_url
-    url = link.url if link else button.url
-    return f"{button.text} ({url})" if url else button.text
 
 
 def _file(field: str, value: object, message_id: str | None) -> Media:
@@ -214,8 +208,10 @@ def _file(field: str, value: object, message_id: str | None) -> Media:
         mime = file.mime_type
     if field == "document" and mime and mime.startswith("image/"):  # Sent without compression.
         kind = "image"
-    name = file.file_name or file.emoji or file.title
-    return Media(kind=kind, content_type=mime, name=name, id=file.file_id, message_id=message_id)
+    name = file.file_name or file.emoji or " - ".join(filter(None, [file.performer, file.title]))
+    return Media(
+        kind=kind, content_type=mime, name=name or None, id=file.file_id, message_id=message_id
+    )
 
 
 def _details(card: wire.Card) -> list[tuple[str, Sequence[wire.Entity], wire.Open | None]]:

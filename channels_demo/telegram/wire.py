@@ -5,7 +5,7 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pydantic import AliasChoices, Field, NonNegativeInt
+from pydantic import AliasChoices, AliasPath, Field, NonNegativeInt
 
 from channels_demo.toolkit.event_classes import (
     EDIT,
@@ -80,7 +80,9 @@ class Entity(Wire):
     type: str
     offset: NonNegativeInt
     length: NonNegativeInt
-    url: str | None = None
+    url: str | None = Field(
+        None, validation_alias=AliasChoices("url", "email_address", "phone_number")
+    )
     user: User | None = None
     language: str | None = None
 
@@ -92,6 +94,7 @@ class File(Wire):
     width: int = 0
     emoji: str | None = None  # A sticker's.
     title: str | None = None  # A song's.
+    performer: str | None = None
 
 
 class Link(Wire):
@@ -101,9 +104,18 @@ class Link(Wire):
 
 class Button(Wire):
     text: str
-    url: str | None = None
-    web_app: Maybe[Link] = None
-    login_url: Maybe[Link] = None
+    target: str | None = Field(
+        None,
+        validation_alias=AliasChoices(
+            "url",
+            AliasPath("web_app", "url"),
+            AliasPath("login_url", "url"),
+            AliasPath("copy_text", "text"),
+        ),
+    )
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.target})" if self.target else self.text
 
 
 class Keyboard(Wire):
@@ -280,7 +292,7 @@ def sort_note(note: Note, has_content: bool) -> EventClass:
         return CHANNEL_INBOX
     if not note.message_id:  # Unless it is ephemeral it is only scheduled, and comes again.
         return EPHEMERAL if "ephemeral_message_id" in note.rest else LIFECYCLE
-    if has_content:
+    if has_content or note.origin:
         return MESSAGE
     if note.forum_topic_created or note.migrate_to_chat_id or note.migrate_from_chat_id:
         return LIFECYCLE

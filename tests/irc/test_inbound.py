@@ -209,7 +209,7 @@ async def test_an_action_is_a_message_but_never_a_command():
     [
         said("bot: café").encode("latin-1"),
         said("bot: café").encode("latin-1").decode(errors="surrogateescape"),
-        (said("bot: café") + "\r\n").encode("utf-8-sig"),
+        (said("bot: café") + "\r\n  \r\n").encode("utf-8-sig"),
     ],
     ids=ascii,
 )
