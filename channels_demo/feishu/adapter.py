@@ -5,6 +5,7 @@
 """
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -138,6 +139,9 @@ class FeishuAdapter:
         if said.sender.is_self:
             return own_echo(said.sender, said.conversation)
         message = said.message
+        if message.is_card and said.body.unread:
+            with suppress(Exception):  # The mark of what is unread then stays.
+                said.body = await self.archive.body(message.message_id)
         quote = forwarded = thread = None
         if message.thread_id and message.root_id:
             thread = partial(self.archive.earlier_in_topic, message)

@@ -26,9 +26,8 @@ _FACTS = ("name", "address", "latitude", "longitude", "chat_id", "user_id")
 _TIMES = ("start_time", "end_time", "due_time")
 _LANGUAGE = re.compile(r"[a-z]{2}_[a-z]{2}")
 _PLACEHOLDER = re.compile(r"@_user_\d+|@_all(?![a-zA-Z_])")  # Greedy: _10 is never read as _1.
-_STAND_IN = (
-    "请升级至最新版本客户端"  # "Please upgrade", which events give for a newer card's content.
-)
+# "Please upgrade your app". Feishu may give this in place of a newer card's content.
+_STAND_IN = "请升级至最新版本客户端"
 
 
 class Body:
@@ -38,7 +37,7 @@ class Body:
         self.media: list[Media] = []
         self.unread: list[str] = []
         self.others: list[str] = []  # The other people whom it names.
-        self._message_id = message.message_id
+        self._message = message
         self._names = {"@_all": "@all"}
         self._ours: set[str] = set()
         keys = []
@@ -67,19 +66,15 @@ class Body:
         content = Element.read(source)
         if kind == "text" and isinstance(text := content.rest.get("text"), str):
             self._add_text(text)
-            return
-        if kind in _MEDIA:
+        elif kind in _MEDIA:
             self._add_element(content.model_copy(update={"tag": kind}))
         elif kind == "post":
             self._add_element(content)
         else:  # A card, a place, a poll, a task, or something newer.
             self._write(f"[{kind}] ")
             self._add_other(content)
-        if not (
-            self.media
-            or self.unread
-            or "".join(map("".join, self._parts)).removeprefix(f"[{kind}]").strip()
-        ):
+        words = "".join(map("".join, self._parts)).removeprefix(f"[{kind}]")
+        if not (words.strip() or self.media or self.unread):
             raise ValueError("nothing in it is known")
 
     def _add_other(self, content: Element) -> None:
@@ -98,7 +93,7 @@ class Body:
 
     def _add(self, node: object) -> None:
         """A list is one of lines, and a list inside it is one line."""
-        if isinstance(node, str) and node.startswith(_STAND_IN):
+        if isinstance(node, str) and self._message.is_card and node.startswith(_STAND_IN):
             self.unread.append("the card's content")
         elif isinstance(node, str):
             self._write(node)
@@ -115,8 +110,8 @@ class Body:
         text = fields["text"] if isinstance(fields.get("text"), str) else ""
         if key := element.file_key or element.image_key:  # A video's image is only its cover.
             kind = _MEDIA.get(element.tag, "document" if element.file_key else "image")
-            file = Media(kind=kind, id=key, name=element.file_name, message_id=self._message_id)
-            self.media.append(file)
+            id = self._message.message_id
+            self.media.append(Media(kind=kind, id=key, name=element.file_name, message_id=id))
         elif element.tag in ("at", "person"):
             self._add_name(element.user_id or "", element.user_name)
         elif element.tag == "a" and element.url and element.url != text:
@@ -140,11 +135,13 @@ class Body:
         first_language = next(filter(_LANGUAGE.fullmatch, filter(fields.get, fields)), "")
         newer = "" if fields.get("content") else "content_v2"
         names = list(filter(fields.get, (*_PARTS, newer, first_language)))
-        self._add([[fields[name]] for name in names])
+        for number, name in enumerate(names):
+            self._write("\n" if number else "")
+            self._add(fields[name])
         for link in (element, element.link):
             if link and link.url and link.url != fields.get("text"):
                 self._write(f" ({link.url})")
-        if not (names or element.url or element.tag == "text" or fields.keys() & _PARTS):
+        if not (first_language or element.url or element.tag == "text" or fields.keys() & _PARTS):
             self.unread.append(f"an element of the type {element.tag}")
 
     def _add_text(self, text: str) -> None:

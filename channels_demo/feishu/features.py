@@ -32,14 +32,14 @@ class Archive:
 
     async def message(self, id: str) -> Excerpt:
         """A merged forward comes with all the messages that are in it."""
-        items = (await self._get(wire.message_path(id))).items
-        if not items:
-            raise LookupError("Feishu gave no message")
-        first, *inside = items
+        first, *inside = await self._items(id)
         excerpt = self._excerpt(first)
         self.is_ours.put(id, excerpt.sender is self._bot)
         inside = [each for each in inside if each.kind != "merge_forward"]
         return _merged(id, [*map(self._excerpt, inside)]) if inside else excerpt
+
+    async def body(self, id: str) -> Body:
+        return Body((await self._items(id))[0], self._bot.id)
 
     async def earlier_in_topic(self, message: wire.Incoming) -> list[Excerpt | Exception]:
         """The topic's first message and its newest, with an error where some are missing."""
@@ -60,6 +60,11 @@ class Archive:
             return [await self.message(str(message.root_id)), *gap, *earlier]
         except Exception as error:
             return [error, *earlier]
+
+    async def _items(self, id: str) -> tuple[wire.Fetched, ...]:
+        if items := (await self._get(wire.message_path(id))).items:
+            return items
+        raise LookupError("Feishu gave no message")
 
     async def _get(self, path: str, **query: object) -> wire.Page:
         query["card_msg_content_type"] = "user_card_content"  # Or a card is only a stand-in.

@@ -73,6 +73,10 @@ class Native(Wire):
     thread_id: str | None = None
     mentions: Maybe[tuple[Spare[Mention], ...]] = None
 
+    @property
+    def is_card(self) -> bool:
+        return self.kind == "interactive"
+
 
 class Changed(Native):
     chat_id: Id

@@ -106,9 +106,25 @@ async def test_a_file_is_found_wherever_it_is(rig, kind, content, media):
     ],
 )
 async def test_what_cannot_be_read_leaves_a_warning_and_a_mark(rig, kind, content, what):
+    rig.sim.fail("unreachable", sends=False)
     result = await rig.feed(event(rig, kind, content))
     assert f"<could not be read: {what}" in result.context.prompt
     assert what in result.warnings[0]
+
+
+async def test_a_card_that_comes_as_a_stand_in_is_fetched_whole(rig):
+    answer = rig.sim.answer
+
+    def with_card(method, body):
+        response = answer(method, body)
+        if method.endswith("card_msg_content_type=user_card_content"):
+            card = {"msg_type": "interactive", "body": {"content": json.dumps(NEWER_CARD)}}
+            response["data"]["items"][0] |= card
+        return response
+
+    rig.sim.answer = with_card
+    result = await rig.feed(event(rig, "interactive", STAND_IN))
+    assert (result.context.text, result.warnings) == (CARD_TEXT, ())
 
 
 @pytest.fixture
