@@ -28,8 +28,9 @@ async def press(server, bot, who, offer):
     unsubscribe = bot.subscribe(outcomes.put_nowait)
     server.push(server.sim.choose(who, offer, "Approve"))
     async with asyncio.timeout(PATIENCE):
-        while (result := await outcomes.get()).event_class.kind != "interaction":
-            pass
+        result = await outcomes.get()
+        while not (result.resolved and result.resolved.message.pressed):
+            result = await outcomes.get()
     unsubscribe()
     return result.admission.reason
 
@@ -40,7 +41,7 @@ async def test_a_tool_is_approved_across_a_restart_and_runs_once(server, start):
     offer = await ask(server)
     await bot.idle()
     await bot.crash()
-    second_press = server.sim.choose("ada", offer, "Approve")
+    approve = offer.buttons["Approve"]
     assert ops.dropped == []
 
     bot = await start(server.table, agent=LlmAgent(ops.agent))
@@ -50,10 +51,8 @@ async def test_a_tool_is_approved_across_a_restart_and_runs_once(server, start):
     await bot.crash()
 
     bot = await start(server.table, agent=LlmAgent(ops.agent))
-    server.push(second_press)
-    await server.until(lambda: not server.pending)
-    await bot.idle()
-    assert "already_chosen" in [result.admission.reason for result in bot.results]
+    offer.buttons = {"Approve": approve}  # As a client shows it that has missed the edit.
+    assert await press(server, bot, "ada", offer) == "already_chosen"
     assert ops.dropped == ["prod"] and len(server.sim.sent) == 3
 
 
