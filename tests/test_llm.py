@@ -5,6 +5,7 @@ import traceback
 
 import pytest
 from aiohttp import web
+from pydantic_ai import Tool
 
 from channels_demo.agents import make_agent
 from channels_demo.llm import MEMORY, LlmAgent, LlmError
@@ -39,6 +40,9 @@ class Server:
         await response.prepare(request)
         for word, end in [("Light ", None), ("rain ", None), ("today.", "stop")]:
             choice = {"index": 0, "delta": {"content": word}, "finish_reason": end}
+            if isinstance(trouble, dict) and end:
+                call = {"index": 0, "id": "c1", "type": "function", "function": trouble}
+                choice |= {"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}
             chunk = {"id": "1", "object": "chat.completion.chunk", "created": 1, "model": "tiny"}
             await response.write(f"data: {json.dumps(chunk | {'choices': [choice]})}\n\n".encode())
             if trouble == "cut":
@@ -167,10 +171,11 @@ async def test_a_model_that_cannot_be_reached_is_an_outage(server, monkeypatch, 
     assert outlook(result.error) == "outage"
 
 
-async def test_a_picture_that_the_model_refuses_is_left_out(server, tmp_path):
+@pytest.mark.parametrize("status", [400, 404, 500])
+async def test_a_picture_that_the_model_refuses_is_left_out(server, tmp_path, status):
     context = (await Rig("telegram").say("ada", "@bot look")).context
     (tmp_path / "a.png").write_bytes(b"pixels")
-    server.script = [400]
+    server.script = [status]
     media = [Media(path=str(tmp_path / "a.png"))]
     assert [piece async for piece in LlmAgent(MODEL)(context.replace(media=media))]
     assert ["image_url" in str(request) for request in server.requests] == [True, False]
@@ -193,3 +198,22 @@ async def test_a_paired_person_can_clear_their_own_memory(server):
     await rig.inbound.pairing.approve((await rig.inbound.pairing.pending())[0].code)
     await talk(rig, "one", "/reset", "two")
     assert server.asked == ["two"]
+
+
+async def test_a_served_approval_survives_a_crash_and_a_model_outage_after_the_tool(
+    server, tmp_path
+):
+    ran = []
+    tool = Tool(lambda: ran.append(1) or "dropped", name="drop", requires_approval=True)
+    server.script = [{"name": "drop", "arguments": "{}"}, 503]
+    chat = SimulatedTransport("irc")
+    for text in ("drop it", "1"):
+        agent = LlmAgent(MODEL, tools=[tool])
+        bot = await Bot(chat, agent=agent, policy=OPEN, store=tmp_path / "s.db").start()
+        chat.say("ada", text, room="dm")
+        await bot.idle()
+        await bot.crash()
+    assert ran == [1] and chat.sim.sent[-1].text == "Light rain today."
+    sent = server.requests[-1]["messages"]
+    assert [each["role"] for each in sent] == ["system", "user", "assistant", "tool"]
+    assert (sent[-1]["tool_call_id"], sent[-1]["content"]) == ("c1", "dropped")
