@@ -122,7 +122,7 @@ class SlackAdapter:
             sender=who,
             conversation=where,
             reply=self.plan(post, where, who),
-            message=self.what(post, event.raw_text, shares),
+            message=self.what(post, event, shares),
             media=post.media(event.id),
             supplemental=shares,
         )
@@ -147,7 +147,8 @@ class SlackAdapter:
         new_thread = None if is_dm or mode == "channel" else post.ts
         return ReplyPlan(to=where.id, message_thread_id=where.thread_id or new_thread)
 
-    def what(self, post: Post, text: str, shares: Supplemental | None) -> Message:
+    def what(self, post: Post, event: Event, shares: Supplemental | None) -> Message:
+        text = event.raw_text
         outside_code = mask_code(text)
         named = set(markup.MENTION.findall(outside_code))
         implicit: list[ImplicitMention] = []
@@ -157,7 +158,8 @@ class SlackAdapter:
             implicit.append("quoted_bot")
         return Message(
             raw_body=text,
-            body_for_agent=self.people.clean(text),  # `preflight` may have learnt more names.
+            # Since `ingest` cleaned the text, `preflight` may have learnt more names.
+            body_for_agent=self.people.clean(text) if self.look_up_names and named else event.text,
             mentioned=self.bot_id in named,
             mentions_others=bool(named - {self.bot_id}) or "<!subteam^" in outside_code,
             implicit_mentions=tuple(implicit),

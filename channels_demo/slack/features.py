@@ -80,10 +80,12 @@ class People:
 
     def clean(self, source: str) -> str:
         """Readable, and without a mention that only calls the bot."""
-        parts = split_mentions(self._own_mention, source.lstrip())
-        name = self.bot_name or self.names.get(self.bot_id, "bot")
-        parts[1::2] = [f"@{escape(name)}"] * (len(parts) // 2)
-        return readable(without_address(parts), self.names).strip()
+        if "<@" in source:
+            parts = split_mentions(self._own_mention, source.lstrip())
+            name = self.bot_name or self.names.get(self.bot_id, "bot")
+            parts[1::2] = [f"@{escape(name)}"] * (len(parts) // 2)
+            source = without_address(parts)
+        return readable(source, self.names).strip()
 
 
 def read_shares(post: Post, people: People) -> Supplemental | None:

@@ -179,13 +179,19 @@ def join_once(first: str, second: str) -> str:
 
 def with_blocks(text: str, blocks: Iterable[Json]) -> str:
     """A message's `text`, and what its blocks show beyond that."""
+    sources = [(block.get("type"), from_blocks(block)) for block in blocks]
+    if sources in ([], [("rich_text", text)]):
+        return text
+    # A mark may stand inside a word, or between two, as a fence does.
+    words = {*_words(text), *_WORD.findall(text)}
+    targets = {token[1] for token in _TOKEN.finditer(text)}
     shown = []
-    for block in blocks:
-        source = from_blocks(block)
+    for kind, source in sources:
         # What a person types is in `text` and in rich text, but only that links a list or a canvas.
-        if text and block.get("type") == "rich_text" and _repeats(source, text):
-            source = " ".join(each[0] for each in _TOKEN.finditer(source) if each[1] not in text)
-        shown.append(source)
+        if text and kind == "rich_text" and words.issuperset(_words(_TOKEN.sub(" ", source))):
+            shown += [token[0] for token in _TOKEN.finditer(source) if token[1] not in targets]
+        else:
+            shown.append(source)
     return join_once(text, _lines(shown))
 
 
@@ -254,10 +260,6 @@ def _as_styled(node: Json, source: str) -> str:
     """Of all styles only code is kept, because a mention inside it is none."""
     style = node.get("style")
     return f"`{source}`" if isinstance(style, dict) and style.get("code") else source
-
-
-def _repeats(rich: str, text: str) -> bool:
-    return rich == text or set(_words(_TOKEN.sub("<>", rich))) <= set(_words(text))
 
 
 def _words(mrkdwn: str) -> list[str]:

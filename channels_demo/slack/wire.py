@@ -130,30 +130,25 @@ class Content(Wire):
 
     @property
     def source(self) -> str:
-        """What its author wrote, as mrkdwn. A link's preview or a share is not the author's."""
+        """What its author wrote, as mrkdwn. A share is somebody else's."""
         text = with_blocks(self.text or "", self.blocks or ())
-        for card in self.attachments or ():
-            if not (card.get("from_url") or _is_share(card)):
-                text = join_once(text, from_card(card))
-        for file in self.all_files:
-            text = join_once(text, file.source)
-        return text
+        if not (self.attachments or self.all_files):
+            return text
+        extras = [from_card(each) for each in self.attachments or () if _is_card(each)]
+        extras += [file.source for file in self.all_files]
+        return join_once(text, "\n".join(dict.fromkeys(filter(None, extras))))
 
     @property
     def unread(self) -> tuple[str, ...]:
         """The kinds of block, such as a call or a chart, that show something and give no words."""
-        unusual = (each for each in self.blocks or () if each.get("type") not in _WORDLESS)
-        kinds = (str(each.get("type")) for each in unusual if not from_blocks(each))
-        return tuple(f"a {kind} block" for kind in dict.fromkeys(kinds))
+        unusual = [each for each in self.blocks or () if each.get("type") not in _WORDLESS]
+        return tuple([f"a {each.get('type')} block" for each in unusual if not from_blocks(each)])
 
     @property
     def shares(self) -> list[Share]:
         """The messages that it shares, and those that they share in turn."""
-        found = []
-        for card in filter(_is_share, self.attachments or ()):
-            share = Share.read(card)
-            found += [share, *share.shares]
-        return found
+        found = map(Share.read, filter(_is_share, self.attachments or ()))
+        return [each for share in found for each in (share, *share.shares)]
 
     def media(self, message_id: str | None) -> tuple[Media, ...]:
         return tuple(file.to_media(message_id) for file in self.all_files)
@@ -163,11 +158,7 @@ class Share(Content):
     """A message inside another: one that was forwarded, or whose link was pasted."""
 
     text: Maybe[str] = None
-    blocks: Maybe[tuple[Spare[Json], ...]] = at("message_blocks.0.message.blocks", "blocks")
-    attachments: Maybe[tuple[Spare[Json], ...]] = at(
-        "attachments", "message_blocks.0.message.attachments"
-    )
-    files: Maybe[tuple[Spare[File], ...]] = at("files", "message_blocks.0.message.files")
+    original: Maybe[Content] = at("message_blocks.0.message")  # Often all that has the words.
     pretext: Maybe[str] = None
     title: Maybe[str] = None
     title_link: Maybe[str] = None
@@ -180,11 +171,27 @@ class Share(Content):
     ts: Maybe[str] = None
 
     @property
+    def all_files(self) -> tuple[File, ...]:
+        return super().all_files or (self.original.all_files if self.original else ())
+
+    @property
+    def shares(self) -> list[Share]:
+        return super().shares or (self.original.shares if self.original else [])
+
+    @property
     def source(self) -> str:
         """A shared card keeps its own fields. The fallback repeats the rest, behind a date."""
         card = self.model_dump(include={"pretext", "title", "title_link", "fields", "image_url"})
-        text = join_once(from_card(card), super().source)
+        text = super().source
+        if self.original:  # Its rich text repeats our `text`, and is read against that.
+            text = self.original.model_copy(update={"text": text or self.original.text}).source
+        text = join_once(from_card(card), text)
         return text if text or self.all_files or self.shares else self.fallback or ""
+
+
+def _is_card(card: Json) -> bool:
+    """An app's card for a link counts. A web page's preview is a stranger's words."""
+    return not _is_share(card) and bool(card.get("is_app_unfurl") or not card.get("from_url"))
 
 
 def _is_share(card: Json) -> bool:

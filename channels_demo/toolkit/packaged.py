@@ -45,10 +45,6 @@ class Api(Protocol):
     async def call(self, method: str, body: Json) -> Json: ...
 
 
-class PackagedAdapter:
-    """No adapter inherits from it."""
-
-
 def checked_id(bot_id: object, shape: str, wanted: str) -> str:
     """The id as text. The error does not repeat it, because a wrong one is often the token."""
     text = "" if bot_id is None else str(bot_id)

@@ -46,6 +46,7 @@ def share(**fields):
 
 
 BOT = {"type": "user", "user_id": "U0BOT"}
+OPS = {"type": "channel", "channel_id": "C1"}
 TICKED = {"text": words("tests"), "value": "1"}
 
 
@@ -108,13 +109,19 @@ async def test_a_cards_links_reach_the_agent():
                     rich(
                         {
                             "type": "rich_text_list",
-                            "elements": [line("a"), line({"type": "channel", "channel_id": "C1"})],
+                            "elements": [line("a"), line(OPS)],
                         }
                     )
                 ]
             },
             "1. a\n2. #ops",
         ),
+        (
+            "log```a```",
+            {"blocks": [rich(line("log"), line("a", type="rich_text_preformatted"))]},
+            "log```a```",
+        ),
+        ("x", {"attachments": [{"from_url": URL, "is_app_unfurl": True, "text": "Bug"}]}, "x\nBug"),
         ("Nothing", {"blocks": [section("No")]}, "Nothing\nNo"),
         ("Report", {"blocks": [rich(line("All is well"))]}, "Report\nAll is well"),
         ("🔥", {"blocks": [section("Disk full")]}, "🔥\nDisk full"),
@@ -144,6 +151,11 @@ async def test_a_block_without_words_leaves_a_mark_and_a_warning():
         {
             "fallback": "three failed",
             "message_blocks": [{"message": {"blocks": [section("three failed")]}}],
+        },
+        {"text": "", "message_blocks": [{"message": {"text": "three failed"}}]},
+        {
+            "text": "*three failed* <#C1|ops>",
+            "message_blocks": [{"message": {"blocks": [rich(line("three failed", OPS))]}}],
         },
         {"title": "three failed", "title_link": URL},
         {"attachments": [{"fields": [{"title": "Builds", "value": "three failed"}]}]},
