@@ -20,6 +20,8 @@ MAX_SYNC_BYTES = 32 * 1024 * 1024
 MAX_EVENT_BYTES = 65_536
 CLIENT = "/_matrix/client/v3"
 ENCRYPTED = "m.room.encrypted"
+KEY_TYPE = "signed_curve25519"
+ONE_TIME_KEYS = 50
 MEGOLM = "m.megolm.v1.aes-sha2"
 HTML = "org.matrix.custom.html"
 AUTOMATED = "org.matrix.msc1767.automated"  # MSC3955: a bot wrote this, whatever its msgtype.
@@ -282,6 +284,13 @@ def state_events(events: list[Json], type: str) -> list[Json]:
         for each in events
         if each.get("type") == type and each.get("state_key") == "" and "event_id" in each
     ]
+
+
+def missing_keys(sync: Json) -> tuple[int, bool]:
+    """How many one-time keys the server should get from us, and whether a fallback key too."""
+    left = sync.get("device_one_time_keys_count", {KEY_TYPE: ONE_TIME_KEYS}).get(KEY_TYPE, 0)
+    has_fallback = KEY_TYPE in sync.get("device_unused_fallback_key_types", [KEY_TYPE])
+    return ONE_TIME_KEYS - left if left < ONE_TIME_KEYS // 2 else 0, not has_fallback
 
 
 @lru_cache(maxsize=4096)

@@ -18,7 +18,7 @@ import pytest
 from channels_demo.matrix.adapter import UNDECRYPTED
 from channels_demo.matrix.live import encryption
 from kernel import Media, Payload, Policy
-from tests.live.support import PATIENCE, ROOT, notebook_class, outcome
+from tests.live.support import PATIENCE, ROOT, Intake, listening, notebook_class, outcome
 
 pytestmark = pytest.mark.live
 
@@ -75,6 +75,8 @@ class Client:
             while True:
                 found = [e for e in self.heard if e.sender == sender.id]
                 found = [e for e in found if "state_key" not in e.source]
+                # The word that a pairing was approved comes whenever the bot next looks.
+                found = [e for e in found if "You are approved" not in getattr(e, "body", "")]
                 if len(found) >= count:
                     assert all(event.decrypted for event in found)
                     return [event.source["content"] for event in found]
@@ -300,7 +302,7 @@ async def test_broken_keys_and_broken_ciphertext_stop_nothing(scene, monkeypatch
     monkeypatch.setattr(encryption, "KEY_WAIT_SECONDS", 0)
     ada, bot = scene.ada, await scene.run()
     dm = await scene.room(is_direct=True)
-    ours = bot.transports[0].encryption.device.olm.account.identity_keys["curve25519"]
+    ours = (await bot.transports[0].encryption.device()).olm.account.identity_keys["curve25519"]
     olm = {"algorithm": "m.olm.v1.curve25519-aes-sha2", "sender_key": "x"}
     for junk in [
         {},
@@ -405,6 +407,17 @@ async def test_a_room_that_turns_encrypted_during_a_turn_gets_no_plaintext(scene
     assert len(await ada.user.events(room, scene.bot, ENCRYPTED)) == 1
 
 
+async def test_a_restart_among_plain_rooms_does_not_open_the_keys(scene, monkeypatch):
+    ada, bot = scene.ada.user, await scene.run()
+    room = await ada.create_room(scene.bot)
+    await ada.membership(room, scene.bot)
+    await bot.stop()
+    monkeypatch.delattr(encryption.Encryption, "_open_device")
+    await scene.run()
+    await ada.say(room, "hi", mention=scene.bot)
+    assert await ada.texts(room, scene.bot, 1) == ["You said: hi"]
+
+
 async def test_the_notebooks_adapter_works_in_an_encrypted_room(scene):
     await scene.run({"adapter": notebook_class("06-matrix", "MyMatrixAdapter")})
     await scene.ada.say(await scene.room(is_direct=True), "hello")
@@ -415,7 +428,8 @@ async def test_each_login_is_signed_by_the_bots_one_identity(scene, transport, m
     logins = [scene.bot, await scene.bot.log_in()]
     for login in logins:
         monkeypatch.setenv("MATRIX_ACCESS_TOKEN", login.token)
-        await transport(scene.table).connect()
+        async with listening(transport(scene.table), Intake()):
+            pass
     keys = await scene.ada.user.call("POST", "/keys/query", {"device_keys": {scene.bot.id: []}})
     (signer,) = keys["self_signing_keys"][scene.bot.id]["keys"]
     for login in logins:
@@ -441,10 +455,9 @@ async def test_without_keys_plain_rooms_work_and_encrypted_ones_get_nothing(
     query = {"device_keys": {scene.bot.id: []}}
     keys = await ada.call("POST", "/keys/query", query)
     bot = await scene.run()
-    assert why in caplog.text and keys == await ada.call("POST", "/keys/query", query)
-
     declined = await ada.create_room(scene.bot, initial_state=ENCRYPTION)
     assert await ada.membership(declined, scene.bot) == "leave"
+    assert why in caplog.text and keys == await ada.call("POST", "/keys/query", query)
     room = await ada.create_room(scene.bot)
     await ada.membership(room, scene.bot)
     await ada.say(room, "one", mention=scene.bot)

@@ -24,9 +24,11 @@ from channels_demo.matrix.wire import (
     AUTOMATED,
     CLIENT,
     ENCRYPTED,
+    KEY_TYPE,
     MEGOLM,
     Ask,
     EncryptedFile,
+    missing_keys,
     room_path,
 )
 from channels_demo.toolkit.downloads import DownloadError
@@ -38,7 +40,6 @@ log = logging.getLogger("channel_kit.matrix")
 logging.getLogger("nio").setLevel(logging.CRITICAL)
 
 OLM = "m.olm.v1.curve25519-aes-sha2"
-KEY_TYPE = "signed_curve25519"
 # The server threads messages by their relation. The flag keeps two bots that cannot read each
 # other from trading notices.
 IN_THE_CLEAR = ("m.relates_to", AUTOMATED)
@@ -179,12 +180,10 @@ class Device:
     async def _top_up(self, sync: Json) -> None:
         """Others open a channel with a one-time key of ours, or else with the fallback key."""
         account = self.olm.account._account  # nio's wrapper knows no fallback keys.
-        most = account.max_number_of_one_time_keys
-        left = sync.get("device_one_time_keys_count", {KEY_TYPE: most}).get(KEY_TYPE, 0)
-        if left < most // 2 and not account.one_time_keys:
-            account.generate_one_time_keys(most - left)
-        has_fallback = KEY_TYPE in sync.get("device_unused_fallback_key_types", [KEY_TYPE])
-        if not (has_fallback or account.fallback_key):
+        count, needs_fallback = missing_keys(sync)
+        if count and not account.one_time_keys:  # Any that it holds are from a failed upload.
+            account.generate_one_time_keys(count)
+        if needs_fallback and not account.fallback_key:
             account.generate_fallback_key()
         keys = {
             "one_time_keys": self._offer(account.one_time_keys),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
-from channels_demo.matrix.wire import ENCRYPTED, Ask, room_path, segment, state_events
+from channels_demo.matrix.wire import ENCRYPTED, Ask, missing_keys, room_path, segment, state_events
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.packaged import GoneError, Json, unseen
 from kernel import RefusedError
@@ -39,26 +39,39 @@ class Waiting(BaseModel):
 
 
 class Encryption:
-    """Without a `device`, the bot stays out of encrypted rooms, and `problem` says why."""
+    """If the bot can have no device, it stays out of encrypted rooms, and `problem` says why."""
 
     def __init__(self, ask: Ask, folder: Path) -> None:
         self.ask = ask
         self.folder = folder
-        self.device: Device | None = None
-        self.problem = "the bot has not connected yet"
+        self.problem: str | None = "the bot has not connected yet"
         self.waiting: list[Waiting] = []
         self.rooms: Recent[str, bool] = Recent(MAX_ROOMS)  # Is each encrypted?
         self.in_step_until = 0.0  # For so long, a sync would tell us at once of a change.
+        self._login: tuple[str, str | None] = ("", None)
+        self._device: Device | None = None
+        self._opening = asyncio.Lock()
 
     async def set_up(self, user_id: str, device_id: str | None) -> None:
-        if not self.device and (problem := await self._open_device(user_id, device_id)):
-            self.problem = problem
-            log.warning("the bot cannot use encrypted rooms: %s", problem)
+        self._login = user_id, device_id
+        self.problem = None
+        if not self.folder.exists():  # Nobody can write to the bot until its keys are published.
+            await self.device()
+
+    async def device(self) -> Device | None:
+        """Opened at first need: nio takes seconds to load, and many bots never need it again."""
+        if not self._device:
+            async with self._opening:
+                if not (self._device or self.problem):
+                    self.problem = await self._open_device(*self._login)
+                    if self.problem:
+                        log.warning("the bot cannot use encrypted rooms: %s", self.problem)
+        return self._device
 
     def close(self) -> None:
-        if self.device:
-            self.device.close()
-            self.device = None
+        if self._device:
+            self._device.close()
+            self._device = None
 
     async def device_for(self, room_id: str) -> Device | None:
         """The device that must encrypt for this room. None only if the room is surely plain."""
@@ -69,20 +82,23 @@ class Encryption:
                 self.rooms.put(room_id, True)
             is_encrypted = self.rooms.get(room_id, False)  # A sync may have overtaken the answer.
             self.rooms.put(room_id, is_encrypted)
-        if is_encrypted and not self.device:
-            raise RefusedError(f"the room is encrypted, and {self.problem}")
-        return self.device if is_encrypted else None
+        if not is_encrypted:
+            return None
+        with unseen("opening the keys"):
+            if device := await self.device():
+                return device
+        raise RefusedError(f"the room is encrypted, and {self.problem}")
 
     async def read_sync(self, sync: Json, events: list[Json]) -> list[Json]:
         """A sync's events, decrypted. One that lacks its key comes with a later sync instead."""
         for each in state_events(events, "m.room.encryption"):
             self.rooms.put(each["room_id"], True)
-        if self.device:
-            await self.device.receive(sync)
+        if device := await self.device() if _concerns_keys(sync) else self._device:
+            await device.receive(sync)
         ready = await self._release(has_news="to_device" in sync or "device_lists" in sync)
         for each in events:
             event = await self.decrypt(each) if _is_encrypted(each) else each
-            if _is_encrypted(event) and self.device and len(self.waiting) < MAX_WAITING:
+            if _is_encrypted(event) and self._device and len(self.waiting) < MAX_WAITING:
                 where = {name: event[name] for name in ("room_id", "event_id", "timeline_place")}
                 self.waiting.append(Waiting(**where, event=event))
             else:
@@ -93,11 +109,11 @@ class Encryption:
         """An event with its latest edit, or a page of events, as far as we have the keys."""
         if isinstance(value.get("chunk"), list):
             return value | {"chunk": [await self.decrypt(each) for each in value["chunk"]]}
-        if not (self.device and _is_encrypted(value)):
+        if not (_is_encrypted(value) and (device := await self.device())):
             return value
         if edit := _latest_edit(value):
-            edit |= await self.device.decrypt(edit)
-        return await self.device.decrypt(value)
+            edit |= await device.decrypt(edit)
+        return await device.decrypt(value)
 
     async def _release(self, has_news: bool) -> list[Json]:
         """The waiting messages that can now be read, and those that have waited long enough."""
@@ -125,7 +141,7 @@ class Encryption:
         """Open the keys, or say why there can be none."""
         if not device_id:
             return "its token has no device; log the bot in to get one that has"
-        try:  # nio takes a second or two to load.
+        try:
             module = await asyncio.to_thread(import_module, f"{__package__}.device")
         except ImportError:
             return 'matrix-nio is missing; run pip install ".[matrix]"'
@@ -135,17 +151,21 @@ class Encryption:
             return f"its keys in {self.folder} cannot be opened ({describe(error)})"
         try:
             if await device.publish():
-                self.device = device
+                self._device = device
                 return None
         except RefusedError as error:
             return f"the homeserver does not take its keys ({error})"
         finally:
-            if not self.device:
+            if not self._device:
                 device.close()
         return (
             f"the keys of its device {device_id} are lost, or belong to another client; "
             "log the bot in again to get a device of its own"
         )
+
+
+def _concerns_keys(sync: Json) -> bool:
+    return bool(sync.get("to_device", {}).get("events")) or any(missing_keys(sync))
 
 
 def _latest_edit(event: Json) -> Json | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from channels_demo.matrix.live.encryption import Encryption
 from channels_demo.matrix.wire import CLIENT, Ask, room_path, segment, state_events
 from channels_demo.toolkit.packaged import GoneError, Json
 from channels_demo.toolkit.transport import Intake
@@ -24,8 +25,9 @@ class Join(NamedTuple):
 class Joining:
     """Joins run beside the sync, because over federation they can be slow, or fail for a while."""
 
-    def __init__(self, ask: Ask) -> None:
+    def __init__(self, ask: Ask, encryption: Encryption) -> None:
         self.ask = ask
+        self.encryption = encryption
         self.user_id = ""
         self.wanted: dict[str, Join] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -39,9 +41,7 @@ class Joining:
         while self._tasks:
             self._tasks.popitem()[1].cancel()
 
-    async def answer_invite(
-        self, intake: Intake, room_id: str, events: list[Json], can_encrypt: bool
-    ) -> None:
+    async def answer_invite(self, intake: Intake, room_id: str, events: list[Json]) -> None:
         """One that is not welcome is declined, so that it can be sent again once it is."""
         # Our server adds the real invite after the inviter's preview, so the last one counts.
         preview = {(each.get("type"), each.get("state_key")): each for each in events}
@@ -54,7 +54,7 @@ class Joining:
         if not (is_welcome or await self._is_successor(room_id, create)):
             log.warning("declined the invite of %r to %r: not in the policy", sender, room_id)
             await self._leave(room_id)
-        elif ("m.room.encryption", "") in preview and not can_encrypt:
+        elif ("m.room.encryption", "") in preview and not await self.encryption.device():
             log.warning("declined the invite of %r to %r: it is encrypted", sender, room_id)
             await self._leave(room_id, reason="This bot is not set up for encrypted rooms.")
         else:

@@ -78,7 +78,7 @@ class MatrixTransport(WebTransport):
         self._told: Recent[str, bool] = Recent(MAX_REMEMBERED)  # The ids of state events.
         keys = self.downloads.with_name(self.downloads.name.removesuffix("-downloads") + "-keys")
         self.encryption = Encryption(self._checked, keys)
-        self.joining = Joining(self._checked)
+        self.joining = Joining(self._checked, self.encryption)
 
     async def connect(self) -> Any:
         me = await self._ask(f"GET {CLIENT}/account/whoami")
@@ -139,7 +139,7 @@ class MatrixTransport(WebTransport):
         plain = Media(**media.model_dump())
         saved = await self._fetch(plain, url, folder.raw_path, bearer(self._token))
         if isinstance(media, EncryptedMedia):
-            if not (device := self.encryption.device):
+            if not (device := await self.encryption.device()):
                 raise DownloadError(f"the file is encrypted, and {self.encryption.problem}")
             await asyncio.to_thread(device.decrypt_file, Path(saved.path or ""), media.file)
         return saved
@@ -190,7 +190,7 @@ class MatrixTransport(WebTransport):
     async def _create_direct_room(self, method: str, body: Json) -> Json:
         """Encrypted if the guest can read that, as people's own clients do it."""
         guest = body["invite"][0]
-        if (device := self.encryption.device) and await device.can_reach(guest):
+        if (device := await self.encryption.device()) and await device.can_reach(guest):
             state = {"type": "m.room.encryption", "content": {"algorithm": MEGOLM}}
             body = {"initial_state": [state]} | body
         response = await self._call(method, body)
@@ -227,7 +227,7 @@ class MatrixTransport(WebTransport):
         self.joining.follow_upgrades(events)
         for room_id, room in response.get("rooms", {}).get("invite", {}).items():
             preview = room.get("invite_state", {}).get("events", [])
-            await self.joining.answer_invite(intake, room_id, preview, bool(encryption.device))
+            await self.joining.answer_invite(intake, room_id, preview)
         since = str(response["next_batch"]) if since else self._connected_at
         await intake.accept(events, self._cursor(since))
         self.joining.start()
