@@ -1,28 +1,43 @@
 """What the views need of a lab. `Lab` adds the views, so they cannot import it."""
 
-import asyncio
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
+from channels_demo.lab.views.chat import place, words
+from channels_demo.platforms import PlatformLike
 from channels_demo.rig import Rig, Step
 from channels_demo.toolkit.simulator import Simulator
 from kernel import Policy, Result
 
 
 class Watcher(Protocol):
-    def show_policy(self) -> None: ...
-    def watch(self, lab: "BaseLab", index: int, finished: asyncio.Event) -> None: ...
+    def step_began(self, lab: "BaseLab", step: Step) -> None: ...
+    def step_ended(self) -> None: ...
+    def policy_changed(self, lab: "BaseLab") -> None: ...
+
+
+class Start(NamedTuple):
+    """How things stood when a step began."""
+
+    pause: float  # Seconds since a step last began or ended.
+    running: tuple[Step, ...]
 
 
 class BaseLab(Rig):
-    """A rig that can be copied and watched."""
+    """A rig that can be copied and watched, and that notes what people saw."""
 
-    def __init__(self, platform: Any = "slack", **options: Any) -> None:
+    def __init__(self, platform: PlatformLike = "slack", **options: Any) -> None:
         super().__init__(platform, **options)
         self.watcher: Watcher | None = None
-        self.pauses: dict[Step, float] = {}  # Seconds that somebody let pass before a step.
+        self.running: list[Step] = []
+        self.starts: dict[Step, Start] = {}
+        self._seen: dict[Step, list[str]] = {}
         self._quiet_since = self.clock.now()
 
-    def twin(self, platform: str | None = None, **options: Any) -> Self:
+    def seen(self, result: Result) -> list[str]:
+        """What the bot had put in the chat for a message, and where, when its run ended."""
+        return self._seen[self.step(result)]
+
+    def twin(self, platform: PlatformLike | None = None, **options: Any) -> Self:
         """A lab with the same parts, cast and settings, and no past. Failures do not raise."""
         inbound = self.inbound
         same = {name: getattr(inbound, name) for name in ("agent", "routing", "hooks", "record")}
@@ -40,21 +55,26 @@ class BaseLab(Rig):
 
     def policy_changed(self) -> None:
         if self.watcher:
-            self.watcher.show_policy()
+            self.watcher.policy_changed(self)
 
     async def take(self, step: Step) -> Result:
-        # Saying something takes a second by itself.
-        if (pause := self.clock.now() - self._quiet_since - (step.action == "say")) > 0:
-            self.pauses[step] = pause
-        finished = asyncio.Event()
+        own_second = step.action in ("say", "choose")  # The rig moves the clock for these.
+        pause = self.clock.now() - self._quiet_since - own_second
+        self._quiet_since = self.clock.now()
+        self.starts[step] = Start(max(pause, 0), tuple(self.running))
+        self.running.append(step)
         if self.watcher and step.events:
-            self.watcher.watch(self, len(self.steps), finished)
+            self.watcher.step_began(self, step)
         try:
-            self._quiet_since = self.clock.now()
             return await super().take(step)
         finally:
+            self.running.remove(step)
             self._quiet_since = self.clock.now()
-            finished.set()
+            effects = (effect for call in step.calls for effect in call.effects)
+            posts = dict.fromkeys(each.post for each in effects if each.post)
+            self._seen[step] = [f"[{place(p)}] {words(p)}" for p in posts if not p.deleted]
+            if self.watcher:
+                self.watcher.step_ended()
 
 
 def translate(policy: Policy, old: Simulator, new: Simulator) -> Policy:

@@ -12,11 +12,11 @@ import pandas as pd
 
 from channels_demo.lab.lab import Lab
 from channels_demo.lab.views import details, look
-from channels_demo.lab.views.chat import verdict
 from channels_demo.lab.views.look import Html, Shown, div, muted, tag
-from channels_demo.platforms import PLATFORMS
+from channels_demo.platforms import PLATFORMS, PlatformLike
+from channels_demo.toolkit.awaiting import needs_await
 from channels_demo.toolkit.simulator import UnsupportedError
-from channels_demo.why.text import short
+from channels_demo.why.text import kind_of, label, short
 from kernel import Result
 
 Scenario = Callable[[Lab], Awaitable[Result | None]]
@@ -48,36 +48,47 @@ class Comparison(Shown):
             div(tag("b", name), look.code(details.payload(result).plain, lines=13))
             for name, result in self.results.items()
         )
-        rows: list[list[object]] = [[tag("b", "admission"), *map(verdict, self.results.values())]]
-        concept = ""
-        for field, *values, differs in list(self.frame.itertuples())[1:]:
+        rows: list[list[object]] = []
+        concept = "admission"
+        for field, *values, differs in self.frame.itertuples():
             group, _, name = field.partition(".")
             if group != concept:
                 concept = group
                 rows.append([tag("b", group), *[""] * len(values)])
-            cells = map(_cell, values, _odd(field, values))
-            rows.append(
-                [div("≠ " if differs else "", muted(name), style="white-space:nowrap"), *cells]
-            )
+            if field == "admission":
+                values = [
+                    label(kind_of(r), v) for r, v in zip(self.results.values(), values, strict=True)
+                ]
+            title = div("≠ " if differs else "", muted(look.breakable(name or group)))
+            rows.append([title, *map(_cell, values, _odd(field, values))])
         legend = muted("≠ marks a difference in more than ids; the odd ones out are highlighted.")
-        notes = [div(muted(f"Not on {name}: {why}.")) for name, why in self.unsupported.items()]
+        failures = (look.card("failed", each) for each in self._failures())
+        notes = (div(muted(each)) for each in self._notes())
         table = look.table(rows, ["", *self.results])
-        return look.join([look.columns(*payloads, width=260), table, legend, *notes])
+        return look.join([*failures, look.columns(*payloads, width=260), table, legend, *notes])
 
     def text(self) -> str:
         rows = [
             ["≠" * differs, field, *(short(value or "–", 24) for value in values)]
             for field, *values, differs in self.frame.itertuples()
         ]
-        notes = [f"Not on {name}: {why}." for name, why in self.unsupported.items()]
-        return "\n".join([look.text_table(rows, ["", "", *self.results]), *notes])
+        table = look.text_table(rows, ["", "", *self.results])
+        return "\n".join([*self._failures(), table, *self._notes()])
+
+    def _failures(self) -> list[str]:
+        failed = {name: result for name, result in self.results.items() if result.error}
+        return [label("failed", f"{name}: {result.summary}") for name, result in failed.items()]
+
+    def _notes(self) -> list[str]:
+        return [f"Not on {name}: {why}." for name, why in self.unsupported.items()]
 
 
+@needs_await
 async def side_by_side(
     scenario: str | Scenario,
     text: str = "",
     *,
-    platforms: Iterable[str | Lab] = PLATFORMS,
+    platforms: Iterable[PlatformLike | Lab] | PlatformLike | Lab = PLATFORMS,
     **where: Any,
 ) -> Comparison:
     """Give `Lab.say`'s arguments, or an async function of a lab whose last step is compared.
@@ -85,26 +96,41 @@ async def side_by_side(
     A Lab among the `platforms` stands for a fresh one like it, with its adapter and policy.
     """
     comparison = Comparison({}, {})
-    for platform in [platforms] if isinstance(platforms, str) else platforms:
+    if isinstance(platforms, str) or not isinstance(platforms, Iterable):
+        platforms = [platforms]
+    for platform in platforms:
         lab = platform.twin() if isinstance(platform, Lab) else Lab(platform, raises=False)
         name = lab.sim.platform
-        while name in comparison.results:
+        while name in comparison.results or name in comparison.unsupported:
             name += "′"
         try:
-            result = await (
-                lab.say(scenario, text, **where) if isinstance(scenario, str) else scenario(lab)
-            )
+            comparison.results[name] = await _play(lab, scenario, text, where)
         except UnsupportedError as error:
             comparison.unsupported[name] = str(error)
-            continue
-        if not lab.steps:
-            raise ValueError("the scenario did nothing; it should await lab.say(...)")
-        comparison.results[name] = result if isinstance(result, Result) else lab.results[-1]
     return comparison
 
 
+async def _play(lab: Lab, scenario: str | Scenario, text: str, where: dict[str, Any]) -> Result:
+    """The scenario's result or, since that would hide it, the first failure on the way."""
+    result = None
+    try:
+        result = await (
+            lab.say(scenario, text, **where) if isinstance(scenario, str) else scenario(lab)
+        )
+    except Exception:
+        if not _failures(lab):  # Otherwise the scenario tripped over what had failed.
+            raise
+    if not lab.steps:
+        raise ValueError("the scenario did nothing; it should await lab.say(...)")
+    return next(iter(_failures(lab)), result if isinstance(result, Result) else lab.results[-1])
+
+
+def _failures(lab: Lab) -> list[Result]:
+    return [result for step in lab.steps for result in step.results if result.error]
+
+
 def _fields(result: Result) -> dict[str, str]:
-    found = {"admission": result.summary if result.error else result.admission.reason}
+    found = {"admission": "failed" if result.error else result.admission.reason}
     for concept in details.CONCEPTS if (facts := result.facts or result.resolved) else ():
         found |= {f"{concept}.{k}": v for k, v in details.fields(getattr(facts, concept)).items()}
     return found

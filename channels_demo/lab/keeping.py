@@ -1,9 +1,5 @@
-"""A lab's conversation as code that plays it again and asserts how each message ended."""
+"""What happened, as a test: a lab's whole conversation, or the gates' verdict on one event."""
 
-from __future__ import annotations
-
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,25 +8,35 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
-from channels_demo.agents import echo
 from channels_demo.lab.base import BaseLab
+from channels_demo.lab.script import Script
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, Shown
-from channels_demo.platforms import PLATFORMS, adapter_class, simulator_class
-from channels_demo.rig import OPEN, Step
-from channels_demo.toolkit.scene import Post
-from channels_demo.toolkit.simulator import CAST, ROOMS
 from channels_demo.why import source
+from channels_demo.why.case import Case
 from channels_demo.why.source import literal
 from channels_demo.why.text import masked
-from kernel import Hooks, Routing
+from kernel import Result
 
-_POSITIONAL = ("who", "message", "text", "emoji")
+_READ_BY_GATES: dict[str, Any] = {
+    "channel": True,
+    "sender": {"id", "is_bot", "is_self", "roles"},
+    "conversation": True,
+    "reply": {"to"},
+    "message": {"mentioned", "mentions_others", "implicit_mentions", "can_detect_mention"},
+    "access": True,
+    "admission": True,
+}
 
 
 @dataclass(repr=False)
 class Kept(Shown):
+    """`source` is exact. What it shows has anything masked that looks like a credential."""
+
     source: str
+    test: str  # The same as a pytest file, which `source` is too if it was given a name.
+    shown: str
+    problems: list[str]  # Why the file would not pass under pytest.
 
     def to_cell(self) -> None:
         """Put the code in a new cell under this one."""
@@ -38,139 +44,84 @@ class Kept(Shown):
             raise RuntimeError("there is no notebook here; use .source or .save(path)")
         shell.set_next_input(self.source)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write a new file. One that exists is left alone."""
-        with Path(path).open("x", encoding="utf-8") as file:
-            file.write(self.source)
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write it as a pytest file. One that holds something else is left alone."""
+        file = Path(path)
+        content = self.test.encode()
+        if (
+            not overwrite
+            and file.exists()
+            and file.read_bytes().splitlines() != content.splitlines()
+        ):
+            raise FileExistsError(
+                f"{file} holds other code; save(path, overwrite=True) replaces it"
+            )
+        file.write_bytes(content)
 
     def html(self) -> Html:
-        return look.code(*self.source.splitlines(keepends=True))
+        warnings = (look.div(look.badge("failed", "warning"), " ", each) for each in self.problems)
+        return look.join([*warnings, look.code(*self.shown.splitlines(keepends=True))])
 
     def text(self) -> str:
-        return self.source
+        return self.shown
 
 
-def keep(lab: BaseLab, test: str | None) -> Kept:
+def keep(what: BaseLab | Result, test: str | None = None) -> Kept:
+    """A lab's conversation, or the gates' verdict on one result, as a cell or as a named test."""
     if test is not None and not test.isidentifier():
         raise ValueError(f"{test!r} cannot be a function's name; try 'test_launch_chat'")
-    steps = [step for step in lab.steps if step.results]
-    if not steps:
-        raise ValueError("there is nothing to keep yet; say something first")
-    script = _Script(lab, steps)
-    body = "\n".join(script.lines())
+    if isinstance(what, Result):
+        return _keep_verdict(what, test)
+    if not isinstance(what, BaseLab):
+        raise TypeError("keep() takes a lab or a result")
+    exact = Script(what, mask=lambda value: value)
+    code = _file(exact.imports, exact.body, test, exact.problems)
+    safe = Script(what, mask=masked)
+    shown = _file(safe.imports, safe.body, test, safe.problems)
+    if shown != code:
+        shown = f"# Masked here. .source, .save() and .to_cell() have the exact text.\n{shown}"
+    as_test = _file(exact.imports, exact.body, test or "test_chat", exact.problems)
+    return Kept(code, as_test, shown, exact.problems)
+
+
+def _keep_verdict(result: Result, test: str | None) -> Kept:
+    """The test has the facts that the gates read, and nothing that anybody wrote."""
+    facts = result.resolved
+    admission = result.admission
+    if not (
+        facts and result.prior and Case(facts, result.policy, result.prior).admission == admission
+    ):
+        raise ValueError(f"the gates did not decide this one ({admission.why})")
+    values = facts.model_dump(include=_READ_BY_GATES, exclude_defaults=True, mode="json")
+    word = facts.message.first_word
+    values["message"] = {"raw_body": word * (word in result.policy.commands)} | values.get(
+        "message", {}
+    )
+    remembered = {name: True for name, value in result.prior._asdict().items() if value}
+    expected = source.arguments({}, admission.kind, admission.reason)
+    body = [
+        "# To test your own, write Policy.from_toml(path), and assert what should have happened.",
+        f"policy = {source.constructor(result.policy)}",
+        "facts = Facts(",
+        *(f"    {name}={literal(value)}," for name, value in values.items()),
+        ")",
+        f"access = decide_access(facts, policy, Prior({source.arguments(remembered)}))",
+        "admission, _ = judge(facts.replace(access=access), policy)",
+        f"assert (admission.kind, admission.reason) == ({expected})",
+    ]
+    imports = {"from kernel import Facts, Policy, Prior, decide_access, judge"}
+    code = _file(imports, body, test, [])
+    return Kept(code, _file(imports, body, test or "test_verdict", []), code, [])
+
+
+def _file(imports: set[str], lines: list[str], test: str | None, problems: list[str]) -> str:
+    body = "\n".join(lines)
+    if test and any("= await " in line for line in lines):
+        imports = imports | {"import asyncio"}
+        body = f"async def play():\n{indent(body, '    ')}\n\nasyncio.run(play())"
     if test:
-        script.imports.add("import asyncio")
         name = test if test.startswith("test") else f"test_{test}"
-        inner = indent(body, " " * 8)
-        body = f"\ndef {name}():\n    async def play():\n{inner}\n\n    asyncio.run(play())"
-    imports = sorted(script.imports, key=lambda line: (line.startswith("from"), line))
-    return Kept("\n".join([*imports, "", body, ""]))
-
-
-class _Script:
-    def __init__(self, lab: BaseLab, steps: list[Step]) -> None:
-        self.lab, self.steps = lab, steps
-        self.imports = {"from channels_demo.lab import Lab"}
-        self.names: dict[Post, str] = {}  # How the code refers to each message.
-        self.policy = steps[0].result.policy
-        self.approved: set[str] = set()
-        # Code cannot name a lambda or rebuild hooks, and without those the replies may differ.
-        agent = lab.inbound.agent
-        self.agent = None if agent is echo else self._name(agent)
-        self.same_replies = bool(agent is echo or self.agent) and lab.inbound.hooks == Hooks()
-
-    def lines(self) -> Iterator[str]:
-        yield from self._set_up()
-        turns: list[list[tuple[str, Step]]] = []
-        for number, step in enumerate(self.steps, 1):
-            if not (turns and step.result.merged_into):  # Merged messages must overlap again.
-                turns.append([])
-            turns[-1].append((f"m{number}", step))
-        for turn in turns:
-            yield ""
-            yield from self._changes_before(turn[0][1])
-            names, calls = ", ".join(n for n, _ in turn), ", ".join(self._call(s) for _, s in turn)
-            if len(turn) > 1:
-                self.imports.add("import asyncio")
-                calls = f"asyncio.gather({calls})"
-            yield f"{names} = await {calls}"
-            for name, step in turn:
-                yield from self._asserts(name, step)
-
-    def _set_up(self) -> Iterator[str]:
-        lab, sim = self.lab, self.lab.sim
-        packaged = sim.platform in PLATFORMS and type(sim) is simulator_class(sim.platform)
-        given = [literal(sim.platform) if packaged else self._needed(type(sim))]
-        if not packaged or lab.make_adapter is not adapter_class(sim.platform):
-            given.append(f"adapter={self._needed(lab.make_adapter)}")
-        given += [f"agent={self.agent}"] if self.agent else []
-        settings = {"policy": (self.policy, OPEN), "routing": (lab.inbound.routing, Routing())}
-        for name, (value, default) in settings.items():
-            if value != default:
-                self.imports.add(f"from kernel import {name.title()}")
-                given.append(f"{name}={source.constructor(value)}")
-        given += ["raises=False"] * any(r.error for step in self.steps for r in step.results)
-        if not self.same_replies:
-            yield "# Replies are not asserted: code cannot name this lab's agent or hooks."
-        yield f"kept = Lab({', '.join(given)})"
-        for name, person in sim.people.items():
-            if name not in CAST and person is not sim.bot:
-                bot = ", is_bot=True" * person.is_bot
-                yield f"kept.sim.add_person({literal(name)}, {literal(person.display_name)}{bot})"
-        for name, room in sim.rooms.items():
-            if name not in ROOMS and not room.partner:
-                yield f"kept.sim.add_room({literal(name)})"
-
-    def _changes_before(self, step: Step) -> Iterator[str]:
-        result = step.result
-        if changed := source.difference(self.policy, result.policy):
-            self.policy = result.policy
-            yield f"kept.policy = kept.policy.replace({source.arguments(changed)})"
-        sender = result.facts.sender.id if result.facts else ""
-        if result.prior and result.prior.approved and sender not in self.approved:
-            self.approved.add(sender)
-            yield from source.approval("kept.inbound", sender)
-        if pause := self.lab.pauses.get(step):
-            yield f"kept.clock.advance({round(pause, 6)})"
-
-    def _call(self, step: Step) -> str:
-        if step.action == "feed":
-            return f"kept.feed({', '.join(literal(masked(event)) for event in step.events)})"
-        given = [
-            self._value(value) if name in _POSITIONAL else f"{name}={self._value(value)}"
-            for name, value in step.arguments.items()
-            if value or name in _POSITIONAL
-        ]
-        return f"kept.{step.action}({', '.join(given)})"
-
-    def _value(self, value: object) -> str:
-        if isinstance(value, Post):  # One that no step made is the root of a named thread.
-            return self.names.get(value) or literal(value.text)
-        return literal(masked(value))
-
-    def _asserts(self, name: str, step: Step) -> Iterator[str]:
-        result = step.result
-        if step.action == "say" and step.post:
-            self.names[step.post] = name
-        for number, post in enumerate(step.answers):
-            self.names[post] = f"kept.answers({name})[{number}]"
-        expected = f"{literal(result.admission.kind)}, {literal(result.admission.reason)}"
-        yield f"assert ({name}.admission.kind, {name}.admission.reason) == ({expected})"
-        if result.error:
-            yield f"assert type({name}.error).__name__ == {literal(type(result.error).__name__)}"
-        if self.same_replies or not result.admission.runs_agent:
-            yield f"assert {name}.replies == {literal(masked(result.replies))}"
-
-    def _name(self, thing: Any) -> str | None:
-        """The name that code can use for a class or function, imported if it has a module."""
-        module, name = getattr(thing, "__module__", ""), getattr(thing, "__name__", "")
-        if getattr(sys.modules.get(module), name, None) is not thing:
-            return None
-        if module != "__main__":
-            self.imports.add(f"from {module} import {name}")
-        return name
-
-    def _needed(self, thing: Any) -> str:
-        if name := self._name(thing):
-            return name
-        raise ValueError(f"code cannot name {thing!r}; define it at the top of a cell or module")
+        body = f"\ndef {name}():\n{indent(body, '    ')}"
+    notes = [f"# {problem}" for problem in problems] if test else []
+    ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
+    return "\n".join([*notes, *ordered, "", body, ""])

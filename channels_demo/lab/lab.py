@@ -13,6 +13,7 @@ from channels_demo.lab.views.look import Html, Shown, View
 from channels_demo.lab.views.results import Results
 from channels_demo.lab.widgets.grid import Grid
 from channels_demo.lab.widgets.playground import Playground
+from channels_demo.toolkit.awaiting import needs_await
 from kernel import Agent
 
 
@@ -38,6 +39,7 @@ class Lab(BaseLab, Shown):
             self.watcher = Playground(self)
         return self.watcher
 
+    @needs_await
     async def grid(
         self, senders: Sequence[str] = ("ada", "eve", "hal"), room: str = "general"
     ) -> Grid:
@@ -46,6 +48,7 @@ class Lab(BaseLab, Shown):
         await grid.fill(self.policy)
         return grid
 
+    @needs_await
     async def sweep(
         self, who: str = "ada", text: str = "@bot hello", *, agent: Agent = two_parts, **where: Any
     ) -> Sweep:

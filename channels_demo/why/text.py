@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
-from msgspec import Struct, structs
 from pydantic import BaseModel
 
 from kernel import Result
@@ -56,7 +56,8 @@ def masked(value: Any, key: str = "") -> Any:
         return value
     if isinstance(value, BaseModel):
         return masked(value.model_dump(exclude_defaults=True))
-    if isinstance(value, Struct):
-        return masked({k: v for k, v in structs.asdict(value).items() if v not in (None, (), "")})
+    if is_dataclass(value) and not isinstance(value, type):
+        parts = {each.name: getattr(value, each.name) for each in fields(value)}
+        return masked({k: v for k, v in parts.items() if v not in (None, (), "")})
     text = value if isinstance(value, str) else f"<{type(value).__name__}>"
     return text if key.endswith("_id") else scrub(text)  # A long id only looks like a secret.

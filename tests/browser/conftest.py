@@ -43,7 +43,8 @@ def open_notebook(browser, server):
         if isinstance(first, Path):
             first = nbformat.read(first, as_version=4)
         notebook = from_cells(first, *more) if isinstance(first, str) else first
-        page = browser.new_page(viewport={"width": width, "height": 1000})
+        clipboard = ["clipboard-read", "clipboard-write"]
+        page = browser.new_page(viewport={"width": width, "height": 1000}, permissions=clipboard)
         opened.append(Notebook(page, server, notebook))
         return opened[-1]
 

@@ -29,6 +29,14 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
+# The outputs that have to be scrolled sideways, and the pictures that are shrunk past reading.
+CLIPPED = """[...document.querySelectorAll(".jp-OutputArea-output, .jp-OutputArea-output div")]
+    .filter(each => each.clientWidth && getComputedStyle(each).overflowX != "visible")
+    .filter(each => each.scrollWidth > each.clientWidth + 1)
+    .map(each => each.innerText.slice(0, 80))
+    .concat([...document.querySelectorAll(".jp-RenderedHTML img[style*=width]")]
+        .filter(each => each.width && each.width < 0.85 * parseInt(each.style.width))
+        .map(each => each.alt.slice(0, 80)))"""
 
 
 class Server:
@@ -94,7 +102,7 @@ def _answers(url):
 
 
 class Notebook:
-    """A page with one notebook. Requests to other servers are refused, and listed in `outside`."""
+    """One notebook, beside the file browser. Requests to other servers are refused, and listed."""
 
     def __init__(self, page, server, notebook):
         self.page, self.outside = page, []
@@ -104,10 +112,19 @@ class Notebook:
         page.set_default_timeout(PATIENCE * 1000)
         page.route(lambda url: urlsplit(url).netloc != f"127.0.0.1:{server.port}", self._refuse)
         page.goto(f"{server.url}/lab/workspaces/{name}/tree/{name}.ipynb?token={server.token}")
-        page.wait_for_function(
+        self._wait_for_kernel()
+
+    def _wait_for_kernel(self):
+        self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
         )
-        page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+        self.page.evaluate("jupyterapp.restored.then(() => null)")
+
+    def reopen(self):
+        """Save, and load the page again."""
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        self.page.reload()
+        self._wait_for_kernel()
 
     def _refuse(self, route):
         self.outside.append(route.request.url)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.browser.jupyter import CLIPPED
 from tests.refresh_notebooks import COURSE
 
 expect = pytest.importorskip("playwright.sync_api", reason="needs the test extra").expect
@@ -13,8 +14,8 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 @pytest.mark.parametrize("path", sorted(COURSE.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_run_all_shows_no_error_and_draws_every_widget(open_notebook, path):
-    notebook = open_notebook(path)
+def test_run_all_shows_no_error_and_draws_every_widget_within_the_page(open_notebook, path):
+    notebook = open_notebook(path, width=900)
     notebook.command("notebook:clear-all-cell-outputs")  # Stored outputs must not stand in.
     page = notebook.run_all().page
     cells = page.evaluate(CODE_CELLS)
@@ -23,8 +24,8 @@ def test_run_all_shows_no_error_and_draws_every_widget(open_notebook, path):
     assert [output for output in outputs if output["output_type"] == "error"] == []
 
     widgets = sum(WIDGET in output.get("data", ()) for output in outputs)
-    assert widgets or path.stem == "00-start", "every lesson has something to interact with"
-    drawn = page.locator(".jp-OutputArea-output > .jupyter-widgets:visible")
+    drawn = page.locator(".ck-app:visible, .jp-OutputArea-output > .jupyter-widgets:visible")
     expect(drawn).to_have_count(widgets)
     expect(page.get_by_text("Error displaying widget")).to_have_count(0)
-    expect(page.locator(".jupyter-widgets.widget-error, .js-error")).to_have_count(0)
+    expect(page.locator(".jupyter-widgets.widget-error, .js-error, .ck-notice")).to_have_count(0)
+    assert page.evaluate(CLIPPED) == []

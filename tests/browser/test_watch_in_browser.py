@@ -25,4 +25,4 @@ def test_events_appear_as_they_come(open_notebook):
     for number in range(2):
         page.get_by_role("button", name="Speak").click()
         expect(app.locator(".ck-selected")).to_contain_text(f"knock {number}")
-    expect(app.locator(".ck-right")).to_contain_text("bot.inbound.policy =")
+    expect(app.locator(".ck-page")).to_contain_text("bot.inbound.policy")

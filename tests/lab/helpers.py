@@ -32,17 +32,6 @@ class Page(HTMLParser):
         self.text += data
 
 
-def on_screen(widget):
-    """All the HTML in a widget and its children."""
-    own = widget.value if type(widget).__name__ == "HTML" else ""
-    own = "" if own.startswith("<style>") else own
-    return own + "".join(map(on_screen, getattr(widget, "children", ())))
-
-
-def words(widget):
-    return Page(on_screen(widget)).text
-
-
 async def run_cell(source, **names):
     code = compile(source, "cell", "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if inspect.iscoroutine(running := eval(code, names)):

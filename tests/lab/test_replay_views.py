@@ -1,7 +1,10 @@
 import asyncio
+import subprocess
+import sys
 import threading
-from datetime import UTC, datetime
 
+import nbclient
+import nbformat
 import pytest
 
 from channels_demo.lab import explore
@@ -16,36 +19,34 @@ from channels_demo.replay import (
 )
 from channels_demo.rig import OPEN
 from kernel import Binding, Policy, Routing
-from tests.lab.helpers import HOSTILE, Page, on_screen, words
+from tests.lab.helpers import HOSTILE, Page
+from tests.lab.user import User
 from tests.replay.recordings import lines, slack, telegram, zipped
 
 WEEK = generate_workspace()
 
 
-async def choose(view, control, value):
-    control.value = value
-    await view.idle()
-    assert words(view.problem) == ""
-
-
-async def upload(view, name, content):
-    file = {"name": name, "type": "", "size": len(content), "content": memoryview(content)}
-    await choose(view, view.upload, (file | {"last_modified": datetime.now(UTC)},))
-
-
 async def every_tab(view):
+    user = User(view)
     markup = view._repr_html_()
-    for tab in reversed(view.tabs.options):
-        await choose(view, view.tabs, tab)
-        markup += on_screen(view.widget)
+    for tab in reversed(explorer.TABS):
+        await user.click(tab)
+        markup += view.widget.html
+    assert "Traceback" not in markup
     return markup
+
+
+async def events(*arguments, **options):
+    user = User(await explore(*arguments, **options))
+    await user.click("Events")
+    return user
 
 
 async def test_the_answer_comes_first_and_the_frame_has_every_row():
     view, rows = await explore(WEEK, "bot"), await replay(open_recording(WEEK), "bot")
     turns = sum(row.admission == "dispatch" for row in rows)
     assert repr(view).startswith(f"The agent would run {turns} times in 400 messages, about 21 a")
-    assert f"✓ {len(rows)} rows + {400 - len(rows)} skipped = 400" in words(view.widget)
+    assert f"✓ {len(rows)} rows + {400 - len(rows)} skipped = 400" in User(view).reads()
     assert tuple(view.frame.columns) == COLUMNS
     assert list(view.frame.reason) == [row.reason for row in rows]
     assert f"● dispatch {turns}" in repr(view.pipeline())
@@ -72,72 +73,110 @@ async def test_a_row_that_cannot_be_packed_is_kept_whole(monkeypatch):
     assert kept[0].result.raw is lock
 
 
-async def test_an_upload_asks_for_the_bot_and_then_replays():
-    view = await explore()
+async def test_an_upload_asks_for_the_bot_and_a_second_file_asks_again():
+    user = User(view := await explore())
     with pytest.raises(RecordingError, match="choose a file"):
         _ = view.frame
-    await upload(view, "week.zip", WEEK)
-    assert "Who is the bot?" in words(view.widget)
-    next(each for each in view.candidates.children if "U0BOT" in each.description).click()
-    await view.idle()
+    await user.upload("week.zip", WEEK, piece=len(WEEK) // 3)
+    await user.click("U0BOT")
     assert view.summary.turns == (await explore(WEEK, "bot")).summary.turns
+    await user.upload("other.jsonl", lines(slack(0, "hi")))
+    assert "Who is the bot?" in user.reads()
 
 
 async def test_a_wrong_file_or_name_is_shown_and_can_be_put_right(tmp_path):
-    view = await explore(WEEK, "bpt")
-    assert "closest: bot (U0BOT)" in words(view.widget) and "bpt" in repr(view)
-    await choose(view, view.bot, "bot")
-    assert "would run" in words(view.head)
-    await upload(view, "messages.html", b"<!DOCTYPE html>")
-    assert "messages.html: this is an HTML export" in words(view.head)
-    assert view.body.layout.display == "none"
+    user = User(view := await explore(WEEK, "bpt"))
+    assert "closest: bot (U0BOT)" in user.reads() and "bpt" in repr(view)
+    await user.set("Bot", "bot")
+    assert "would run" in user.reads()
+    await user.upload("messages.html", b"<!DOCTYPE html>")
+    assert "messages.html: this is an HTML export" in user.reads()
+    assert not user.all("tabs")
     with pytest.raises(RecordingError, match="HTML"):
         _ = view.frame
     (tmp_path / "week.zip").write_bytes(WEEK)
-    await choose(view, view.path, str(tmp_path / "week.zip"))
+    await user.set("or type a path", str(tmp_path / "week.zip"))
+    await user.set("Bot", "bot")
     assert len(view.frame) == 394
 
 
 async def test_filters_narrow_the_list_and_a_row_opens_its_explanation():
-    view = await explore(WEEK, "bot")
-    finder, frame = view.finder, view.frame
-    await choose(view, view.tabs, "Events")
-    await choose(view, finder.outcome, ("drop", "bot"))
+    user = await events(WEEK, "bot")
+    finder, frame = user.view.finder, user.view.frame
+    await user.set("Outcome", "drop bot")
     assert finder.feed.items == list(frame.index[frame.reason == "bot"])
-    await choose(view, finder.search, "FAILED IN")
-    await finder.feed.select(0)
+    await user.set("Find words, people or rooms", "IN failed")
+    await user.use(user.all("item")[0])
     assert "failed in" in finder.detail.result.facts.message.text
-    assert "by bot_gate" in words(finder.detail.widget)
-    await choose(view, finder.room, ("random",))
-    assert "No event matches" in words(finder.widget) and finder.detail.result is None
+    assert "by bot_gate" in user.reads("page")
+    await user.set("Room", "random")
+    assert "No event matches" in user.reads("list") and finder.detail.result is None
+
+
+async def test_a_search_finds_the_bots_name_and_usernames():
+    people = [{"id": "U1", "name": "zed", "real_name": "Zoe"}, {"id": "UBOT", "name": "drizzle"}]
+    texts = {"U1": "<@UBOT> rain?", "U2": "nice"}
+    day = [
+        {"type": "message", "user": who, "text": text, "ts": f"176725800{n}.1"}
+        for n, (who, text) in enumerate(texts.items())
+    ]
+    export = {"users.json": people, "channels.json": [], "general/2026-01-01.json": day}
+    user = await events(zipped(export), "UBOT")
+    for words in ("@drizzle", "zed", "rain zoe"):
+        await user.set("Find words, people or rooms", words)
+        assert user.view.finder.feed.items == [0]
+
+
+async def test_menus_that_are_cut_say_so_and_the_rest_can_be_found(monkeypatch):
+    monkeypatch.setattr("channels_demo.lab.explorer.finder.MAX_ROOMS", 1)
+    monkeypatch.setattr("channels_demo.lab.widgets.controls.MAX_BUTTONS", 1)
+    user = await events(WEEK, "bot")
+    names, rooms = user.view.played.names, user.view.frame.room.nunique()
+    assert f"the other {rooms - 1} by name" in user.reads()
+    id, name = list(names.people.items())[-1]
+    await user.set(f"List one of {len(names.people) - 1} others", name.upper())
+    assert list(user.view.policy.allow_from) == [id] and f"✓ {name}" in user.reads("bar")
 
 
 async def test_trying_a_suggestion_replays_and_keeps_the_row_open():
-    view = await explore(WEEK, "bot")
-    await choose(view, view.tabs, "Events")
+    user = await events(WEEK, "bot")
+    view = user.view
     row = view.frame.query("reason == 'bot' and text.str.contains('failed')").index[0]
-    await view.finder.feed.select(row)
-    view.finder.detail.suggestions.children[0].children[1].click()
-    await view.idle()
-    assert view.policy.allow_bots and view.controls.settings["allow_bots"].value
+    view.finder.feed.select(int(row))
+    view.draw()
+    assert "explorer.policy = " in user.reads("page")
+    await user.click("Try it")
+    assert view.policy.allow_bots and user.find("Allow bots").get("checked")
     assert view.finder.detail.result.admission.reason == "mentioned"
     assert view.finder.detail.result.event.id == view.frame.id[row]
 
 
+async def test_a_saved_policy_gives_the_same_outcomes(tmp_path):
+    user = await events(WEEK, "bot", policy=Policy(allow_from=["U0ADA"]))
+    await user.set("Outcome", "drop sender_not_allowed")
+    await user.click("Try it")
+    await user.click("Policy as code…")
+    await user.save(tmp_path / "policy.toml")
+    saved = Policy.from_toml(tmp_path / "policy.toml")
+    assert saved.conversations
+    rows = await replay(open_recording(WEEK), "bot", policy=saved)
+    assert [row.reason for row in rows] == list(user.view.frame.reason)
+
+
 async def test_changes_are_counted_from_the_first_policy_and_the_last_click_wins():
-    view = await explore(WEEK, "bot")
-    view.controls.settings["require_mention"].value = False
+    user = User(view := await explore(WEEK, "bot"))
+    await user.set("Require a mention", False, wait=False)
     for _ in range(20):  # Well into that replay.
         await asyncio.sleep(0)
-    view.controls.settings["require_mention"].value = True
-    await choose(view, view.controls.settings["dm"], "disabled")
-    await choose(view, view.tabs, "Changes")
+    await user.set("Require a mention", True, wait=False)
+    await user.set("DMs", "disabled")
+    await user.click("Changes")
     assert set(view.played.changes.reason_after) == {"dm_disabled"}
     assert view.finder.detail.result.admission.reason == "dm_disabled"
-    await choose(view, view.finder.side, "Before")
+    await user.click("Before")
     assert view.finder.detail.result.admission.reason == "direct_message"
-    await choose(view, view.controls.settings["dm"], "open")
-    assert "0 of 394 events would change" in words(view.page)
+    await user.set("DMs", "open")
+    assert "0 of 394 events would change" in user.reads()
 
 
 @pytest.mark.parametrize(
@@ -154,7 +193,7 @@ async def test_a_diff_shows_what_the_command_would(new, shown):
     view = await (await explore(recording, "bot")).diff(**new)
     wanted = await diff(replay(recording, "bot"), replay(recording, "bot", **new))
     assert view.frame.to_dict("records") == [change.as_dict() for change in wanted]
-    assert shown in repr(view) and shown in words(view.widget) and shown in view._repr_html_()
+    assert shown in repr(view) and shown in User(view).reads() and shown in view._repr_html_()
 
 
 @pytest.mark.parametrize("text", [*HOSTILE, "\x1b[2J \ud800"], ids=range(6))
@@ -168,7 +207,7 @@ async def test_names_and_messages_stay_text(text):
     for source, bot in ((zipped(export), "UBOT"), (lines(event), 99)):
         view = await explore(source, bot, policy=OPEN.replace(require_mention=False))
         changes = await view.diff(Policy())
-        markup = await every_tab(view) + on_screen(changes.widget) + changes._repr_html_()
+        markup = await every_tab(view) + changes.widget.html + changes._repr_html_()
         page = Page(markup)
         assert "script" not in page.tags and "onerror" not in dict(page.attributes)
         assert markup.encode() and "\x1b" not in f"{view}{view.prompts()}{changes}"
@@ -183,18 +222,33 @@ async def test_every_tab_copes_with_no_rows_no_turns_or_no_times(content):
 async def test_a_failing_agent_is_in_the_answer_and_has_its_own_filter():
     view = await explore(WEEK, "bot", agent=lambda context: 1 / 0)
     assert "runs failed" in repr(view) and "ZeroDivisionError" in repr(view)
-    await choose(view, view.tabs, "Events")
-    await choose(view, view.finder.outcome, ("failed",))
-    await view.finder.feed.select(0)
-    assert "Traceback" in words(view.finder.detail.widget)
+    user = User(view)
+    await user.click("Events")
+    await user.set("Outcome", "failed")
+    assert "Traceback" in user.reads("page")
 
 
 async def test_a_long_replay_shows_its_progress_and_then_removes_it(monkeypatch):
     monkeypatch.setattr(explorer, "QUICK", 100)
-    view, seen = await explore(bot="bot"), []
-    view.bar.observe(lambda change: seen.append(Page(change["new"]).text), "value")
-    await upload(view, "week.zip", WEEK)
-    assert "Replaying: 200 of 400 messages" in seen and seen[-1] == ""
+    monkeypatch.setattr(explorer, "PROGRESS_SECONDS", 0)
+    user, seen = User(await explore(bot="bot")), []
+    user.view.widget.observe(lambda change: seen.append(change["new"]), "html")
+    await user.upload("week.zip", WEEK)
+    assert "Replaying: 200 of 400 messages" in "".join(seen) and "Replaying" not in seen[-1]
+
+
+def test_a_notebook_with_a_progress_bar_passes_nbval(tmp_path):
+    cell = """from channels_demo.lab import explore
+from channels_demo.lab.explorer import explorer
+from channels_demo.replay import generate_workspace
+explorer.QUICK = 10
+await explore(generate_workspace(50), "bot")"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)])
+    nbformat.write(nbclient.execute(notebook), tmp_path / "long.ipynb")
+    assert len(notebook.cells[0].outputs) == 3
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "long.ipynb"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "1 passed" in run.stdout, run.stdout
 
 
 async def test_every_export_in_the_corpus_adds_up_in_the_view(shared):

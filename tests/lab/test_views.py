@@ -27,8 +27,8 @@ from channels_demo.lab.views import details
 from channels_demo.lab.views.diagram import STAGE_NAMES
 from channels_demo.lab.views.look import LOOKS
 from channels_demo.lab.views.results import register, result_view
-from channels_demo.lab.widgets.inspection import stage_view
-from channels_demo.platforms import PLATFORMS
+from channels_demo.lab.widgets.detail import stage_view
+from channels_demo.platforms import PLATFORMS, Platform
 from kernel import GATES, STAGES, Admission, Policy
 from tests.lab.helpers import HOSTILE, BrokenAdapter, Page, TinyAdapter, TinySimulator
 
@@ -36,7 +36,7 @@ from tests.lab.helpers import HOSTILE, BrokenAdapter, Page, TinyAdapter, TinySim
 def drawn(diagram):
     """The words in a diagram's image."""
     svg = unquote(dict(Page(diagram.html()).attributes)["src"].partition(",")[2])
-    return [node.text for node in ElementTree.fromstring(svg) if node.tag.endswith("text")]
+    return [node.text for node in ElementTree.fromstring(svg).iter() if node.tag.endswith("text")]
 
 
 async def test_ipython_shows_the_answer_first_then_the_reply():
@@ -75,7 +75,7 @@ def test_the_pipeline_has_every_stage_and_gate_of_the_kernel():
 
 def test_counts_go_on_the_edges():
     counts = {("preflight", "drop"): 200, ("mention_gate", "drop"): 30, ("finalize", "dispatch"): 4}
-    assert {"234", "200", "34", "30", "4"} <= set(drawn(pipeline(counts)))
+    assert {"234", "✕ drop 200", "34", "✕ drop 30", "4"} <= set(drawn(pipeline(counts)))
     with pytest.raises(LookupError, match="nowhere"):
         pipeline({("nowhere", "drop"): 1})
 
@@ -89,7 +89,7 @@ def test_views_are_the_same_without_fonts_or_dot_and_print_no_noise(tmp_path):
 
 @pytest.mark.parametrize("text", HOSTILE, ids=range(len(HOSTILE)))
 async def test_hostile_names_and_texts_stay_text(text):
-    lab = Lab("telegram")
+    lab = Lab("matrix")
     lab.sim.add_person("mallory", text[:60])
     result = await lab.say("mallory", f"@bot {text}")
     views = [result_view(result), lab.results, lab.chat(), concepts(result), prompt(result)]
@@ -277,3 +277,21 @@ async def test_a_session_is_shown_field_by_field():
 async def test_what_an_adapter_read_from_the_wire_is_shown_by_its_fields(platform):
     result = await Lab(platform).say("ada", "@bot is it drizzling?")
     assert "is it drizzling?" in repr(show(result.event.raw))
+
+
+async def test_side_by_side_shows_an_adapters_error_and_marks_admissions():
+    async def scenario(lab):
+        await lab.say(
+            "bob", "@bot sure?", room=lab.answers(await lab.say("ada", "@bot hi"))[0].room.name
+        )
+
+    pigeon = Platform("pigeon", adapter=BrokenAdapter, simulator=TinySimulator)
+    compared = await side_by_side(scenario, platforms=["slack", "irc", pigeon])
+    for text in (repr(compared), Page(compared.html()).text):
+        assert "pigeon: Failed at resolve: KeyError" in text
+        assert re.search(r"≠\s+admission", text)
+
+
+def test_large_counts_are_drawn_whole():
+    diagram = pipeline({("mention_gate", "drop"): 45_969, ("finalize", "dispatch"): 1_004_031})
+    assert {"1,050,000", "✕ drop 45,969", "● dispatch 1,004,031"} <= set(drawn(diagram))

@@ -46,7 +46,6 @@ def tally(counts: Counts) -> str:
 def bars(rows: Sequence[tuple[str, Counts]]) -> View:
     """A bar per label. The figures beside it say the same without colour."""
     most = max((sum(counts.values()) for _, counts in rows), default=1) or 1
-    left = max((len(short(name)) for name, _ in rows), default=0) * 6.4 + 12
     right = max((len(tally(counts)) for _, counts in rows), default=0) * 7.5 + 4
     lines = []
     for name, counts in rows:
@@ -56,9 +55,9 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
         )
         lines.append(
             div(
-                div(tag("bdi", short(name)), style=f"width:{left:.0f}px;max-width:55%"),
+                div(tag("bdi", short(name)), style="width:38%;overflow-wrap:anywhere"),
                 div(*parts, style="display:flex;flex:1 1 0px;height:13px"),
-                div(*_figures(counts), style=f"width:{right:.0f}px;white-space:nowrap"),
+                div(*_figures(counts), style=f"width:{right:.0f}px;max-width:34%"),
                 style="display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0",
             )
         )
@@ -103,8 +102,8 @@ def _in_order(counts: Counts) -> list[tuple[str, int]]:
 
 def _figures(counts: Counts) -> Iterable[object]:
     for kind, n in _in_order(counts):
-        yield tag("span", LOOKS[kind].symbol, style=f"color:{LOOKS[kind].colour}")
-        yield tag("span", f" {n:,}", style="margin-right:8px")
+        symbol = tag("span", LOOKS[kind].symbol, style=f"color:{LOOKS[kind].colour}")
+        yield tag("span", symbol, f" {n:,}", style="display:inline-block;margin-right:8px")
 
 
 def _paint(kind: str) -> str:

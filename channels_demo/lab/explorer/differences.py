@@ -1,17 +1,14 @@
 """Two replays of one recording, and only the events on which they differ."""
 
 from collections import Counter, defaultdict
-from functools import partial
 from typing import Any
-
-import ipywidgets as w
 
 from channels_demo.lab.explorer.charts import headline, remark, stack
 from channels_demo.lab.explorer.finder import Finder
 from channels_demo.lab.explorer.played import Played, in_words
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, View, badge, tag
-from channels_demo.lab.widgets.widget import Interactive, reveal, styled, write
+from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.replay.summary import counted
 from channels_demo.why import source
 from channels_demo.why.text import label, short
@@ -23,12 +20,15 @@ class Changes(Interactive):
 
     def __init__(self, played: Played) -> None:
         super().__init__()
-        self.frame, self.summary = played.changes.copy(), played.replay.summary
-        self._view, self.finder = by_cause(played), Finder(self)
-        write(head := styled(w.HTML(), "page"), self._view.markup)
-        reveal(self.finder.widget, len(self.frame))
-        self.widget = self.assemble(self.problem, head, self.finder.widget)
-        self.start(partial(self.finder.show, played, only_changes=True))
+        self.frame = played.changes.copy()
+        self.summary = played.replay.summary
+        self._view = by_cause(played)
+        self.finder = Finder(self, lambda: "inbound")
+        self.finder.show(played, only_changes=True)
+
+    def render(self) -> Html:
+        rows = self.finder.render() if len(self.frame) else ""
+        return look.join([look.div(self._view.markup, class_="ck-pad"), rows])
 
     def html(self) -> Html:
         first = self.frame.head(5)[["room", "sender_name", "text", "why"]]

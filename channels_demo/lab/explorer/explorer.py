@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from time import monotonic
 from typing import Any
 
-import ipywidgets as w
 import pandas as pd
 from IPython.core.getipython import get_ipython
 from IPython.display import DisplayHandle
@@ -19,13 +19,15 @@ from channels_demo.lab.explorer.differences import Changes, by_cause
 from channels_demo.lab.explorer.finder import Finder
 from channels_demo.lab.explorer.played import Played, play
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import Html, View, div, muted
-from channels_demo.lab.widgets.controls import PolicyControls
-from channels_demo.lab.widgets.widget import Interactive, box, button, reveal, styled, write
-from channels_demo.platforms import PLATFORMS
+from channels_demo.lab.views.look import Html, View, div, muted, tag
+from channels_demo.lab.widgets.controls import MAX_HINTS, PolicyControls
+from channels_demo.lab.widgets.elements import button, field, labelled, menu, row, tabs
+from channels_demo.lab.widgets.widget import Interactive, variable_for
+from channels_demo.platforms import Platform, PlatformLike, find_platform, platform_names
 from channels_demo.replay import Recording, RecordingError, Summary, open_recording, replay
 from channels_demo.rig import OPEN
-from channels_demo.why.text import label, printable, short
+from channels_demo.toolkit.awaiting import needs_await
+from channels_demo.why.text import label, short
 from kernel import Policy, Result, Routing
 
 PAGES = {
@@ -34,47 +36,59 @@ PAGES = {
     "Sessions": totals.sessions,
     "Prompts": totals.prompts,
 }
-PEOPLE = 8  # Buttons for so many.
+TABS = (*PAGES, "Events", "Changes")
+CANDIDATES = 8  # So many people get a button that casts them as the bot.
 QUICK = 2000  # Messages. Fewer are over before a progress bar could be read.
+PROGRESS_SECONDS = 0.2
 WELCOME = (
     "Upload a Slack export (zip), Telegram's result.json, an Element export, an IRC log or captured"
-    " events. Jupyter may drop an upload over 10 MB, so give the path of a larger file or a folder."
+    " events. For a folder, or a file that is already beside Jupyter, type its path."
 )
+_BLANK = {"text/plain": ""}
 Progress = Callable[[int, int], None]
 
 
 class Explorer(Interactive):
     """Made by `explore`. `frame` has a row per event, and `explorer[n]` is row n's result."""
 
-    def __init__(self, policy: Policy, options: dict[str, Any]) -> None:
+    def __init__(self, policy: Policy, platform: Platform | None, options: dict[str, Any]) -> None:
         super().__init__()
-        self.policy, self.options = policy, options
+        self.options = options
         self.source: Any = None
         self.recording: Recording | None = None
+        self.fields = {
+            "path": "",
+            "platform": platform.name if platform else "auto",
+            "bot": "",
+            "username": "",
+        }
+        self.platforms: dict[str, PlatformLike | None] = {"auto": None}
+        self.platforms |= {name: name for name in platform_names()}
+        self.platforms |= {platform.name: platform} if platform else {}
+        self.tab = TABS[0]
+        self.controls = PolicyControls(self, self)
+        self.finder = Finder(self, lambda: variable_for(self, "explorer"), self._replay_under)
+        self._policy = policy
         self._played: Played | None = None
-        self._status, self._error = charts.remark(WELCOME), RecordingError("choose a file first")
+        self._status = charts.remark(WELCOME)
+        self._error = RecordingError("choose a file first")
         self._running: asyncio.Task[Any] | None = None
-
-        self.upload = styled(w.FileUpload(description="Upload", multiple=True), "primary")
-        self.path = w.Text(placeholder="or type a path", continuous_update=False)
-        self.platform = w.Dropdown(description="Platform", options=["auto", *PLATFORMS])
-        self.bot = w.Combobox(description="Bot", placeholder="name or id", continuous_update=False)
-        self.username = w.Text(
-            description="Username", placeholder="optional", continuous_update=False
-        )
-        self.controls = PolicyControls(self, self._set_policy)
-        self.head, self.page = styled(w.HTML(), "pad"), styled(w.HTML(), "page", "picture")
-        self.bar, self.candidates = styled(w.HTML(), "problem", "progress"), box("wrap pad")
-        self.tabs = styled(w.ToggleButtons(options=[*PAGES, "Events", "Changes"]), "tabs", "pages")
-        self.tabs.observe(self.callback(self.draw), "value")
-        self.finder = Finder(self, lambda new: self._set_policy(self.policy.replace(**new)))
-        self.body = box("column", self.tabs, self.page, self.finder.widget)
-        fields = self.upload, self.path, self.platform, self.bot, self.username
-        top = box("wrap pad bar source", *fields)
-        parts = self.problem, self.bar, self.head, self.candidates, self.body
-        self.widget = self.assemble(top, self.controls.widget, *parts)
+        self._progress = Html()
+        self._drawn_at = 0.0
+        self._page_of_tab = Html()
+        self._uploads: list[dict[str, Any]] = []
 
     # From a cell
+
+    @property
+    def policy(self) -> Policy:
+        """Setting it replays again; `await explorer.idle()` waits for that."""
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self._policy = policy
+        self.start(self.run)
 
     @property
     def played(self) -> Played:
@@ -104,6 +118,7 @@ class Explorer(Interactive):
         """How much the agent would be given."""
         return totals.prompts(self.played)
 
+    @needs_await
     async def diff(self, policy: Policy | None = None, routing: Routing | None = None) -> Changes:
         """The events that another policy or routing would treat differently, and why."""
         if policy is None and routing is None:
@@ -113,9 +128,7 @@ class Explorer(Interactive):
         old = self.played.replay
         with _progress_in_cell() as progress:
             new = replace(old, policy=policy or old.policy, routing=routing or old.routing)
-            view = Changes(await play(replace(new, progress=progress), self.played))
-        await view.idle()
-        return view
+            return Changes(await play(replace(new, progress=progress), self.played))
 
     def html(self) -> Html:
         if not (played := self._played):
@@ -128,22 +141,91 @@ class Explorer(Interactive):
         pages = [totals.outcomes(self._played)] if self._played else []
         return charts.stack(self._status, *pages).plain
 
-    # From the controls
+    # The live view
 
-    def listen(self) -> None:
-        """Start to follow the fields, once they hold what the cell gave."""
-        actions = {
-            self.upload: lambda: self.upload.value and self.load(self.upload.value),
-            self.path: lambda: self.path.value.strip() and self.load(self.path.value.strip()),
-            self.platform: lambda: self.load(self.source),
-            self.bot: self.run,
-            self.username: self.run,
-        }
-        for control, action in actions.items():
-            control.observe(self.callback(action), "value")
+    def render(self) -> Html:
+        parts = [div(self._status.markup, self._candidates(), class_="ck-pad")]
+        if played := self._played:
+            is_listed = self.tab == "Events" or (self.tab == "Changes" and len(played.changes))
+            parts = [
+                self.controls.render(played.names),
+                *parts,
+                tabs(TABS, self.tab, partial(self.on, self.open_tab)),
+                div(self._page_of_tab, class_="ck-pad", hidden=self.tab == "Events"),
+                self.finder.render() if is_listed else Html(),
+            ]
+        progress = div(self._progress, class_="ck-pad", hidden=not self._progress)
+        return look.join(
+            [self._top(), progress, div(*parts, class_="ck-stale" * bool(self._progress))]
+        )
+
+    def _top(self) -> Html:
+        given = self.fields
+        people = self.recording.people if self.recording else []
+        hints = {each.id: short(each) for each in people[:MAX_HINTS]}
+        chooser = tag("input", type="file", multiple=True, data_on=self.on(self.upload))
+        platforms = {name: name for name in self.platforms}
+        controls = row(
+            tag("label", "Upload", chooser, class_="ck-upload ck-primary"),
+            field("or type a path", given["path"], self.on(self.open_path)),
+            labelled(
+                "Platform",
+                menu("Platform", platforms, given["platform"], self.on(self.set, "platform")),
+            ),
+            labelled("Bot", field("name or id", given["bot"], self.on(self.set, "bot"), hints)),
+            labelled(
+                "Username", field("optional", given["username"], self.on(self.set, "username"))
+            ),
+        )
+        return div(controls, class_="ck-bar")
+
+    def _candidates(self) -> Html:
+        people = self.recording.people if self.recording and not self._played else []
+        buttons = [
+            button(short(each, 40), self.on(self.set, "bot", each.id))
+            for each in people[:CANDIDATES]
+        ]
+        if others := len(people[CANDIDATES:]):
+            buttons.append(muted(f"and {others:,} more, whom Bot takes by name or id"))
+        return row(*buttons)
+
+    async def upload(self, name: str, number: int, start: int, is_last: bool, piece: bytes) -> None:
+        """Files arrive in pieces, one after another."""
+        if start == 0:
+            self._uploads[number:] = [{"name": name, "content": bytearray()}]
+        self._uploads[-1]["content"] += piece
+        if is_last:
+            files = tuple(each | {"content": bytes(each["content"])} for each in self._uploads)
+            self._uploads = []
+            await self._open(files, "")
+
+    async def open_path(self, path: str) -> None:
+        if path.strip():
+            await self._open(path.strip(), path)
+
+    async def set(self, name: str, value: str) -> None:
+        self.fields[name] = value
+        await (self.load(self.source) if name == "platform" else self.run())
+
+    def open_tab(self, tab: str) -> None:
+        self.tab = tab
+        if played := self._played:
+            if tab != "Events":
+                self._page_of_tab = PAGES.get(tab, by_cause)(played).markup
+            if tab not in PAGES:
+                self.finder.show(played, only_changes=tab == "Changes")
+
+    async def _open(self, source: Any, path: str) -> None:
+        if self.recording:  # What was said about that file does not hold for this one.
+            self.fields |= {"platform": "auto", "bot": "", "username": ""}
+        self.fields["path"] = path
+        await self.load(source)
+
+    # Replaying
 
     async def load(self, source: Any, progress: Progress | None = None) -> None:
-        self.source, self.recording = source, source if isinstance(source, Recording) else None
+        self.source = source
+        self.recording = source if isinstance(source, Recording) else None
         await self.run(progress)
 
     async def run(self, progress: Progress | None = None) -> None:
@@ -158,87 +240,57 @@ class Explorer(Interactive):
                 raise
         finally:
             if work is self._running:
-                self.bar.value = ""
+                self._progress = Html()
 
-    async def draw(self) -> None:
-        if not (played := self._played):
-            return
-        tab = self.tabs.value
-        listed = tab == "Events" or (tab == "Changes" and not played.changes.empty)
-        reveal(self.page, tab != "Events")
-        reveal(self.finder.widget, listed)
-        if tab != "Events":
-            write(self.page, PAGES.get(tab, by_cause)(played).markup)
-        if listed:
-            await self.finder.show(played, only_changes=tab == "Changes")
+    async def _replay_under(self, policy: Policy) -> None:
+        self._policy = policy
+        await self.run()
 
     async def _run(self, progress: Progress) -> None:
         try:
-            played = await self._play(progress)
+            self._played = await self._play(progress)
         except RecordingError as error:
             words = totals.for_widget(str(error))
             card = look.card("failed", look.badge("failed", "error"), " ", words)
-            played, self._error, self._status = None, error, View(card, label("failed", words))
-        self._played, people = played, self.recording.people if self.recording else []
-        if played:
-            self._status = totals.answer(played)
-            self._show_policy(played)
-        write(self.head, self._status.markup)
-        self.bot.options = [printable(each.username or each.id) for each in people[:500]]
-        self.candidates.children = [
-            button(short(each, 40), partial(self._cast, each.id))
-            for each in ([] if played else people[:PEOPLE])
-        ]
-        reveal(self.candidates, self.candidates.children)
-        reveal(self.controls.widget, played)
-        reveal(self.body, played)
-        await self.draw()
+            self._played = None
+            self._error = error
+            self._status = View(card, label("failed", words))
+        if self._played:
+            self._status = totals.answer(self._played)
+        self.open_tab(self.tab)
 
     async def _play(self, progress: Progress) -> Played | None:
         if self.source is None:
             return None
-        platform = None if self.platform.value == "auto" else self.platform.value
+        platform = self.platforms[self.fields["platform"]]
         recording = self.recording = self.recording or open_recording(self.source, platform)
-        if not (who := self.bot.value.strip()):
+        if not (who := self.fields["bot"].strip()):
             found = f"This is {recording.kind}, with {recording.total:,} messages."
             ask = "Who is the bot? Pick somebody to play it, or type a name or an id."
             self._status = View(div(muted(found), look.heading(ask)), f"{found} {ask}")
             self._error = RecordingError("choose who is the bot first")
             return None
-        bot = recording.cast(who, self.username.value.strip())
+        bot = recording.cast(who, self.fields["username"].strip())
         new = replay(recording, bot, policy=self.policy, progress=progress, **self.options)
         # Changes are counted from the first replay of this recording with this bot.
         first = self._played and (self._played.before or self._played)
         same = first and first.replay.recording is recording and first.replay.bot == bot
         return await play(new, first if same else None)
 
-    async def _set_policy(self, policy: Policy) -> None:
-        self.policy = policy
-        await self.run()
-
-    def _cast(self, id: str, _: object) -> None:
-        self.bot.value = id
-
-    def _show_policy(self, played: Played) -> None:
-        first, ids = played.before or played, dict[str, str]()
-        others = first.events[first.events["sender"] != played.replay.bot.id]
-        names = dict(zip(others["sender"], others["sender_name"], strict=True))
-        for id in others["sender"].value_counts().index[:PEOPLE]:
-            name = short(names[id] or id, 20)
-            ids[f"{name} ({short(id, 20)})" if name in ids else name] = id
-        self.controls.show_for(self.policy, played.replay.recording.platform, ids)
-
     def _show_progress(self, done: int, total: int) -> None:
-        if total > QUICK:
-            write(self.bar, charts.progress(done, total))
+        if total > QUICK and monotonic() > self._drawn_at + PROGRESS_SECONDS:
+            self._progress = charts.progress(done, total)
+            self.draw()
+            self._drawn_at = monotonic()
 
 
+@needs_await
 async def explore(
     source: Any = None,
     bot: str | int = "",
     *,
     bot_name: str = "",
-    platform: str | None = None,
+    platform: PlatformLike | None = None,
     policy: Policy = OPEN,
     **options: Any,
 ) -> Explorer:
@@ -249,13 +301,8 @@ async def explore(
     """
     if unknown := set(options) - {"routing", "agent", "adapter"}:
         raise TypeError(f"explore() has no option {min(unknown)!r}")
-    view = Explorer(policy, options)
-    view.bot.value, view.username.value = str(bot), bot_name or ""
-    if platform:
-        name = platform.strip().lower()
-        view.platform.options = list(dict.fromkeys([*view.platform.options, name]))
-        view.platform.value = name
-    view.listen()
+    view = Explorer(policy, find_platform(platform) if platform else None, options)
+    view.fields |= {"bot": str(bot), "username": bot_name or ""}
     with _progress_in_cell() as progress:
         await view.load(source, progress)
     return view
@@ -270,12 +317,13 @@ def _progress_in_cell() -> Iterator[Progress]:
     def progress(done: int, total: int) -> None:
         nonlocal shown
         if total > QUICK and get_ipython():
-            bar = View(charts.progress(done, total), "Replaying")
-            (handle.update if shown else handle.display)(bar)
+            if not shown:  # nbval sees only this first form, and the notebook keeps only the last.
+                handle.display(_BLANK, raw=True)
+            handle.update(View(charts.progress(done, total), "Replaying"))
             shown = True
 
     try:
         yield progress
     finally:
         if shown:
-            handle.update({"text/plain": ""}, raw=True)
+            handle.update(_BLANK, raw=True)

@@ -1,22 +1,21 @@
 """A replay's rows as a list to filter. A click opens one in the inspector's pane."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
-import ipywidgets as w
 import pandas as pd
 
 from channels_demo.lab.explorer.played import Played, in_words
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, badge, div, muted, tag
-from channels_demo.lab.widgets.inspection import Detail
-from channels_demo.lab.widgets.widget import Feed, Interactive, box, reveal, styled, write
-from channels_demo.toolkit.packaged import Json
+from channels_demo.lab.widgets.detail import Detail
+from channels_demo.lab.widgets.elements import Feed, field, labelled, menu, panes, row, toggle
+from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.why.text import label, short
+from kernel import Policy
 
 MAX_ROOMS = 200
+SIDES = ("Before", "After")
 
 
 class Finder:
@@ -24,82 +23,91 @@ class Finder:
 
     played: Played
 
-    def __init__(self, owner: Interactive, apply: Callable[[Json], object] | None = None) -> None:
-        self.only_changes, self._filling = False, False
-        self.detail = Detail(owner, apply)
-        self.detail.on = "inbound"
-        self.feed: Feed[int] = Feed(owner, [], self._line, self.open, "No event matches.")
-        self.outcome = styled(w.Dropdown(description="Outcome"), "wide")
-        self.room = w.Dropdown(description="Room")
-        self.search = w.Text(placeholder="Find words or a name", continuous_update=False)
-        self.side = styled(w.ToggleButtons(options=("Before", "After"), value="After"), "small")
-        self.count = w.HTML()
-        refilter = owner.callback(self.filter)
-        for control in (self.outcome, self.room, self.search):
-            control.observe(lambda _: self._filling or refilter(), "value")
-        self.side.observe(owner.callback(self._reopen), "value")
-        bar = box("wrap pad bar", self.outcome, self.room, self.search, self.count, self.side)
-        panes = box("panes", box("column left", self.feed.widget), self.detail.widget)
-        self.widget = box("column", bar, panes, self.detail.picture)
+    def __init__(
+        self,
+        owner: Interactive,
+        on: Callable[[], str],
+        apply: Callable[[Policy], object] | None = None,
+    ) -> None:
+        self.owner = owner
+        self.detail = Detail(owner, on, lambda _: self.played.replay.policy, apply)
+        self.feed: Feed[int] = Feed(owner, self._line, self._open, "No event matches.")
+        self.only_changes = False
+        self.side = SIDES[-1]
+        self.wanted = {"outcome": "", "room": "", "words": ""}
 
-    async def show(self, played: Played, *, only_changes: bool = False) -> None:
+    def show(self, played: Played, *, only_changes: bool = False) -> None:
         """The filters and the open row stay, as far as they still apply."""
-        self.played, self.only_changes = played, only_changes
+        self.played = played
+        self.only_changes = only_changes
         self.events = played.events.loc[played.changes.index] if only_changes else played.events
         kinds = self.events["outcome"]
-        outcomes: list[Any] = [("all", ())]
+        self.outcomes = {"": "all"}
         for kind in filter(set(kinds).__contains__, look.LOOKS):
             reasons = self.events["reason"][kinds == kind].value_counts()
-            outcomes.append((label(kind, f"{kind} ({reasons.sum():,})"), (kind,)))
-            outcomes += [
-                (f"\u2003{short(in_words(str(why)))} ({n:,})", (kind, why))
-                for why, n in reasons.items()
-            ]
-        rooms = self.events["room"].value_counts().index[:MAX_ROOMS]
-        self._offer(self.outcome, outcomes)
-        self._offer(self.room, [("all", ()), *((short(room, 40), (room,)) for room in rooms)])
-        reveal(self.side, only_changes)
-        await self.filter()
+            self.outcomes[kind] = label(kind, f"{kind} ({reasons.sum():,})")
+            for why, n in reasons.items():
+                self.outcomes[f"{kind} {why}"] = f"\u2003{short(in_words(str(why)))} ({n:,})"
+        rooms = self.events["room"].value_counts().index
+        self.rooms = {"": "all"} | {room: short(room, 40) for room in rooms[:MAX_ROOMS]}
+        self.other_rooms = len(rooms[MAX_ROOMS:])
+        for name, options in ("outcome", self.outcomes), ("room", self.rooms):
+            if self.wanted[name] not in options:
+                self.wanted[name] = ""
+        self._filter()
 
-    async def filter(self) -> None:
-        events, feed = self.events, self.feed
-        wanted = [*zip(("outcome", "reason"), self.outcome.value, strict=False)]
-        for column, value in [*wanted, *(("room", room) for room in self.room.value)]:
-            events = events[events[column] == value]
-        if words := self.search.value.strip().casefold():
-            said = zip(events["sender_name"], events["text"], strict=True)
-            events = events.loc[[words in f"{who or ''} {t or ''}".casefold() for who, t in said]]
-        was_open, numbers = self._selected, events.index.tolist()
-        write(self.count, muted(f"{len(numbers):,} of {len(self.events):,}"))
-        feed.reset(numbers)
-        if not numbers:
-            return self.detail.clear()
-        place = numbers.index(was_open) if was_open in numbers else len(numbers) - 1
-        if place < len(numbers) - Feed.PAGE:
-            feed.end = place + 1
-        return await feed.select(place)
+    def render(self) -> Html:
+        on = self.owner.on
+        wanted = self.wanted
+        parts = [
+            labelled(
+                "Outcome",
+                menu("Outcome", self.outcomes, wanted["outcome"], on(self.want, "outcome")),
+            ),
+            labelled("Room", menu("Room", self.rooms, wanted["room"], on(self.want, "room"))),
+            field("Find words, people or rooms", wanted["words"], on(self.want, "words")),
+            muted(f"{len(self.feed.items):,} of {len(self.events):,}"),
+        ]
+        if self.only_changes:
+            parts += [toggle(side, on(self.turn_to, side), side == self.side) for side in SIDES]
+        if self.other_rooms:
+            parts.append(
+                muted(
+                    f"The menu has the busiest rooms; find the other {self.other_rooms:,} by name."
+                )
+            )
+        bar = div(row(*parts), class_="ck-bar")
+        return div(bar, panes(self.feed.render(), self.detail.render()), data_key="finder")
 
-    async def open(self, number: int) -> None:
-        earlier = self.played.before if self.only_changes and self.side.value == "Before" else None
-        await self.detail.show((earlier or self.played).rows[number].result)
+    def want(self, name: str, value: str) -> None:
+        self.wanted[name] = value
+        self._filter()
 
-    @property
-    def _selected(self) -> int | None:
-        return None if self.feed.selected is None else self.feed.items[self.feed.selected]
+    def turn_to(self, side: str) -> None:
+        self.side = side
+        if self.feed.selected is not None:
+            self.feed.select(self.feed.selected)
 
-    async def _reopen(self) -> None:
-        if self._selected is not None:
-            await self.open(self._selected)
+    def _filter(self) -> None:
+        events = self.events
+        kind, _, reason = self.wanted["outcome"].partition(" ")
+        for column, value in ("outcome", kind), ("reason", reason), ("room", self.wanted["room"]):
+            if value:
+                events = events[events[column] == value]
+        numbers = events.index.tolist()
+        for word in self.wanted["words"].casefold().split():
+            numbers = [n for n in numbers if word in self.played.words[n]]
+        was_open = None if self.feed.selected is None else self.feed.items[self.feed.selected]
+        self.detail.show(None)
+        self.feed.show(numbers, numbers.index(was_open) if was_open in numbers else None)
 
-    def _offer(self, menu: Any, options: list[Any]) -> None:
-        chosen, self._filling = menu.value, True
-        menu.options = options
-        menu.value = chosen if any(value == chosen for _, value in options) else ()
-        self._filling = False
+    def _open(self, number: int) -> None:
+        earlier = self.played.before if self.only_changes and self.side == "Before" else None
+        self.detail.show((earlier or self.played).rows[number].result)
 
     def _line(self, number: int) -> Html:
-        row = self.played.events.iloc[number]
-        verdict: list[object] = [badge(row["outcome"], short(row["reason"], 28))]
+        event = self.played.events.iloc[number]
+        verdict: list[object] = [badge(event["outcome"], short(event["reason"], 28))]
         why = ""
         if self.only_changes:
             change: Any = self.played.changes.loc[number]
@@ -108,14 +116,13 @@ class Finder:
                 verdict = [old, " → ", *verdict]
             else:
                 why = div(tag("small", muted(look.breakable(change["why"]))))
-        when = "" if pd.isna(row["time"]) else f"{row['time']:%b %d %H:%M}"
-        where = tag("bdi", short(row["room"] or "", 30))
-        who = tag("b", tag("bdi", short(row["sender_name"] or "", 30)))
-        files = "" if pd.isna(row["media"]) else " 📎" * min(row["media"], 3)
-        text = row["text"] or ""
+        when = "" if pd.isna(event["time"]) else f"{event['time']:%b %d %H:%M}"
+        where = tag("bdi", short(event["room"] or "", 30))
+        who = tag("b", tag("bdi", short(event["sender_name"] or "", 30)))
+        files = "" if pd.isna(event["media"]) else " 📎" * min(event["media"], 3)
+        text = event["text"] or ""
         return div(
             div(who, " ", tag("small", muted(where, f" · {when} · row {number}")), " ", *verdict),
             tag("div", short(text, 140), files, dir="auto"),
             why,
-            style="padding:3px 0",
         )

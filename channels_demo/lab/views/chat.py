@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, View, badge, div, muted, tag
+from channels_demo.lab.views.look import LOOKS, SLATE, Html, View, badge, div, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
 from channels_demo.why.text import kind_of, label, scrub, short
@@ -25,7 +25,9 @@ def place(post: Post) -> str:
 
 
 def words(post: Post) -> str:
-    return " ".join([scrub(post.text), *(f"📎 {file.name}" for file in post.files)]).strip()
+    files = [f"📎 {file.name}" for file in post.files]
+    buttons = [f"[{label}]" for label in post.buttons]
+    return scrub(" ".join([post.text, *files, *buttons])).strip()
 
 
 def deed(step: Step) -> str:
@@ -38,13 +40,13 @@ def told(step: Step) -> tuple[str, str, str]:
     post, given = step.seen, step.arguments
     if post is None:  # A join.
         return given["who"].title(), f"#{given['room'].removeprefix('#')}", deed(step)
-    who = given["who"].title() if step.action == "react" else post.author.display_name
+    who = given["who"].title() if step.action in ("react", "choose") else post.author.display_name
     return who, place(post), words(post) if step.action == "say" else deed(step)
 
 
 def verdict(result: Result | None) -> Html:
     if result is None:
-        return muted("…")
+        return look.pill("◌ under way", SLATE)
     return badge(kind_of(result), short(_reason(result), 28))
 
 
@@ -52,26 +54,35 @@ def _reason(result: Result) -> str:
     return "failed" if result.error else result.admission.reason
 
 
-def message(post: Post, note: object = "", *, from_bot: bool = False) -> Html:
-    name = post.author.display_name
+def avatar(name: str, *, from_bot: bool = False) -> Html:
     colour = LOOKS["dispatch"].colour if from_bot else _AVATARS[sum(map(ord, name)) % len(_AVATARS)]
     face = "color:#fff;width:26px;height:26px;line-height:26px;border-radius:7px;text-align:center"
-    avatar = div(name[:1].upper(), style=f"background:{colour};{face};flex-shrink:0;margin-top:3px")
-    where = tag("small", muted(tag("bdi", place(post))))
-    lines = [div(tag("b", tag("bdi", short(name, 30))), " ", where, " ", note)]
+    return div(name[:1].upper(), style=f"background:{colour};{face};flex-shrink:0;margin-top:3px")
+
+
+def origins(post: Post) -> list[Html]:
+    """What a message answers, and whom it was forwarded from."""
+    lines = []
     if quoted := post.reply_to:
         lines.append(div(tag("small", muted("↩ ", tag("bdi", short(words(quoted), 40))))))
     if origin := post.forwarded_from:
         lines.append(div(tag("small", muted("forwarded from ", tag("bdi", origin.display_name)))))
-    body = div(*lines, look.prose(words(post)), style="min-width:0")
-    return div(
-        avatar, body, style=f"display:flex;gap:8px;padding:3px 0 3px {20 * bool(post.thread)}px"
-    )
+    return lines
+
+
+def message(post: Post, note: object = "", *, from_bot: bool = False) -> Html:
+    name = post.author.display_name
+    where = tag("small", muted(tag("bdi", place(post))))
+    title = div(tag("b", tag("bdi", short(name, 30))), " ", where, " ", note)
+    body = div(title, *origins(post), look.prose(words(post)), style="min-width:0")
+    style = f"display:flex;gap:8px;padding:3px 0 3px {20 * bool(post.thread)}px"
+    return div(avatar(name, from_bot=from_bot), body, style=style)
 
 
 def outcome(step: Step) -> Result | None:
-    """A step's result, or None while it is under way."""
-    return step.result if step.results else None
+    """A step's result, or its first failure. None while it is under way."""
+    failed = next((result for result in step.results if result.error), None)
+    return failed or (step.result if step.results else None)
 
 
 def exchange(step: Step) -> Html:

@@ -38,7 +38,12 @@ def show(thing: Any) -> View:
 
 def payload(raw: Any) -> View:
     """A native event or API body, indented, with its credentials masked."""
-    raw = raw.raw if isinstance(raw, Result) else raw
+    _, text = readable(raw.raw if isinstance(raw, Result) else raw)
+    return View(code(text), text)
+
+
+def readable(raw: Any) -> tuple[Any, str]:
+    """A payload without its credentials, as JSON's types and as text."""
     if isinstance(raw, bytes | bytearray):
         raw = raw.decode(errors="replace")
     try:
@@ -48,8 +53,8 @@ def payload(raw: Any) -> View:
         safe = masked(raw)
         text = safe if isinstance(safe, str) else json.dumps(safe, indent=2, ensure_ascii=False)
     except RecursionError:
-        text = "(nested too deep to show)"
-    return View(code(text), text)
+        return None, "(nested too deep to show)"
+    return safe, text
 
 
 def fields(model: object) -> dict[str, str]:
@@ -109,6 +114,11 @@ def _box(name: str, values: Mapping[str, str]) -> Html:
 def prompt(context: Context | Result) -> View:
     """Exactly what the agent was given to read."""
     seen = context.context if isinstance(context, Result) else context
+    if seen is None and isinstance(context, Result) and context.admission.runs_agent:
+        stored = getattr(context, "prompt", None)  # A running bot's record of an event has it.
+        if stored is None:
+            return _nothing("The gates let it in, but no prompt was made or kept.")
+        return View(code(scrub(stored)), scrub(stored))
     if seen is None:
         return _nothing("The agent saw nothing: this event started no turn.")
     note = f"Withheld by the policy: {', '.join(seen.hidden)}." if seen.hidden else ""

@@ -3,58 +3,64 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 
 import graphviz
 
 from channels_demo.lab.views.drawing import image
-from channels_demo.lab.views.look import LOOKS, Html, Shown, text_table
+from channels_demo.lab.views.look import LOOKS, SLATE, Html, Shown, div, tag, text_table
 from channels_demo.why.text import kind_of, label, short
 from kernel import GATES, STAGES, Result
 
 STAGE_NAMES = [stage.name for stage in STAGES]
 GATE_NAMES = [gate.__name__ for gate in GATES]
-SLATE = "#626e7c"
 
 
 class Diagram(Shown):
-    """`graph` is a `graphviz.Digraph`. Stages are its top row, and the gates hang under theirs."""
+    """`graph` is a `graphviz.Digraph`. It runs down the page, so it fits a narrow one."""
 
     def __init__(self, description: str, *, roomy: bool = False) -> None:
         self.description = description
         self.graph = graphviz.Digraph(
-            graph_attr={"nodesep": "0.2", "ranksep": "0.36" if roomy else "0.22"},
+            graph_attr={"nodesep": "0.3", "ranksep": "0.28" if roomy else "0.17"},
             node_attr={"shape": "box", "fixedsize": "true", "label": ""},
             edge_attr={"arrowsize": "0.5"},
         )
 
-    def row(self, names: list[str], fills: Mapping[str, str], counts: Mapping[str, int]) -> None:
+    def column(self, names: list[str], fills: Mapping[str, str], counts: Mapping[str, int]) -> None:
         """A chain of boxes. One without a fill was not reached; a count is of those that enter."""
-        with self.graph.subgraph(graph_attr={"rank": "same"}) as row:
-            for name in names:
-                words, width = name.removesuffix("_gate"), "0.84" if name in GATE_NAMES else "0.95"
-                row.node(name, comment=words, width=width, height="0.33", fillcolor=fills.get(name))
-            for tail, head in pairwise(names):
-                colour = fills.get(tail) and fills.get(head) and SLATE
-                row.edge(tail, head, weight="100", color=colour, comment=_number(counts.get(head)))
+        for name in names:
+            size = {"width": "1", "height": "0.31"}
+            words = name.removesuffix("_gate")
+            self.graph.node(name, comment=words, fillcolor=fills.get(name), group=names[0], **size)
+        for tail, head in pairwise(names):
+            colour = fills.get(tail) and fills.get(head) and SLATE
+            self.graph.edge(tail, head, color=colour, comment=_number(counts.get(head)))
 
     def gates(self, fills: Mapping[str, str], counts: Mapping[str, int]) -> None:
-        self.row(GATE_NAMES, fills, counts)
-        self.graph.edge("authorize", GATE_NAMES[0], weight="20", color=SLATE)
+        self.column(GATE_NAMES, fills, counts)
+        self._beside("authorize", GATE_NAMES[0], color=SLATE)
 
-    def exit(self, at: str, ways: Mapping[str, str], count: int = 0, *, up: bool = False) -> None:
-        """Where runs end, with words for each admission kind."""
+    def exit(self, at: str, ways: Mapping[str, str]) -> None:
+        """Where runs end, with words for each admission kind: left of a stage, right of a gate."""
         # DOT reads a backslash as an escape, and a bar separates our lines.
         lines = [label(k, text.replace("\\", "∖").replace("|", "¦")) for k, text in ways.items()]
         colours = [LOOKS[kind].colour for kind in ways]
-        width, height = (12 + 6.5 * max(map(len, lines))) / 72, 22 * len(lines) / 72
-        shape = {"width": f"{width:.2f}", "height": f"{height:.2f}", "class": "exit"}
-        with self.graph.subgraph(graph_attr={"rank": "source"} if up else None) as row:
-            row.node(f"{at}_exit", comment="|".join(lines), fillcolor=":".join(colours), **shape)
+        width = (16 + 7 * max(map(len, lines))) / 72
+        size = {"width": f"{width:.2f}", "height": f"{22 * len(lines) / 72:.2f}", "class": "exit"}
+        name = f"{at}_exit"
+        self.graph.node(name, comment="|".join(lines), fillcolor=":".join(colours), **size)
         colour = colours[0] if len(colours) == 1 else SLATE
-        self.graph.edge(at, f"{at}_exit", color=colour, comment=_number(count))
+        if at in GATE_NAMES:
+            self._beside(at, name, color=colour)
+        else:
+            self._beside(name, at, color=colour, dir="back")
+
+    def _beside(self, left: str, right: str, **style: str) -> None:
+        with self.graph.subgraph(graph_attr={"rank": "same"}) as row:
+            row.edge(left, right, **style)
 
     def html(self) -> Html:
         return image(self.graph.source, self.description)
@@ -63,30 +69,49 @@ class Diagram(Shown):
         return self.description
 
 
+def _end_of(result: Result) -> tuple[str, str]:
+    """The stage or gate at which an event met its outcome, and why."""
+    if failed := next((event for event in result.trace if event.error), None):
+        return failed.stage, str(failed.error)
+    at = "dispatch" if result.admission.runs_agent else result.gate or result.stage
+    return at, result.admission.reason
+
+
+def strip(result: Result, on: Callable[[str], str] | None = None) -> Html:
+    """The way that one event took, as a line that wraps. With `on`, each stage can be clicked."""
+    at, _ = _end_of(result)
+    ran = result.trace.stages
+    boxes = []
+    for name in STAGE_NAMES if ran else ():
+        words = name
+        paint = "border:1px dashed rgba(128,128,128,0.6);opacity:0.6"
+        if name == ("authorize" if at in GATE_NAMES else at):
+            words = label(kind_of(result), name)
+            paint = f"color:#fff;padding:1px 5px;background:{LOOKS[kind_of(result)].colour}"
+        elif name in ran:
+            paint = "padding:1px 5px;background:rgba(128,128,128,0.22)"
+        style = f"border-radius:4px;padding:0 4px;{paint}"
+        boxes.append(tag("span", words, style=style, data_on=on and on(name)))
+    return div(*boxes, style="display:flex;flex-wrap:wrap;gap:2px;font-size:11px;margin:6px 0")
+
+
 def path(result: Result) -> Diagram:
     """The way that one event took."""
-    ran, kind = tuple(result.trace.stages), kind_of(result)
-    failed = next((event for event in result.trace if event.error), None)
-    if failed:
-        return _path(ran, failed.stage, kind, failed.error)
-    at = "dispatch" if result.admission.runs_agent else result.gate or result.stage
-    return _path(ran, at, kind, result.admission.reason)
+    return _path(tuple(result.trace.stages), kind_of(result), *_end_of(result))
 
 
 @lru_cache(256)
-def _path(ran: tuple[str, ...], at: str, kind: str, reason: str) -> Diagram:
-    colour, outcome = LOOKS[kind].colour, label(kind, short(reason, 28))
+def _path(ran: tuple[str, ...], kind: str, at: str, reason: str) -> Diagram:
+    colour = LOOKS[kind].colour
+    outcome = label(kind, short(reason, 28))
     stage = "authorize" if at in GATE_NAMES else at
     note = f" [{at}: {outcome}]" if at in GATE_NAMES else f" [{outcome}]"
     diagram = Diagram(" → ".join(name + note * (name == stage) for name in ran))
-    fills = dict.fromkeys(ran, SLATE) | {stage: colour}
-    diagram.row(STAGE_NAMES, fills, {})
+    diagram.column(STAGE_NAMES, dict.fromkeys(ran, SLATE) | {stage: colour}, {})
     if at in GATE_NAMES:
         passed = GATE_NAMES[: GATE_NAMES.index(at)]
         diagram.gates(dict.fromkeys(passed, SLATE) | {at: colour}, {})
     diagram.exit(at, {kind: short(reason, 28)})
-    if len(ran) > 1 and ran[-2] != STAGE_NAMES[-2]:  # It went straight on to finalize.
-        diagram.graph.edge(*ran[-2:], color=colour, constraint="false", **{"class": "bypass"})
     return diagram
 
 
@@ -112,7 +137,9 @@ def pipeline(counts: Iterable[Result] | Mapping[tuple[str, str], int] | None = N
             raise LookupError(f"{(at, kind)!r} is not a (gate or stage, admission kind) pair")
         exits["dispatch" if kind in ("dispatch", "observe_only") else at][kind] += number
 
-    entering, left, rows = {}, sum(ends.values()), []
+    entering = {}
+    left = sum(ends.values())
+    rows = []
     for name in order:
         entering[name] = left
         left -= exits[name].total()
@@ -123,12 +150,11 @@ def pipeline(counts: Iterable[Result] | Mapping[tuple[str, str], int] | None = N
 
     diagram = Diagram(text_table(rows), roomy=counts is not None)
     fills = dict.fromkeys(order, SLATE)
-    diagram.row(STAGE_NAMES, fills, entering)
-    diagram.gates(fills, {})
+    diagram.column(STAGE_NAMES, fills, entering)
+    diagram.gates(fills, entering)
     for at, kinds in exits.items():
         if kinds:
-            words = {kind: f"{n:,}" if n and len(kinds) > 1 else kind for kind, n in kinds.items()}
-            diagram.exit(at, words, kinds.total(), up=at in STAGE_NAMES[split:])
+            diagram.exit(at, {kind: f"{kind} {n:,}" if n else kind for kind, n in kinds.items()})
     return diagram
 
 

@@ -22,7 +22,8 @@ def draw(source: str) -> tuple[str, int]:
     graph = pygraphviz.AGraph(string=source)
     graph.layout("dot")
     _, _, right, top = map(float, graph.graph_attr["bb"].split(","))
-    width, height = round(right) + 2 * MARGIN, round(top) + 2 * MARGIN + 14
+    width = round(right) + 2 * MARGIN + 40  # A count may stand right of the last column.
+    height = round(top) + 2 * MARGIN
 
     def point(text: str) -> tuple[int, int]:
         x, y = map(float, text.split(",")[-2:])
@@ -30,12 +31,8 @@ def draw(source: str) -> tuple[str, int]:
 
     shapes = []
     for edge in graph.edges():
-        points = [point(each) for each in edge.attr["pos"].split()]
-        if edge.attr["class"] == "bypass":  # dot would run it along the tops of the boxes.
-            (start, y), (end, _) = (point(node.attr["pos"]) for node in edge)
-            points = [(end, y - 12), (start, y - 12), (start, y - 32), (end - 20, y - 32)]
-            points.append((end - 5, y - 16))
-        shapes.append(_edge(edge.attr, *points))
+        tip, *curve = (point(each) for each in edge.attr["pos"].split())
+        shapes.append(_edge(edge.attr, tip, curve[::-1] if edge.attr["dir"] == "back" else curve))
     shapes += [_node(node.attr, *point(node.attr["pos"])) for node in graph.nodes()]
     font = "font-family='Helvetica,Arial,sans-serif' font-size='12' text-anchor='middle'"
     opening = f"<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {width} {height}' {font}>"
@@ -66,7 +63,7 @@ def _node(attr: Any, x: int, y: int) -> str:
     return svg
 
 
-def _edge(attr: Any, tip: tuple[int, int], *curve: tuple[int, int]) -> str:
+def _edge(attr: Any, tip: tuple[int, int], curve: list[tuple[int, int]]) -> str:
     colour, (x, y) = attr["color"] or GREY, curve[-1]
     start, *rest = (f"{x},{y}" for x, y in curve)
     stroke = "stroke-width='2'" if attr["color"] else "opacity='.6'"
@@ -75,10 +72,8 @@ def _edge(attr: Any, tip: tuple[int, int], *curve: tuple[int, int]) -> str:
     head = f"<path d='M0,-3l6,3l-6,3' fill='{colour}' transform='{turn}'/>"
     if not (count := attr["comment"]):
         return line + head
-    x, y = (curve[0][0] + tip[0]) // 2, (curve[0][1] + tip[1]) // 2
-    beside = abs(tip[1] - curve[0][1]) > 8
-    x, y = (x + 6 + 3 * len(count), y + 3) if beside else (x, y - 17)
-    return line + head + _words(count, x, y, GREY)
+    beside = _words(count, tip[0] + 10, (curve[0][1] + tip[1]) // 2 + 4, GREY)
+    return f"{line}{head}<g text-anchor='start'>{beside}</g>"
 
 
 def _words(text: str, x: int, y: int, colour: str) -> str:

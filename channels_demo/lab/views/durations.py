@@ -10,8 +10,9 @@ from typing import Any
 import pandas as pd
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.diagram import SLATE, STAGE_NAMES
+from channels_demo.lab.views.diagram import STAGE_NAMES
 from channels_demo.lab.views.drawing import GREY
+from channels_demo.lab.views.look import SLATE
 from kernel import Result
 
 

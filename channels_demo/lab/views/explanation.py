@@ -12,7 +12,7 @@ from kernel import Policy, Result
 
 class Explanation(why.Explanation, Shown):
     def html(self) -> Html:
-        items = (suggestion_view(each) for each in self.suggestions)
+        items = map(_suggestion, self.suggestions)
         return look.card(kind_of(self.result), headline(self.result), self.reasons(), *items)
 
     def reasons(self) -> Html:
@@ -31,10 +31,14 @@ class Explanation(why.Explanation, Shown):
         )
 
 
-def suggestion_view(suggestion: Suggestion) -> Html:
+def suggestion_title(suggestion: Suggestion) -> Html:
     outcome = badge(suggestion.admission.kind, suggestion.admission.reason)
-    title = div(suggestion.words, " ", muted(f"({suggestion.scope}) → "), outcome)
-    return div(title, look.code(suggestion.code) if suggestion.code else "", style="margin:6px 0")
+    return div(suggestion.words, " ", muted(f"({suggestion.scope}) → "), outcome)
+
+
+def _suggestion(suggestion: Suggestion) -> Html:
+    code = look.code(suggestion.code) if suggestion.code else ""
+    return div(suggestion_title(suggestion), code, style="margin:6px 0")
 
 
 @needs_await

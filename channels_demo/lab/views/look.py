@@ -17,6 +17,8 @@ from channels_demo.why.text import SYMBOLS, label, printable, short
 
 MAX_SHOWN = 12_000  # Characters of one text. An event may hold a megabyte.
 RULE = "1px solid rgba(128,128,128,0.3)"
+SLATE = "#626e7c"
+_CELL = "text-align:left;vertical-align:top;white-space:normal;max-width:none"
 WASH = "rgba(128,128,128,0.1)"
 
 
@@ -52,17 +54,26 @@ def _escape(value: object) -> str:
     text = str(value)
     if len(text) > MAX_SHOWN:
         text = f"{text[:MAX_SHOWN]}… ({len(text) - MAX_SHOWN:,} more characters)"
-    # Half a surrogate pair is valid JSON, but could not be sent to the browser.
-    return escape(text.encode(errors="replace").decode(), quote=False)
+    return escape(_sendable(text), quote=False)
 
 
-def tag(name: str, *children: object, **attributes: object) -> Html:
-    pairs = (f' {k.rstrip("_")}="{escape(str(v))}"' for k, v in attributes.items() if v)
+def _sendable(value: object) -> str:
+    """Half a surrogate pair is valid JSON, but could not be sent to the browser."""
+    return str(value).encode(errors="replace").decode()
+
+
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
+    """`class_` is written as class, and `data_on` as data-on. An empty attribute is left out."""
+    pairs = (
+        f' {key.rstrip("_").replace("_", "-")}="{escape(_sendable(value))}"'
+        for key, value in attributes.items()
+        if value
+    )
     return Html(f"<{name}{''.join(pairs)}>{join(children)}</{name}>")
 
 
-def div(*children: object, style: str = "") -> Html:
-    return tag("div", *children, style=style)
+def div(*children: object, **attributes: object) -> Html:
+    return tag("div", *children, **attributes)
 
 
 def root(*children: object) -> Html:
@@ -72,8 +83,12 @@ def root(*children: object) -> Html:
 
 
 def badge(kind: str, words: str | None = None) -> Html:
+    return pill(label(kind, words), LOOKS[kind].colour)
+
+
+def pill(words: str, colour: str) -> Html:
     style = "color:#fff;border-radius:9px;padding:1px 8px;font-size:12px;white-space:nowrap"
-    return tag("span", label(kind, words), style=f"background:{LOOKS[kind].colour};{style}")
+    return tag("span", words, style=f"background:{colour};{style}")
 
 
 def muted(*children: object) -> Html:
@@ -91,8 +106,8 @@ def prose(text: str) -> Html:
 
 
 def breakable(key: str) -> Html:
-    """A session key that wraps at its colons."""
-    return Html(_escape(key).replace(":", ":<wbr>"))
+    """A key or a name that wraps after its colons and underscores."""
+    return Html(_escape(key).replace(":", ":<wbr>").replace("_", "_<wbr>"))
 
 
 def code(*children: object, lines: int = 32) -> Html:
@@ -118,7 +133,7 @@ def columns(*children: object, width: int = 200) -> Html:
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> Html:
     def line(name: str, cells: Sequence[object]) -> Html:
-        return tag("tr", *(tag(name, cell, style="text-align:left") for cell in cells))
+        return tag("tr", *(tag(name, cell, style=_CELL) for cell in cells))
 
     head = tag("thead", line("th", header)) if header else ""
     body = tag("tbody", *(line("td", row) for row in rows))

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex, overload
 import pandas as pd
 
 from channels_demo.lab.views import chat, details, look
-from channels_demo.lab.views.diagram import path
+from channels_demo.lab.views.diagram import path, strip
 from channels_demo.lab.views.look import LOOKS, Html, Shown, View, badge, div, fold, muted, tag
 from channels_demo.rig import Step
 from channels_demo.why.text import kind_of, label, scrub, short
@@ -33,7 +33,7 @@ def said(result: Result) -> tuple[str, str]:
     return (sender.name or sender.id if sender else ""), scrub(text)
 
 
-def _told(result: Result) -> tuple[str, str, str]:
+def who_where_what(result: Result) -> tuple[str, str, str]:
     """Who, where and what, from a result alone."""
     who, text = said(result)
     if not text and (sort := result.event_class):
@@ -105,7 +105,7 @@ def result_view(result: Result) -> View:
     folds = [fold("The nine stages", look.frame_table(table))]
     if result.context:
         folds.append(fold("What the agent saw", details.prompt(result).markup))
-    markup = look.card(kind_of(result), headline(result), *talk, path(result).html(), *folds)
+    markup = look.card(kind_of(result), headline(result), *talk, strip(result), *folds)
     lines = [label(kind_of(result), result.summary)]
     lines += [f"  warning: {warning}" for warning in result.warnings]
     lines += [f"  {who or 'someone'}: {short(text, 200)}"] if text else []
@@ -141,11 +141,13 @@ class Results(Shown, list[Result]):
         return pd.DataFrame(map(_record, self), columns=_COLUMNS)
 
     def html(self) -> Html:
-        rows = [
-            (n, *(tag("bdi", each) for each in told), badge(kind), why, tag("bdi", reply))
-            for n, told, kind, why, reply in self._rows()
-        ]
-        return look.join([div(muted(self._tally())), look.table(rows, _HEADER)])
+        rows = []
+        for n, (who, where, text), kind, why, reply in self._rows():
+            sender = div(tag("b", tag("bdi", who)), " ", muted(tag("bdi", where)))
+            message = div(sender, tag("bdi", text))
+            rows.append((n, message, div(badge(kind), div(why)), tag("bdi", reply)))
+        header = "#", "message", "admission", "reply"  # Few, so that a narrow page shows them all.
+        return look.join([div(muted(self._tally())), look.table(rows, header)])
 
     def text(self) -> str:
         rows = [(n, *told, label(kind), *rest) for n, told, kind, *rest in self._rows()]
@@ -158,13 +160,13 @@ class Results(Shown, list[Result]):
 
     def _rows(self) -> Iterator[tuple[int, list[str], str, str, str]]:
         numbers, last = range(len(self))[-MAX_ROWS:], self[-MAX_ROWS:]
-        for n, result, told in zip(numbers, last, self._who_where_what(last), strict=True):
+        for n, result, told in zip(numbers, last, self._told(last), strict=True):
             why = describe(result.error) if result.error else result.admission.why
             why += "; kept as context" * result.kept_in_history
             reply = short(scrub(" ".join(result.replies)))
             yield n, [*map(short, told)], kind_of(result), why, reply
 
-    def _who_where_what(self, results: list[Result]) -> Iterator[tuple[str, str, str]]:
+    def _told(self, results: list[Result]) -> Iterator[tuple[str, str, str]]:
         """A duplicate is dropped unread, so it borrows from an event with its id and text."""
         read = {_identity(each): each for each in results if each.resolved}
         for result in results:
@@ -172,7 +174,9 @@ class Results(Shown, list[Result]):
                 yield chat.told(step)
             else:
                 is_duplicate = result.admission.reason == "duplicate"
-                yield _told(read.get(_identity(result), result) if is_duplicate else result)
+                yield who_where_what(
+                    read.get(_identity(result), result) if is_duplicate else result
+                )
 
 
 def _identity(result: Result) -> object:

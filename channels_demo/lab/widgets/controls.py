@@ -1,70 +1,170 @@
-"""The everyday policy settings, as controls. Whatever else the policy says is left as it is."""
+"""A policy as controls: the everyday settings, and a chip for each other thing that it says."""
 
-from __future__ import annotations
+from pathlib import Path
+from typing import NamedTuple, Protocol, get_args
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, get_args
-
-import ipywidgets as w
-
-from channels_demo.lab.widgets.widget import Interactive, box, styled, write
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, div, muted, tag
+from channels_demo.lab.widgets.elements import (
+    Saver,
+    chip,
+    copyable,
+    field,
+    labelled,
+    menu,
+    row,
+    toggle,
+)
+from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.toolkit.simulator import Simulator
-from channels_demo.why import source
+from channels_demo.why import source, unlist
+from channels_demo.why.edits import spellings
+from channels_demo.why.text import short
 from kernel import Policy
 
-CHOICES = {"dm": "DMs", "groups": "Groups", "context_visibility": "Context"}
+MENUS = {"dm": "DMs", "groups": "Groups", "context_visibility": "Context"}
 SWITCHES = {"require_mention": "Require a mention", "allow_bots": "Allow bots"}
+MAX_BUTTONS = 6  # People who have one without being listed.
+MAX_NAMED = 12  # In one list.
+MAX_HINTS = 500
+
+
+class HasPolicy(Protocol):
+    @property
+    def policy(self) -> Policy: ...
+    @policy.setter
+    def policy(self, policy: Policy) -> None: ...
+
+
+class Names(NamedTuple):
+    """What people call the ids of one platform. The likeliest to be listed come first."""
+
+    channel: str
+    people: dict[str, str]
+    rooms: dict[str, str]
+
+    @classmethod
+    def of(cls, sim: Simulator) -> "Names":
+        people = {each.id: name for name, each in sim.people.items() if each is not sim.bot}
+        rooms = {each.id: f"#{name}" for name, each in sim.rooms.items()}
+        return cls(sim.platform, people, rooms)
+
+    def bare(self, id: str) -> str:
+        return id.removeprefix(f"{self.channel}:").removeprefix(f"{self.channel.title()}:")
+
+    def name(self, id: str) -> str:
+        return short(self.people.get(self.bare(id)) or self.rooms.get(self.bare(id)) or id, 24)
 
 
 class PolicyControls:
-    def __init__(self, owner: Interactive, on_change: Callable[[Policy], object]) -> None:
-        self.owner, self.on_change, self.policy = owner, on_change, Policy()
-        self.settings: dict[str, Any] = {}
-        self.people: dict[str, Any] = {}
-        self._ids: dict[str, str] = {}
-        self._showing = False
-        for name, title in CHOICES.items():
-            options = get_args(Policy.model_fields[name].annotation)
-            self.settings[name] = w.Dropdown(description=title, options=options)
+    """Each control changes one thing in the policy that `holder` has at that moment."""
+
+    def __init__(self, owner: Interactive, holder: HasPolicy) -> None:
+        self.owner = owner
+        self.holder = holder
+        self.names = Names("", {}, {})
+        self.is_saving = False
+        self.saver = Saver(owner, "policy.toml", self._write)
+
+    def render(self, names: Names) -> Html:
+        self.names = names
+        policy = self.holder.policy
+        on = self.owner.on
+        controls = []
+        for name, title in MENUS.items():
+            options = {each: each for each in get_args(Policy.model_fields[name].annotation)}
+            control = menu(title, options, getattr(policy, name), on(self.set, name))
+            controls.append(labelled(title, control))
         for name, title in SWITCHES.items():
-            self.settings[name] = w.Checkbox(description=title, indent=False)
-        for name, control in self.settings.items():
-            control.tooltip = Policy.model_fields[name].description
-            control.observe(partial(self._set, name), "value")
-        self._listed, self._code = box("wrap tight small"), styled(w.HTML(), "code")
-        self.widget = box("wrap pad bar", *self.settings.values(), self._listed, self._code)
+            is_on = getattr(policy, name)
+            box = tag("input", type="checkbox", checked=is_on, data_on=on(self.set, name))
+            controls.append(tag("label", box, title, title=Policy.model_fields[name].description))
+        save = toggle("Policy as code…", on(self.show_code), self.is_saving, "Copy it, or save it")
+        people = row(
+            muted("Listed"), *self._people(), *self._chips(), save, style="ck-small ck-ends"
+        )
+        code = source.constructor(policy)
+        saving = div(copyable(look.code(code), code), self.saver.render("Save policy"))
+        return div(row(*controls), people, saving if self.is_saving else "", class_="ck-bar")
 
-    def show(self, policy: Policy, sim: Simulator) -> None:
-        """Set the controls to a policy, without reporting that as a change."""
-        ids = {name: each.id for name, each in sim.people.items() if each is not sim.bot}
-        self.show_for(policy, sim.platform, ids)
+    def _people(self) -> list[Html]:
+        people = self.names.people
+        on = self.owner.on
+        listed = dict.fromkeys(map(self.names.bare, self.holder.policy.allow_from))
+        shown = dict.fromkeys([*list(people)[:MAX_BUTTONS], *list(listed)[:MAX_NAMED]])
+        buttons = [
+            toggle(
+                f"✓ {self.names.name(id)}", on(self.unlist, id), True, f"Take {id} off every list"
+            )
+            if id in listed
+            else toggle(self.names.name(id), on(self.add, id), False, f"List {id}")
+            for id in shown
+        ]
+        if more := len(listed.keys() - shown.keys()):
+            buttons.append(muted(f"and {more:,} more"))
+        if others := [id for id in people if id not in shown]:
+            hints = {id: short(people[id]) for id in others[:MAX_HINTS]}
+            buttons.append(field(f"List one of {len(others):,} others", "", on(self.find), hints))
+        return buttons
 
-    def show_for(self, policy: Policy, platform: str, ids: dict[str, str]) -> None:
-        """The same, given the names and ids of the people who can be listed."""
-        self._ids = ids
-        if list(self._ids) != list(self.people):
-            self.people = {name: w.ToggleButton(tooltip=f"List {name}") for name in self._ids}
-            for name, toggle in self.people.items():
-                toggle.observe(partial(self._list, name), "value")
-            self._listed.children = [w.Label("Listed"), *self.people.values()]
-        self.policy, self._prefix, self._showing = policy, f"{platform}:", True
-        for name, control in self.settings.items():
-            control.value = getattr(policy, name)
-        for name, toggle in self.people.items():
-            toggle.value = bool(self._spellings(name) & policy.allow_from)
-            toggle.description = f"✓ {name}" if toggle.value else name
-        self._showing = False
-        write(self._code, source.constructor(policy))
+    def _chips(self) -> list[Html]:
+        """Whatever the controls do not show, so that nothing acts unseen."""
+        on = self.owner.on
+        settings = self.holder.policy.model_dump(exclude_defaults=True)
+        rooms = settings.pop("conversations", {})
+        chips = [
+            chip(self._words(name, value), on(self.reset, name))
+            for name, value in settings.items()
+            if name not in (*MENUS, *SWITCHES, "allow_from")
+        ]
+        for id, own in rooms.items():
+            words = "; ".join(self._words(*setting) for setting in own.items())
+            chips.append(chip(f"{self.names.name(id)} › {words}", on(self.reset_room, id)))
+        return chips
 
-    def _spellings(self, name: str) -> set[str]:
-        return {self._ids[name], self._prefix + self._ids[name]}
+    def _words(self, name: str, value: object) -> str:
+        if not isinstance(value, list | tuple):
+            return f"{name}: {value}"
+        named = ", ".join(map(self.names.name, value[:MAX_NAMED])) or "none"
+        more = f" and {len(value) - MAX_NAMED:,} more" * (len(value) > MAX_NAMED)
+        return f"{name}: {named}{more}"
 
-    def _list(self, name: str, change: Any) -> None:
-        others = sorted(self.policy.allow_from - self._spellings(name))
-        self._set("allow_from", {"new": [*others, self._ids[name]] if change["new"] else others})
+    # What the controls do.
 
-    def _set(self, name: str, change: Any) -> None:
-        if not self._showing:
-            self.policy = self.policy.replace(**{name: change["new"]})
-            self.owner.callback(lambda: self.on_change(self.policy))()
+    def set(self, name: str, value: object) -> None:
+        self.holder.policy = self.holder.policy.replace(**{name: value})
+
+    def reset(self, name: str) -> None:
+        self.set(name, Policy.model_fields[name].default)
+
+    def reset_room(self, id: str) -> None:
+        rooms = self.holder.policy.conversations
+        self.set("conversations", {key: own for key, own in rooms.items() if key != id})
+
+    def add(self, id: str) -> None:
+        self.set("allow_from", [*self.holder.policy.allow_from, id])
+
+    def unlist(self, id: str) -> None:
+        self.holder.policy = unlist(self.holder.policy, *spellings(self.names.channel, id))
+
+    def find(self, who: str) -> None:
+        """List the one person who has this id or name."""
+        people = self.names.people
+        who = who.strip()
+        named = [id for id, name in people.items() if name.casefold() == who.casefold()]
+        if who in people or len(named) == 1:
+            self.add(who if who in people else named[0])
+        elif named:
+            self.owner.tell(f"{who} could be {', '.join(named[:MAX_NAMED])}. Give the id.")
+        elif who:
+            self.owner.tell(f"Nobody here has the name or id {who}.")
+
+    def show_code(self) -> None:
+        self.is_saving = not self.is_saving
+
+    def _write(self, path: Path) -> str:
+        self.holder.policy.to_toml(path)
+        name = source.literal(path.name)
+        return (
+            f"Use it with replay --policy {path.name}, or with policy = {name} in a bot's config."
+        )

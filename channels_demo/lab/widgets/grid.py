@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
 from itertools import product
 from typing import Any
 
-import ipywidgets as w
 import pandas as pd
-from ipywidgets.widgets.widget_string import HTMLStyle
 
 from channels_demo.agents import echo
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html
-from channels_demo.lab.widgets.controls import PolicyControls
-from channels_demo.lab.widgets.inspection import Detail
-from channels_demo.lab.widgets.widget import Interactive, box, button, reveal
+from channels_demo.lab.views.look import LOOKS, Html, div, tag
+from channels_demo.lab.widgets.controls import Names, PolicyControls
+from channels_demo.lab.widgets.detail import Detail
+from channels_demo.lab.widgets.widget import Interactive, variable_for
 from channels_demo.rig import OPEN, Step
 from channels_demo.toolkit.simulator import UnsupportedError
 from channels_demo.why import source
@@ -39,8 +36,8 @@ WAYS = {
 Cell = tuple[str, str, str]  # Place, sender, way.
 
 
-async def try_cell(lab: BaseLab, policy: Policy, cell: Cell, room: str) -> Step | None:
-    """One message in a lab of its own. None if the platform cannot express it."""
+async def try_cell(lab: BaseLab, policy: Policy, cell: Cell, room: str) -> Step | str:
+    """One message in a lab of its own, or why the platform cannot express it."""
     place, sender, way = cell
     trial = lab.twin(agent=echo)
     where: dict[str, Any] = {"room": room} | PLACES[place]
@@ -51,12 +48,12 @@ async def try_cell(lab: BaseLab, policy: Policy, cell: Cell, room: str) -> Step 
             if opening.error:
                 return trial.step(opening)
             if not (answers := trial.answers(opening)):
-                return None
+                return "the bot posted nothing to follow"
             where |= {"reply_to": answers[0]} if way == "reply to the bot" else {}
         trial.policy = policy
         return trial.step(await trial.say(sender, WAYS[way], **where))
-    except UnsupportedError:
-        return None
+    except UnsupportedError as error:
+        return str(error)
 
 
 class Grid(Interactive):
@@ -64,105 +61,108 @@ class Grid(Interactive):
 
     def __init__(self, lab: BaseLab, senders: Sequence[str], room: str) -> None:
         super().__init__()
-        self.lab, self.policy, self.room = lab, lab.policy, lab.sim.room(room).name
+        self.lab = lab
+        self.room = lab.sim.room(room).name
         places = [name for name in PLACES if name != "thread" or "threads" in lab.sim.features]
         self.rows = list(product(places, senders))
-        self.steps: dict[Cell, Step | None] = {}
+        self.steps: dict[Cell, Step | str] = {}
         self.opened: Cell | None = None
-        self.controls = PolicyControls(self, self.fill)
-        self.cells: dict[Cell, Any] = {}
-        # A layout or a style is a widget too, and making widgets is half of a grid's time.
-        layout, self._style = w.Layout(), cache(lambda tint: w.ButtonStyle(button_color=tint))
-        heading = partial(w.HTML, layout=layout, style=HTMLStyle())
-        blank = partial(button, "", layout=layout, style=self._style(_tint(None)))
-        children = [heading(look.tag("b", title)) for title in ("", *WAYS)]
-        for place, sender in self.rows:
-            children.append(heading(self._title(place, sender)))
-            for way in WAYS:
-                cell = place, sender, way
-                self.cells[cell] = blank(self.callback(partial(self.open, cell)))
-                children.append(self.cells[cell])
-        table = box("grid pad", *children)
-        table.layout.grid_template_columns = f"max-content repeat({len(WAYS)}, minmax(90px, 1fr))"
-        self._trace = box("column foot")
-        reveal(self._trace, False)
-        self.widget = self.assemble(self.controls.widget, self.problem, table, self._trace)
+        self.controls = PolicyControls(self, self)
+        self.detail = Detail(
+            self, lambda: variable_for(self, "grid"), lambda _: self.policy, self.fill
+        )
+        self._policy = lab.policy
 
-    @cached_property
-    def detail(self) -> Detail:
-        """The inspector under the table, made at the first click."""
-        detail = Detail(self, self._try)
-        self._trace.children = [detail.picture, box("panes", detail.widget)]
-        return detail
+    @property
+    def policy(self) -> Policy:
+        """Setting it runs the cells again; `await grid.idle()` waits for that."""
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Policy) -> None:
+        self._policy = policy
+        self.start(lambda: self.fill(self._policy))
 
     async def fill(self, policy: Policy) -> None:
         """Run every cell under a policy."""
-        self.policy = policy
-        self.controls.show(policy, self.lab.sim)
-        steps = {cell: await try_cell(self.lab, policy, cell, self.room) for cell in self.cells}
-        if policy is not self.policy:  # The controls have moved on meanwhile.
-            return
-        self.steps = steps
-        for cell, step in steps.items():
-            shown = self.cells[cell]
-            shown.description, shown.disabled = _words(step).replace("_", " "), step is None
-            shown.tooltip = step.result.summary if step else "This platform has no such thing."
-            shown.style = self._style(_tint(step))
-        if self.opened:
-            await self.open(self.opened)
+        self._policy = policy
+        cells = [(*row, way) for row in self.rows for way in WAYS]
+        steps = {cell: await try_cell(self.lab, policy, cell, self.room) for cell in cells}
+        if policy is self._policy:  # Or else the controls have moved on meanwhile.
+            self.steps = steps
+            if self.opened:
+                self.open(*self.opened)
 
-    async def _try(self, changes: dict[str, Any]) -> None:
-        await self.fill(self.policy.replace(**changes))
-
-    async def open(self, cell: Cell) -> None:
-        if step := self.steps[cell]:
-            self.cells[self.opened or cell].remove_class("ck-selected")
-            self.opened = cell
-            self.cells[cell].add_class("ck-selected")
-            reveal(self._trace, True)
-            await self.detail.show(step.result, step)
+    def open(self, place: str, sender: str, way: str) -> None:
+        step = self.steps[place, sender, way]
+        if isinstance(step, str):
+            self.tell(f"Not here: {step}.")
+        else:
+            self.opened = place, sender, way
+            self.detail.show(step)
 
     def __getitem__(self, cell: Cell) -> Result | None:
         step = self.steps[cell]
-        return step.result if step else None
+        return step.result if isinstance(step, Step) else None
 
     @property
     def frame(self) -> pd.DataFrame:
         """One row per cell that the platform can express."""
-        results = {cell: step.result for cell, step in self.steps.items() if step}
+        results = {cell: result for cell in self.steps if (result := self[cell])}
         rows = [(*cell, kind_of(r), r.admission.reason) for cell, r in results.items()]
         return pd.DataFrame(rows, columns=["conversation", "sender", "way", "admission", "reason"])
+
+    def render(self) -> Html:
+        parts = [
+            self.controls.render(Names.of(self.lab.sim)),
+            div(self._table(live=True), class_="ck-pad"),
+        ]
+        if self.opened:
+            parts.append(tag("section", self.detail.render(), class_="ck-below"))
+        return look.join(parts)
+
+    def html(self) -> Html:
+        return look.join([look.code(source.constructor(self.policy)), self._table(live=False)])
+
+    def text(self) -> str:
+        rows = [[*row, *(_words(self[*row, way]) for way in WAYS)] for row in self.rows]
+        table = look.text_table(rows, ["in", "from", *WAYS])
+        return f"{source.constructor(self.policy)}\n{table}"
+
+    def _table(self, *, live: bool) -> Html:
+        """Its columns share the width, so that none is ever out of sight."""
+
+        def line(cells: list[Html]) -> Html:
+            style = "flex:1 1 0px;min-width:0;display:flex;align-items:center"
+            each = (div(cell, style=style) for cell in cells)
+            return div(*each, style="display:flex;gap:3px;margin-bottom:3px")
+
+        lines = [line([Html(), *(tag("b", way) for way in WAYS)])]
+        for row in self.rows:
+            lines.append(
+                line([self._title(*row), *(self._cell((*row, way), live) for way in WAYS)])
+            )
+        return div(*lines, style="font-size:12px;line-height:1.25;max-width:1000px")
 
     def _title(self, place: str, sender: str) -> Html:
         person = self.lab.sim.person(sender)
         name = short(person.display_name, 20) + " (a bot)" * person.is_bot
-        where = "" if place == "DM" else f" #{self.room}"
-        return look.root(look.tag("b", place), where, " · ", look.tag("bdi", name))
+        where = f"#{self.room}" if place == "group" else place
+        return div(tag("b", tag("bdi", where)), " ", tag("bdi", name), style="min-width:0")
 
-    def html(self) -> Html:
-        def shown(step: Step | None) -> Html:
-            style = f"background:{_tint(step)};border-radius:5px;padding:2px 6px"
-            return look.div(_words(step).replace("_", " "), style=style)
-
-        rows = [
-            [self._title(*row), *(shown(self.steps[*row, way]) for way in WAYS)]
-            for row in self.rows
-        ]
-        return look.join(
-            [look.code(source.constructor(self.policy)), look.table(rows, ["", *WAYS])]
-        )
-
-    def text(self) -> str:
-        rows = [[*row, *(_words(self.steps[*row, way]) for way in WAYS)] for row in self.rows]
-        return f"{source.constructor(self.policy)}\n{look.text_table(rows, ['in', 'from', *WAYS])}"
+    def _cell(self, cell: Cell, live: bool) -> Html:
+        result = self[cell]
+        tint = LOOKS[kind_of(result)].tint(0.26) if result else look.WASH
+        box = "flex:1 1 0px;min-width:0;align-self:stretch;border-radius:5px;padding:4px"
+        shown = {"style": f"{box};background:{tint}"}
+        if live:
+            shown["title"] = result.summary if result else f"Not here: {self.steps[cell]}."
+            shown["class_"] = "ck-cell" + " ck-selected" * (cell == self.opened)
+            shown |= {"data_on": self.on(self.open, *cell), "tabindex": "0"}
+        return div(_words(result).replace("_", " "), **shown)
 
 
-def _words(step: Step | None) -> str:
-    if step is None:
+def _words(result: Result | None) -> str:
+    if result is None:
         return "n/a"
-    result = step.result
     return label(kind_of(result), "failed" if result.error else result.admission.reason)
-
-
-def _tint(step: Step | None) -> str:
-    return LOOKS[kind_of(step.result)].tint(0.28) if step else "rgba(128,128,128,0.08)"

@@ -2,30 +2,39 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import islice, takewhile
 
+from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import chat, look
 from channels_demo.lab.views.look import Html, div, muted, tag
-from channels_demo.rig import Rig, Step
+from channels_demo.rig import Step
 from channels_demo.why.text import scrub, short
 from kernel import Session
 from kernel.extras.envelope import format_excerpt
 from kernel.keys import history_key
 
-SHOWN = 4
+SHOWN = 8
 
 
 class Memory:
     """It follows the steps, because listing a whole store would cost more with every message."""
 
-    def __init__(self, lab: Rig) -> None:
+    def __init__(self, lab: BaseLab) -> None:
         self.lab = lab
+        self.markup = Html()
         self.sessions: dict[str, Session] = {}  # The most recently used come last.
         self.places: dict[str, str] = {}  # By history key.
-        for step in lab.steps:
-            self.note(step)
+        self._noted = 0
 
-    def note(self, step: Step) -> None:
+    async def update(self) -> None:
+        for step in takewhile(
+            lambda step: step not in self.lab.running, self.lab.steps[self._noted :]
+        ):
+            self._note(step)
+            self._noted += 1
+        self.markup = await self._draw()
+
+    def _note(self, step: Step) -> None:
         for result in step.results:
             if session := result.session:
                 self.sessions.pop(session.key, None)
@@ -37,7 +46,7 @@ class Memory:
                 self.places.pop(key, None)
                 self.places[key] = chat.place(step.post) if step.post else where.id
 
-    async def html(self) -> Html:
+    async def _draw(self) -> Html:
         sessions = [
             div(tag("b", f"turn {each.turns} "), muted(look.breakable(each.key)))
             for each in islice(reversed(self.sessions.values()), SHOWN)
@@ -59,4 +68,4 @@ class Memory:
 
 def _section(title: str, lines: list[Html], empty: str) -> Html:
     body = div(*(lines or [muted(empty)]), style="font-size:12px;word-break:break-word")
-    return look.join([tag("b", title), body])
+    return look.join([look.heading(title), body])

@@ -1,78 +1,92 @@
-"""What the interactive views share: a static form, callbacks that show their errors, a feed."""
-
-from __future__ import annotations
+"""A live view: Python draws it as HTML, and app.js shows that and reports what people do."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from traceback import format_tb
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-import ipywidgets as w
+import anywidget
+import traitlets
+from IPython.core.getipython import get_ipython
+from IPython.display import DisplayHandle, publish_display_data
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import Html, Shown
+from channels_demo.lab.views.look import Html, Shown, div, tag
+from channels_demo.toolkit.simulator import UnsupportedError
 from kernel.calls import call
 from kernel.extras.safe_text import describe, redact
 
-T = TypeVar("T")
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+# Reopened without its kernel, a widget is the words "model not found". This hides those.
+_HIDE_DEAD_WIDGET = Html(
+    "<style>.jp-OutputArea-child:has(.ck-stored) + :has(> .jupyter-widgets){display:none}</style>"
+)
 
 
-def styled(widget: Any, *classes: str) -> Any:
-    for name in classes:
-        widget.add_class(f"ck-{name}")
-    return widget
-
-
-def box(classes: str, *children: Any) -> Any:
-    return styled(w.Box(children), *classes.split())
-
-
-def button(text: str, action: Callable[..., None], tooltip: str = "", **traits: Any) -> Any:
-    made = styled(w.Button(description=text, tooltip=tooltip or text, **traits), "button")
-    made.on_click(action)
-    return made
-
-
-def write(widget: Any, *parts: object) -> None:
-    widget.value = str(look.root(*parts))
-
-
-def reveal(widget: Any, shown: object) -> None:
-    widget.layout.display = None if shown else "none"
-
-
-def error_view(error: BaseException) -> Html:
-    where = redact("".join(format_tb(error.__traceback__)))
-    title = look.div(look.badge("failed", "error"), " ", describe(error))
-    return look.card("failed", title, look.fold("Traceback", look.code(where)))
+class _Page(anywidget.AnyWidget):
+    _esm = (files(__package__) / "app.js").read_text(encoding="utf-8")
+    _css = (files(__package__) / "app.css").read_text(encoding="utf-8")
+    html = traitlets.Unicode().tag(sync=True)
 
 
 class Interactive(Shown):
-    """A live `widget`. Its HTML and text forms are what a stored notebook keeps."""
-
-    widget: Any
+    """`render` is the live form. `html` and `text` are the forms that a stored notebook keeps."""
 
     def __init__(self) -> None:
-        self.problem = styled(w.HTML(), "problem")
+        self.notice = Html()
+        self._page: _Page | None = None
+        self._actions: dict[str, Callable[..., object]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._outputs: list[Any] = []
 
-    def assemble(self, *children: Any) -> Any:
-        css = (files("channels_demo.lab.widgets") / "widgets.css").read_text(encoding="utf-8")
-        return box("app column", styled(w.HTML(f"<style>{css}</style>"), "hidden"), *children)
+    def render(self) -> Html:
+        raise NotImplementedError
 
-    def callback(self, action: Callable[[], object]) -> Callable[..., None]:
-        """For a click or a change. Jupyter would put an error in a log that nobody opens."""
+    @property
+    def widget(self) -> Any:
+        """The ipywidget, to put in a layout of your own."""
+        if self._page is None:
+            self._page = _Page()
+            self._page.on_msg(lambda _, message, buffers: self.receive(message, buffers))
+            self.draw()
+        return self._page
 
-        def react(*_: object) -> None:
-            self.problem.value = ""
-            self.start(action)
+    def on(self, method: Any, *arguments: object) -> str:
+        """An element's `data_on`. The method gets these arguments, then the element's own value."""
+        name = f"{method.__name__} {id(method.__self__):x}"
+        self._actions[name] = method
+        return json.dumps([name, *arguments])
 
-        return react
+    def receive(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
+        """Somebody used an element."""
+        self.notice = Html()
+        self.start(partial(self._actions[message["action"]], *message["values"], *buffers))
+        # After the action's first step, and before any work that it starts can block the kernel.
+        asyncio.get_running_loop().call_soon(self._acknowledge, message["id"])
+
+    def _acknowledge(self, id: object) -> None:
+        self.draw()
+        self.widget.send({"taken": id})
+
+    def draw(self) -> None:
+        if self._page is None:
+            return
+        try:
+            body = self.render()
+        except Exception as error:
+            body = div(error_view(error), class_="ck-pad")
+        close = tag("button", "×", data_on=self.on(self.tell, ""), title="Close", class_="ck-plain")
+        notice = div(div(self.notice), close, class_="ck-notice", role="alert", data_key="notice")
+        self._page.html = str(look.join([body, notice if self.notice else ""]))
+
+    def tell(self, *words: object) -> None:
+        self.notice = look.join(words)
 
     def start(self, action: Callable[[], object]) -> None:
+        """Do something in the background, and then draw."""
         task = asyncio.create_task(self._guard(action))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -80,80 +94,47 @@ class Interactive(Shown):
     async def _guard(self, action: Callable[[], object]) -> None:
         try:
             await call(action)
-        except Exception as error:
-            write(self.problem, error_view(error))
+        except UnsupportedError as error:
+            self.tell(f"Not here: {error}.")
+        except Exception as error:  # Jupyter would put it in a log that nobody opens.
+            self.tell(error_view(error))
+        self.draw()
 
     async def idle(self) -> None:
-        """Wait until everything that clicks have started is done."""
+        """Wait until everything that the view has started is done."""
         while running := [task for task in self._tasks if not task.done()]:
             await asyncio.wait(running)
 
-    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        return {WIDGET_VIEW: self.widget._repr_mimebundle_()[WIDGET_VIEW]}
+    def _ipython_display_(self) -> None:
+        """Two outputs: the stored form, and the live one, which hides the first while it exists."""
+        output: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        output.display(self._stored(), raw=True)
+        self._outputs.append(output)
+        self.draw()
+        view = self.widget._repr_mimebundle_()[0][WIDGET_VIEW]
+        publish_display_data({WIDGET_VIEW: view, "text/plain": ""})  # type: ignore[no-untyped-call]
+
+    def store(self) -> None:
+        """Bring the stored form up to date, so that saving the notebook keeps it."""
+        for output in self._outputs:
+            output.update(self._stored(), raw=True)
+
+    def _stored(self) -> dict[str, str]:
+        hint = div(look.muted("Run this cell to use the live view."), style="margin-bottom:4px")
+        markup = div(_HIDE_DEAD_WIDGET, look.root(hint, self.html()), class_="ck-stored")
+        return {"text/html": str(markup), "text/plain": repr(self)}
 
 
-class Feed(Generic[T]):
-    """A clickable list that may grow. Only one page of it is ever widgets, so length is free."""
+def error_view(error: BaseException) -> Html:
+    where = redact("".join(format_tb(error.__traceback__)))
+    title = div(look.badge("failed", "error"), " ", describe(error))
+    return look.card("failed", title, look.fold("Traceback", look.code(where)))
 
-    PAGE = 25
 
-    def __init__(
-        self,
-        owner: Interactive,
-        items: Sequence[T],
-        render: Callable[[T], Html],
-        on_select: Callable[[T], object],
-        empty: str,
-    ) -> None:
-        self.owner, self.items, self.render, self.on_select = owner, items, render, on_select
-        self.selected: int | None = None
-        self.end: int | None = None  # None: follow the newest.
-        self.rows: dict[int, Any] = {}
-        self._spare: list[Any] = []
-        self.empty = styled(w.HTML(str(look.muted(empty))), "empty")
-        self.earlier = button("↑ Earlier", owner.callback(partial(self.turn, -1)))
-        self.later = button("↓ Later", owner.callback(partial(self.turn, 1)))
-        self.widget = box("feed")
-        self.refresh()
-
-    def refresh(self, *changed: int) -> None:
-        """Show the items that are new, and draw the `changed` ones again."""
-        end = len(self.items) if self.end is None else min(self.end, len(self.items))
-        page = range(max(0, end - self.PAGE), end)
-        self._spare += [self.rows.pop(index) for index in list(self.rows) if index not in page]
-        for index in page:
-            if index in changed or index not in self.rows:
-                self._draw(index)
-        first = [self.earlier] if page.start else [] if page else [self.empty]
-        last = [self.later] if end < len(self.items) else []
-        # The box runs bottom to top, which keeps it scrolled to the newest without any script.
-        self.widget.children = [*first, *(self.rows[index] for index in page), *last][::-1]
-
-    def reset(self, items: Sequence[T]) -> None:
-        self.items, self.selected, self.end = items, None, None
-        self.refresh(*self.rows)
-
-    def turn(self, pages: int) -> None:
-        end = max(self.PAGE, (self.end or len(self.items)) + pages * self.PAGE)
-        self.end = end if end < len(self.items) else None
-        self.refresh()
-
-    async def select(self, index: int) -> None:
-        before, self.selected = self.selected, index
-        self.refresh(index, index if before is None else before)
-        await call(self.on_select, self.items[index])
-
-    def _draw(self, index: int) -> None:
-        if index not in self.rows:
-            self.rows[index] = self._spare.pop() if self._spare else self._new_row()
-        row = self.rows[index]
-        write(row.children[0], self.render(self.items[index]))
-        (row.add_class if index == self.selected else row.remove_class)("ck-selected")
-
-    def _new_row(self) -> Any:
-        def choose() -> object:
-            return self.select(next(index for index, each in self.rows.items() if each is row))
-
-        # HTML cannot report a click, so an invisible button lies over it.
-        row = box("item", w.HTML(), button("Inspect", self.owner.callback(choose)))
-        return row
+def variable_for(thing: object, default: str) -> str:
+    """What the notebook calls an object, so that code which a view offers changes that one."""
+    shell = get_ipython()
+    names = [name for name, value in (shell.user_ns if shell else {}).items() if value is thing]
+    own = [name for name in names if not name.startswith("_")]
+    outputs = [f"Out[{name[1:]}]" for name in names if name[0] == "_" and name[1:].isdigit()]
+    return default if default in own else [*own, *outputs, default][0]

@@ -1,0 +1,139 @@
+"""Where somebody is in the playground's chat, and what they can do there."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal
+
+from channels_demo.lab.base import BaseLab
+from channels_demo.lab.widgets.detail import Detail
+from channels_demo.lab.widgets.widget import Interactive
+from channels_demo.rig import Step
+from channels_demo.toolkit.scene import Post, Room
+from channels_demo.toolkit.simulator import Simulator
+
+PAGE = 30
+Aim = Literal["reply_to", "thread", "edit"]
+
+
+class Conversation:
+    """One lab's chat, as `person` sees it in `room`. `do` runs what they do."""
+
+    def __init__(
+        self,
+        owner: Interactive,
+        lab: BaseLab,
+        detail: Detail,
+        do: Callable[[Awaitable[object]], Awaitable[None]],
+    ) -> None:
+        self.owner = owner
+        self.lab = lab
+        self.detail = detail
+        self.do = do
+        self.person = "ada"
+        self.room = "general"  # Or "dm", which is the person's own, so nobody posts in another's.
+        self.aim: tuple[Aim, Post] | None = None
+        self.attach = False
+        self.limit = PAGE
+        self.moves = 0  # Each one has the page scroll to what is open.
+
+    def follow(self, step: Step) -> None:
+        """Go to where a step happens, and open it."""
+        room = room_of(step, self.lab.sim)
+        if room and room.partner:
+            self._go(room.partner.name, "dm")
+        elif room:
+            self._go(self.person, room.name)
+        self.detail.show(step)
+        self.moves += 1
+
+    def _go(self, person: str, room: str) -> None:
+        if room != self.room or (room == "dm" and person != self.person):
+            self.aim = None
+            self.limit = PAGE
+            self.moves += 1
+        self.person = person
+        self.room = room
+
+    # What people do. A message is named by its room's id and its own.
+
+    def be(self, person: str) -> None:
+        self._go(person, self.room)
+
+    def enter(self, room: str) -> None:
+        self._go(self.person, room)
+
+    def show_earlier(self) -> None:
+        self.limit += PAGE
+
+    def select(self, index: int) -> None:
+        self.detail.show(self.lab.steps[index])
+
+    def toggle_attach(self) -> None:
+        self.attach = not self.attach
+
+    def aim_at(self, room: str, id: str, aim: Aim) -> None:
+        post = self.lab.sim.posts[room, id]
+        self.aim = aim, (post.thread or post if aim == "thread" else post)
+        self.owner.widget.send({"draft": post.text if aim == "edit" else ""})
+
+    def open_topic(self) -> None:
+        sim = self.lab.sim
+        root = sim.thread("launch", sim.room(self.room, sim.person(self.person)))
+        self.aim_at(root.room.id, root.id, "thread")
+
+    def cancel(self) -> None:
+        self.aim = None
+
+    async def send(self, text: str) -> None:
+        if not (text.strip() or self.attach):
+            return
+        aim, post = self.aim or ("", None)
+        if aim == "edit" and post:
+            action = self.lab.edit(post, text)
+        else:
+            where: dict[str, Any] = {"room": self.room}
+            where[aim or "thread"] = post if aim == "reply_to" else _thread(post)
+            attach = "radar.png" if self.attach else ()
+            action = self.lab.say(self.person, text, attach=attach, **where)
+        self.attach = False
+        if aim != "thread":
+            self.aim = None
+        try:
+            await self.do(action)
+        except Exception:
+            self.owner.widget.send({"draft": text})
+            raise
+
+    async def react(self, room: str, id: str) -> None:
+        await self.do(self.lab.react(self.person, self.lab.sim.posts[room, id]))
+
+    async def delete(self, room: str, id: str) -> None:
+        await self.do(self.lab.delete(self.lab.sim.posts[room, id]))
+
+    async def redeliver(self, room: str, id: str) -> None:
+        await self.do(self.lab.redeliver(self.lab.sim.posts[room, id]))
+
+    async def choose(self, room: str, id: str, label: str) -> None:
+        await self.do(self.lab.choose(self.person, self.lab.sim.posts[room, id], label))
+
+    async def stop(self, index: int) -> None:
+        """Whoever asked sends /stop, in the same place."""
+        step = self.lab.steps[index]
+        assert step.post
+        who = step.arguments.get("who", step.post.author.name)
+        thread = _thread(step.post.thread)
+        await self.do(self.lab.say(who, "/stop", room=step.post.room.name, thread=thread))
+
+
+def is_topic(post: Post) -> bool:
+    """Is it the root of a thread that was opened under a name?"""
+    return not (post.events or post.author.is_bot)
+
+
+def _thread(root: Post | None) -> Post | str | None:
+    return root.text if root and is_topic(root) else root
+
+
+def room_of(step: Step, sim: Simulator) -> Room | None:
+    if step.action == "join":
+        return sim.rooms.get(step.arguments["room"].removeprefix("#"))
+    return next((post.room for post in (step.post, *step.answers) if post), None)

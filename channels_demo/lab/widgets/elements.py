@@ -1,0 +1,168 @@
+"""Buttons, menus and lists. `on` is what `Interactive.on` returns."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from channels_demo.lab.views import look
+from channels_demo.lab.views.look import Html, div, muted, tag
+from channels_demo.lab.widgets.widget import Interactive
+
+T = TypeVar("T")
+
+
+def button(words: object, on: str, title: str = "", style: str = "", **more: object) -> Html:
+    return tag("button", words, data_on=on, title=title, class_=style, type="button", **more)
+
+
+def toggle(words: object, on: str, is_on: bool, title: str = "") -> Html:
+    return button(words, on, title, aria_pressed=json.dumps(is_on))
+
+
+def tabs(names: Iterable[str], chosen: str, on: Callable[[str], str]) -> Html:
+    return div(*(toggle(name, on(name), name == chosen) for name in names), class_="ck-tabs")
+
+
+def menu(title: str, options: Mapping[Any, str], chosen: object, on: str) -> Html:
+    """`options` has the words for each value."""
+    items = (
+        tag("option", words, value=json.dumps(value), selected=value == chosen)
+        for value, words in options.items()
+    )
+    return tag("select", *items, data_on=on, aria_label=title, title=title)
+
+
+def labelled(title: str, control: Html) -> Html:
+    return tag("label", muted(title), control)
+
+
+def field(title: str, value: str, on: str, hints: Mapping[str, str] | None = None) -> Html:
+    """A line of text that is sent by Enter, or when it is left. `hints` are values to pick from."""
+    id = f"ck {json.loads(on)[0]}".replace(" ", "-") if hints else ""
+    options = (tag("option", words, value=hint) for hint, words in (hints or {}).items())
+    line = tag("input", value=value, placeholder=title, aria_label=title, data_on=on, list=id)
+    return look.join([line, tag("datalist", *options, id=id) if hints else ""])
+
+
+def chip(words: str, remove: str) -> Html:
+    """Something that is in force, with a button that removes it."""
+    return tag(
+        "span", tag("bdi", words), button("×", remove, "Remove", "ck-plain"), class_="ck-chip"
+    )
+
+
+def copy_button(text: str) -> Html:
+    return tag("button", "Copy", data_copy=text, type="button")
+
+
+def copyable(markup: Html, text: str) -> Html:
+    return div(markup, copy_button(text), class_="ck-copyable")
+
+
+def json_tree(value: object, name: str = "", depth: int = 0) -> Html:
+    """JSON whose objects and lists fold. Those near the top start open."""
+    key = tag("span", name, class_="ck-key") if name else ""
+    if not (isinstance(value, dict | list) and value):
+        return div(key, tag("bdi", json.dumps(value, ensure_ascii=False)))
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    size = f"{{{len(value)}}}" if isinstance(value, dict) else f"[{len(value)}]"
+    inner = (json_tree(each, str(k), depth + 1) for k, each in items)
+    return tag("details", tag("summary", key, muted(size)), *inner, open=depth < 2)
+
+
+def row(*parts: object, style: str = "", key: str = "") -> Html:
+    return div(*parts, class_=f"ck-row {style}".strip(), data_key=key)
+
+
+def panes(left: Html, right: Html) -> Html:
+    """Side by side where there is room, else one above the other."""
+    return div(tag("section", left), tag("section", right), class_="ck-panes", data_key="panes")
+
+
+class Saver:
+    """A file's name and a Save button. It asks before it replaces a file that it did not write."""
+
+    def __init__(self, owner: Interactive, name: str, write: Callable[[Path], str]) -> None:
+        """`write` returns what to do with the file next."""
+        self.owner = owner
+        self.name = name
+        self.write = write
+        self._ours: set[Path] = set()
+
+    def render(self, words: str) -> Html:
+        name = tag("input", value=self.name, aria_label="File name", required=True)
+        on = self.owner.on(self.save)
+        return tag(
+            "form", name, tag("button", words, class_="ck-primary"), data_on=on, class_="ck-row"
+        )
+
+    def save(self, name: str, *, asks: bool = True) -> None:
+        self.name = name.strip()
+        path = Path(self.name).expanduser().resolve()
+        if asks and path.exists() and path not in self._ours:
+            replace = button("Replace it", self.owner.on(self.replace, name))
+            self.owner.tell(f"{path} exists. ", replace)
+            return
+        advice = self.write(path)
+        self._ours.add(path)
+        self.owner.tell(f"Saved {path}. {advice}")
+
+    def replace(self, name: str) -> None:
+        self.save(name, asks=False)
+
+
+class Feed(Generic[T]):
+    """A list to choose from, which may grow. Only one page is drawn, so length is free."""
+
+    PAGE = 25
+
+    def __init__(
+        self, owner: Interactive, line: Callable[[T], Html], open: Callable[[T], None], empty: str
+    ) -> None:
+        self.owner = owner
+        self.line = line
+        self.open = open
+        self.empty = empty
+        self.items: Sequence[T] = []
+        self.selected: int | None = None
+        self._end: int | None = None  # None: the page follows the newest.
+
+    def show(self, items: Sequence[T], index: int | None = None) -> None:
+        """Open an item, by default the last, on a page that has it."""
+        self.items = items
+        self.selected = self._end = None
+        if items:
+            self.select(len(items) - 1 if index is None else index)
+        if index is not None and index < len(items) - self.PAGE:
+            self._end = min(max(index + 1, self.PAGE), len(items))
+
+    def select(self, index: int) -> None:
+        if index < len(self.items):  # A click can come from a list that has since been replaced.
+            self.selected = index
+            self.open(self.items[index])
+
+    def turn(self, pages: int) -> None:
+        end = max(self.PAGE, (self._end or len(self.items)) + pages * self.PAGE)
+        self._end = end if end < len(self.items) else None
+
+    def render(self) -> Html:
+        on = self.owner.on
+        end = min(self._end or len(self.items), len(self.items))
+        page = range(max(0, end - self.PAGE), end)
+        lines = [
+            div(
+                self.line(self.items[index]),
+                class_="ck-item" + " ck-selected" * (index == self.selected),
+                data_on=on(self.select, index),
+                data_key=str(index),
+                tabindex="0",
+            )
+            for index in page
+        ]
+        if page.start:
+            lines.insert(0, button(f"↑ {page.start:,} earlier", on(self.turn, -1), style="ck-more"))
+        if later := len(self.items) - end:
+            lines.append(button(f"↓ {later:,} later", on(self.turn, 1), style="ck-more"))
+        empty = div(muted(self.empty), class_="ck-empty")
+        return div(*lines or [empty], class_="ck-list", data_follow=f"{self._end} {self.selected}")
