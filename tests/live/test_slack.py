@@ -125,7 +125,9 @@ async def test_a_refused_socket_does_not_tell_its_ticket(slack, transport):
         return web.json_response({"ok": True, "url": url})
 
     async with http_server(refuse) as url:
-        with pytest.raises(ConnectionError, match="opening Slack's socket failed") as caught:
+        with pytest.raises(
+            ConnectionError, match="socket failed: WSServerHandshakeError 200"
+        ) as caught:
             await transport(slack.table, base_url=url).listen(Intake())
     assert "hush" not in str(caught.value)
 

@@ -75,3 +75,28 @@ async def test_a_post_is_kept_as_people_see_it_and_echoed_as_sent(sim, text, mor
     await post(sim, text, **more)
     assert (sim.sent[0].text, sim.sent[0].pings_room) == (shown, pings)
     assert [echo["event"]["text"] for echo in sim.take_echoes()] == [text]
+
+
+async def test_the_whole_workspace_takes_fifty_edits_a_minute(sim):
+    own = [await post(sim, "a", channel=channel) for channel in ("C0GENERAL", "C00RANDOM")]
+    edits = [{"channel": each["channel"], "ts": each["ts"], "text": "b"} for each in own] * 26
+    answers = [await sim.call("chat.update", body) for body in edits]
+    assert [each.get("retry_after") for each in answers] == [None] * 50 + [60] * 2
+
+
+async def test_a_section_has_a_lower_limit_and_pings_unless_it_is_verbatim(sim):
+    def blocks(text):
+        return [{"type": "section", "text": {"type": "mrkdwn", "text": text}}]
+
+    assert (await post(sim, "a", blocks=blocks("a" * 3001)))["error"] == "invalid_blocks"
+    await post(sim, "a", blocks=blocks("@here"))
+    assert [(each.text, each.pings_room) for each in sim.sent] == [("@here", True)]
+
+
+async def test_a_reply_does_not_clear_the_newer_status(sim):
+    root = sim.say("ada", "hi").id
+    place = {"channel_id": "C0GENERAL", "thread_ts": root}
+    assert not (await sim.call("agents.sessions.setStatus", place | {"status": ""}))["ok"]
+    await sim.call("agents.sessions.setStatus", place | {"status": "processing"})
+    await post(sim, "a", thread_ts=root)
+    assert sim.statuses == {root: "processing"}
