@@ -79,7 +79,7 @@ class IrcAdapter:
             shown=lambda piece: markup.strip_codes(piece.text),
         )
         self.pacer = self.outbound.pacer
-        self._pastes = Pastes()
+        self._pastes = Pastes(part=330, whole=345)  # The most careful clients cut at 350 bytes.
         # A store outlives the process, so a bare count would make new lines look like old ones.
         # A simulator names its connections itself, to be the same on every run.
         self._connection = getattr(api, "name_connection", partial(token_hex, 8))()
@@ -125,8 +125,7 @@ class IrcAdapter:
             return own_echo(who, where)
         if not said.heard_live and self.network.is_playback(where.id, event.timestamp):
             return Preflight(admission=Admission.drop("backlog"), sender=who, conversation=where)
-        is_long = len(event.raw_text.encode()) >= wire.SHORTEST_CUT
-        if self._pastes.may_be_part((where.id, who.id), is_long):
+        if self._pastes.may_be_part((where.id, who.id), len(event.raw_text.encode())):
             return Preflight(debounce_key="text", debounce=PASTE_WAIT)
         return None
 

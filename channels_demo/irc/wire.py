@@ -16,7 +16,6 @@ from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedErro
 
 MAX_LINE = 512  # Bytes, with the sender's prefix and the CRLF.
 MAX_TAGS = 8191
-SHORTEST_CUT = 330  # Clients cut a long text at a word, and the most careful before 350 bytes.
 # Our own tag, on a message that was heard live: the nick that we held. A stored line may be run
 # again after a restart, under another nick and after a later JOIN.
 HEARD_AS = "channel-kit/heard-as"

@@ -103,7 +103,8 @@ class TelegramAdapter:
             rate=DraftRate(per_chat=self.preview_interval),
         )
         self.pacer = self.outbound.pacer
-        self._pastes = Pastes()
+        # Telegram Desktop cuts at its best break past half of 4,096, and trims what is there.
+        self._pastes = Pastes(part=2000, whole=4000)
         self._channel_posts = features.ChannelPosts()
         self._asking_name = asyncio.Lock()
 
@@ -147,8 +148,7 @@ class TelegramAdapter:
             await self._ask_name(said.body)
         # An album is one update per file, and a long text one per part. Nothing marks the last.
         writer = note.chat.id, note.topic, said.sender.id
-        is_long = utf16_units(Styled(note.text)) >= markup.SHORTEST_CUT
-        is_paste = self._pastes.may_be_part(writer, is_long)
+        is_paste = self._pastes.may_be_part(writer, utf16_units(Styled(note.text)))
         key = note.media_group_id or ("text" if is_paste else None)
         quote = said.supplemental and said.supplemental.quote
         if not (key or said.body.media or quote):

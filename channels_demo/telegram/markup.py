@@ -9,7 +9,6 @@ from channels_demo.toolkit.scene import Json
 from kernel import Span, Styled, chunk, utf16_units
 
 MAX_UNITS = 4096
-SHORTEST_CUT = 2000  # Telegram Desktop cuts a longer text at its best break past half that limit.
 MAX_ENTITIES = 100  # Telegram drops the rest without a word, links included.
 # A full text is 12 KiB at most, so with this much in addresses a message is well under 32 KiB.
 MAX_LINK_BYTES = 8 * 1024

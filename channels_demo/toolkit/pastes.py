@@ -8,14 +8,17 @@ MAX_WRITERS = 1000
 
 
 class Pastes:
-    """Finds the messages to debounce: a long one, and the next from the same writer."""
+    """Apps cut only a text longer than `whole`, into parts of at least `part`, and then a rest."""
 
-    def __init__(self) -> None:
-        self._unfinished: Recent[Hashable, bool] = Recent(MAX_WRITERS)
+    def __init__(self, part: int, whole: int) -> None:
+        self.part = part
+        self.whole = whole
+        self._last_part: Recent[Hashable, int] = Recent(MAX_WRITERS)
 
-    def may_be_part(self, writer: Hashable, is_long: bool) -> bool:
-        """Ask for every message, in order. `writer` is a sender in a conversation."""
-        follows_long = self._unfinished.pop(writer, False)
-        if is_long:
-            self._unfinished.put(writer, True)
-        return is_long or follows_long
+    def may_be_part(self, writer: Hashable, length: int) -> bool:
+        """Ask of every message, in order. `writer` is a sender in a conversation."""
+        before = self._last_part.pop(writer, 0)
+        if length >= self.part:
+            self._last_part.put(writer, length)
+            return True
+        return before + length > self.whole

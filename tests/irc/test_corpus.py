@@ -58,7 +58,8 @@ def on_the_wire(logged):
 async def test_every_line_of_a_busy_channel_has_the_right_outcome(shared, day, bot):
     log = (shared / f"corpus/irc/ubuntu-logs/{day}.raw.txt").read_text(encoding="utf-8")
     sim = IrcSimulator(bot_id=bot, accept_any=True)
-    adapter, inbound = IrcAdapter(sim, bot_id=bot), Inbound(lambda _: "Noted.", policy=OPEN)
+    adapter = IrcAdapter(sim, bot_id=bot)
+    inbound = Inbound(lambda _: "Noted.", policy=OPEN, clock=sim.clock)
     reasons = Counter()
     for logged in log.rstrip("\n").split("\n"):
         nick, rest = on_the_wire(logged)

@@ -218,11 +218,17 @@ async def test_a_paste_that_telegram_cuts_is_one_turn(rig, room, paste, shape):
 
 
 async def test_only_a_long_text_and_its_writers_next_one_wait(rig):
-    head = rig.sim.say("ada", "@bot " + "a" * 3000)
+    head = rig.sim.say("ada", "@bot " + "a" * 4000)
     await rig.feed(*head.events, *rig.sim.say("bob", "@bot unrelated").events)
     assert len(turns(rig)) == 2
     later = [await rig.say("ada", "@bot more") for _ in range(2)]
     assert [result.preflight and result.preflight.debounce for result in later] == [1, None]
+
+
+async def test_two_texts_that_would_have_fitted_in_one_message_are_no_paste(rig):
+    long, short = rig.sim.say("ada", "a" * 3000), rig.sim.say("ada", "@bot hi")
+    await rig.feed(*long.events, *short.events)
+    assert [turn.context.text for turn in turns(rig)] == ["hi"]
 
 
 POST = update("channel_post", user=None, chat=CHANNEL, sender_chat=CHANNEL, text="new menu")
