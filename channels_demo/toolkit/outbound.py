@@ -113,14 +113,15 @@ class Outbound:
     async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
         """Put what was chosen under the question, in place of its buttons or its list."""
         *earlier, question = self.split(parse_markdown(offer.text), info)
-        if len(offer.message_ids) <= len(earlier):
-            raise LookupError("the id of the question's last message is not known")
         noted = Styled(f"{question.text}\n\n{offer.note}", question.spans)
         fits = len(self.split(noted, info)) == 1
-        id = offer.message_ids[len(earlier)]
-        edit = partial(self._edit, id, noted if fits else question, info, info.key)
-        await self.pacer.attempt(edit, info, idempotent=math.inf)
-        if not fits:
+        # A piece that was refused or in doubt has no id, and an edit could then overwrite another.
+        is_known = len(offer.message_ids) > len(earlier)
+        if is_known:
+            id = offer.message_ids[len(earlier)]
+            edit = partial(self._edit, id, noted if fits else question, info, info.key)
+            await self.pacer.attempt(edit, info, idempotent=math.inf)
+        if not (is_known and fits):
             post = partial(self.post, Styled(offer.note), info, f"{info.key}-note")
             await self.pacer.attempt(post, info, idempotent=self.idempotent)
 

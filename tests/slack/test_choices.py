@@ -60,3 +60,12 @@ async def test_a_long_question_is_whole_and_has_its_buttons_at_the_end(length):
     shown = "".join(post.text for post in rig.sim.sent[:-1])
     assert shown.endswith("✓ Approve (Ada)") and not last.buttons
     assert shown.removesuffix("(Ada)").count("a") == length
+
+
+async def test_a_question_that_lost_a_piece_gets_its_note_as_a_message():
+    rig = asking("a" * 5000, raises=False)
+    rig.sim.fail("refused", after=1)
+    await rig.say("ada", "go", room="dm")
+    assert not (await rig.say("ada", "Approve", room="dm")).warnings
+    shown = [post.text for post in rig.sim.sent]
+    assert shown == ["a" * 4000, "✓ Approve (Ada)", "You chose Approve"]
