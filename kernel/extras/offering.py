@@ -55,12 +55,7 @@ class Offering:
             labels = enumerate(payload.choices, 1)
             self.info.buttons = {label: f"choice:{self.id}:{n}" for n, label in labels}
             return payload.replace(text=text)
-        lines = [
-            f"{n}. {label}" if is_numbered else f"- {label}"
-            for n, label in enumerate(payload.choices, 1)
-        ]
-        hint = "Answer with a number or its words." if is_numbered else "Answer with one of these."
-        return payload.replace(text="\n\n".join([text, "\n".join(lines), hint]))
+        return payload.replace(text=_with_list(text, payload.choices, is_numbered))
 
     async def _store(self, text: str, is_numbered: bool) -> None:
         context = self.info.context
@@ -102,5 +97,14 @@ async def show_choice(adapter: Any, context: Context, clock: Clock, warn: Warn) 
     """Let an adapter that can edit its messages mark the offer as answered."""
     offer = context.offer
     if offer and offer.message_ids:
+        # Without its list, a text of several messages might be cut in other places than it was.
+        if len(offer.message_ids) > 1 and not getattr(adapter, "has_buttons", False):
+            offer = offer.replace(text=_with_list(offer.text, offer.choices, offer.is_numbered))
         info = DeliveryInfo(context, clock, f"{offer.id} chosen")
         await notify("show_choice", warn, getattr(adapter, "show_choice", None), offer, info)
+
+
+def _with_list(text: str, choices: tuple[str, ...], is_numbered: bool) -> str:
+    lines = [f"{n}. {label}" if is_numbered else f"- {label}" for n, label in enumerate(choices, 1)]
+    hint = "Answer with a number or its words." if is_numbered else "Answer with one of these."
+    return "\n\n".join([text, "\n".join(lines), hint])

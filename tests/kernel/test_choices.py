@@ -334,3 +334,14 @@ async def test_an_operators_second_answer_to_their_own_offer_does_not_go_to_anot
     assert not choice(await inbound.run(chat, event("4", "1")))
     await inbound.clock.sleep(301)
     assert (await inbound.run(chat, event("5", "1"))).context.offer.asked == "bob"
+
+
+async def test_an_offer_of_several_messages_is_shown_again_from_the_text_that_was_sent():
+    texts = []
+    chat = Chat(
+        deliver=lambda payload, _: texts.append(payload.text) or Delivered(message_ids=["a", "b"]),
+        show_choice=lambda offer, _: texts.append(offer.text),
+    )
+    inbound = await offered(chat)
+    result = await inbound.run(chat, event("2", "1"))
+    assert texts[1] == texts[0] and result.context.offer.text == "Delete prod?"
