@@ -123,13 +123,13 @@ def _with_addresses(text: str, html: str) -> str:
     done = ""
     rest = text
     for number, (address, label) in enumerate(links.items()):
-        if unquote(address).rpartition("://")[2].removeprefix("mailto:").rstrip("/") in text:
+        bare = address.removeprefix("mailto:").split("://", 1)[-1].rstrip("/")
+        if bare in text or unquote(bare) in text:
             continue
-        if address not in text:
-            is_found = number < MAX_LINKS and label and label in rest
-            end = rest.index(label) + len(label) if is_found else len(rest)
-            done += f"{rest[:end]} ({address})"
-            rest = rest[end:]
+        is_found = number < MAX_LINKS and label and label in rest
+        end = rest.index(label) + len(label) if is_found else len(rest)
+        done += f"{rest[:end]} ({address})"
+        rest = rest[end:]
     return done + rest
 
 
@@ -154,14 +154,11 @@ def address(
         return Address(text, others=others)
 
     patterns = _patterns(bot_id, names)
-    prose = _CODE.sub(" ", html)
     parts = _split_at_mentions(text, html if bot_id in listed else "", bot_id, patterns.explicit)
     if bare := len(parts) == 1:
         parts = split_mentions(patterns.anywhere, text)
-    if prose != html and not patterns.anywhere.search(unescape(prose)):
-        parts = (
-            parts if bot_id in written_ids("", prose) else [text]
-        )  # Only the HTML marks the code.
+    if _is_named_only_in_code(html, bot_id, patterns.anywhere):
+        parts = [text]
     is_written = len(parts) > 1
     is_only_code = not is_written and patterns.explicit.search(text) is not None
     if is_only_code or not (is_written or bot_id in listed):
@@ -174,6 +171,12 @@ def written_ids(text: str, html: str) -> set[str]:
     prose = _CODE.sub(" ", html)
     pills = {unquote(user) for user, _ in _PILL.findall(prose)}
     return pills.union(_USER_ID.findall(html_text(prose) if html else mask_code(text)))
+
+
+def _is_named_only_in_code(html: str, bot_id: str, name: re.Pattern[str]) -> bool:
+    """The plain body may have no backticks where the HTML has code."""
+    prose = _CODE.sub(" ", html)
+    return prose != html and not (name.search(unescape(prose)) or bot_id in written_ids("", prose))
 
 
 def _split_at_mentions(text: str, html: str, bot_id: str, explicit: re.Pattern[str]) -> list[str]:

@@ -17,6 +17,7 @@ import pytest
 
 from channels_demo.matrix.adapter import UNDECRYPTED
 from channels_demo.matrix.live import encryption
+from channels_demo.toolkit.transport import FatalError
 from kernel import Media, Payload, Policy
 from tests.live.support import PATIENCE, ROOT, Intake, listening, notebook_class, outcome
 
@@ -418,6 +419,27 @@ async def test_a_restart_among_plain_rooms_does_not_open_the_keys(scene, monkeyp
     assert await ada.texts(room, scene.bot, 1) == ["You said: hi"]
 
 
+async def test_keys_that_cannot_be_opened_stop_the_bot_before_any_is_lost(
+    scene, transport, tmp_path
+):
+    bot = await scene.run()
+    dm = await scene.room(is_direct=True)
+    cursor = f"{scene.bot.id} {(await scene.bot.call('GET', '/sync'))['next_batch']}"
+    await bot.stop()
+    await scene.ada.say(dm, "hello")
+    intact = {path: path.read_bytes() for path in (tmp_path / "state.db-keys").iterdir()}
+    for path in intact:
+        path.write_text("damaged" * 100)
+    damaged = transport(scene.table)
+    await damaged.connect()
+    with pytest.raises(FatalError, match=r"state\.db-keys cannot be opened"):
+        await damaged.listen(Intake(cursor))
+    for path, data in intact.items():
+        path.write_bytes(data)
+    await scene.run()
+    assert await scene.ada.texts(scene.bot, 1) == ["You said: hello"]
+
+
 async def test_the_notebooks_adapter_works_in_an_encrypted_room(scene):
     await scene.run({"adapter": notebook_class("06-matrix", "MyMatrixAdapter")})
     await scene.ada.say(await scene.room(is_direct=True), "hello")
@@ -436,9 +458,9 @@ async def test_each_login_is_signed_by_the_bots_one_identity(scene, transport, m
         assert signer in keys["device_keys"][scene.bot.id][login.device]["signatures"][scene.bot.id]
 
 
-@pytest.mark.parametrize("why", ["has no device", "belong to another client", "cannot be opened"])
+@pytest.mark.parametrize("why", ["has no device", "belong to another client", "nio is missing"])
 async def test_without_keys_plain_rooms_work_and_encrypted_ones_get_nothing(
-    scene, homeserver, transport, monkeypatch, tmp_path, caplog, why
+    scene, homeserver, monkeypatch, caplog, why
 ):
     ada = scene.ada.user
     if why == "has no device":
@@ -449,9 +471,7 @@ async def test_without_keys_plain_rooms_work_and_encrypted_ones_get_nothing(
     elif why == "belong to another client":
         await scene.device(scene.bot)
     else:
-        await transport(scene.table).connect()
-        for path in (tmp_path / "state.db-keys").iterdir():
-            path.write_text("damaged" * 100)
+        monkeypatch.setitem(sys.modules, "channels_demo.matrix.live.device", None)
     query = {"device_keys": {scene.bot.id: []}}
     keys = await ada.call("POST", "/keys/query", query)
     bot = await scene.run()

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 from channels_demo.matrix.wire import ENCRYPTED, Ask, missing_keys, room_path, segment, state_events
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.packaged import GoneError, Json, unseen
+from channels_demo.toolkit.transport import FatalError
 from kernel import RefusedError
 from kernel.extras.safe_text import describe
 
@@ -93,8 +94,10 @@ class Encryption:
         """A sync's events, decrypted. One that lacks its key comes with a later sync instead."""
         for each in state_events(events, "m.room.encryption"):
             self.rooms.put(each["room_id"], True)
-        if device := await self.device() if _concerns_keys(sync) else self._device:
-            await device.receive(sync)
+        if _concerns_keys(sync):
+            await self.device()
+        if self._device:
+            await self._device.receive(sync)
         ready = await self._release(has_news="to_device" in sync or "device_lists" in sync)
         for each in events:
             event = await self.decrypt(each) if _is_encrypted(each) else each
@@ -143,12 +146,15 @@ class Encryption:
             return "its token has no device; log the bot in to get one that has"
         try:
             module = await asyncio.to_thread(import_module, f"{__package__}.device")
-        except ImportError:
-            return 'matrix-nio is missing; run pip install ".[matrix]"'
-        try:
             device = module.Device(self.ask, self.folder, user_id, device_id)
-        except Exception as error:  # Plain rooms work without keys.
-            return f"its keys in {self.folder} cannot be opened ({describe(error)})"
+        except Exception as error:
+            if isinstance(error, ImportError) and not self.folder.exists():
+                return 'matrix-nio is missing; run pip install ".[matrix]"'
+            # Another sync would acknowledge room keys that we have nowhere to keep.
+            raise FatalError(
+                f"the keys in {self.folder} cannot be opened ({describe(error)}); "
+                "mend that, or delete the folder and log the bot in again"
+            ) from None
         try:
             if await device.publish():
                 self._device = device
