@@ -8,15 +8,16 @@ from os import PathLike
 from channels_demo.serve.bot import Bot
 from channels_demo.serve.config import Config
 from channels_demo.serve.operator import open_store
-from channels_demo.serve.outcomes import OUTCOMES, RULES, Outcome, Rules
+from channels_demo.serve.outcomes import INDEX, OUTCOMES, RULES, Index, Outcome, Rules
 from kernel import ConfigError, Event, Policy, Prior, Result, Sender, decide_access
 from kernel.extras.safe_text import make_preview
 
+Row = tuple[str, Index]
 LIMIT = 20
 NEAR_SECONDS = 5 * 60  # People are not exact about when they wrote.
 _WHEN = re.compile(
     r"""(?ix)(?P<day>today|yesterday|\d{4}[-/.]\d\d?[-/.]\d\d?)?(?:T|,?\s*(?:at\s+)?)
-    (?:(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.\d+)?)?
+    (?:(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)|(?=\s*[ap]))(?::(?P<second>\d\d)(?:\.\d+)?)?
     \s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>Z|UTC|[+-]\d\d:?\d\d)?)?"""
 )
 
@@ -48,8 +49,7 @@ class Incident(Result):
     @property
     def room_id(self) -> str | None:
         """As a policy spells it."""
-        id = self.resolved.conversation.id if self.resolved else self.outcome.room_id
-        return f"{self.channel}:{id}" if id else None
+        return f"{self.channel}:{self.outcome.where[0]}" if self.outcome.where else None
 
     @property
     def heading(self) -> str:
@@ -104,25 +104,29 @@ async def find_incidents(
         config = Config.read(source)
         path, policy, routing = config.store_path, config.policy, config.routing
     async with open_store(path) as store:
-        outcomes = [outcome for _, outcome in await store.items(OUTCOMES)]
-        rules = dict(await store.items(RULES))
+        rows = sorted(await store.items(INDEX), key=lambda row: row[1].time)
+        edited = _find_edited(rows)
+        if room is not None:
+            rows = [(key, each) for key, each in rows if _is_one_of(room, each.channel, each.where)]
+        if sender is not None:
+            # An event that ended before its sender was known may be theirs, if all else fits.
+            is_narrow = room is not None or at is not None
+            rows = [
+                (key, each)
+                for key, each in rows
+                if (_is_one_of(sender, each.channel, each.who) if each.who else is_narrow)
+            ]
+        if at is not None:
+            rows = _around(at.isoformat() if isinstance(at, datetime) else at, rows, limit)
 
-    _name_editors(outcomes)
-    outcomes.sort(key=lambda outcome: outcome.time)
-    if room is not None:
-        outcomes = [each for each in outcomes if _is_one_of(room, each, _room_names(each))]
-    if sender is not None:
-        # An event that ended before its sender was known may be theirs, if all else fits.
-        is_narrow = room is not None or at is not None
-        outcomes = [
-            each
-            for each in outcomes
-            if (_is_one_of(sender, each, _sender_names(each)) if _sender(each) else is_narrow)
-        ]
-    if at is not None:
-        outcomes = _around(at.isoformat() if isinstance(at, datetime) else at, outcomes, limit)
-    today = Rules(policy, routing)
-    return [_rebuild(each, rules.get(each.rules, today), policy) for each in outcomes[-limit:]]
+        incidents = []
+        for key, _ in rows[-limit:]:
+            if outcome := await store.get(OUTCOMES, key):
+                if key in edited and (original := await store.get(OUTCOMES, edited[key])):
+                    outcome.sender = _sender(original)
+                rules = await store.get(RULES, outcome.rules) or Rules(policy, routing)
+                incidents.append(_rebuild(outcome, rules, policy))
+        return incidents
 
 
 def _rebuild(outcome: Outcome, rules: Rules, current_policy: Policy) -> Incident:
@@ -142,10 +146,7 @@ def _rebuild(outcome: Outcome, rules: Rules, current_policy: Policy) -> Incident
     incident.admission = outcome.admission or incident.admission
     timestamp = round(outcome.time * 1000)
     if id := outcome.event_id:
-        text = outcome.text or ""
-        incident.event = Event(
-            id=id, timestamp=timestamp, raw_text=text, conversation_id=outcome.room_id
-        )
+        incident.event = Event(id=id, timestamp=timestamp, raw_text=outcome.text or "")
     if not outcome.facts:
         return incident
 
@@ -171,45 +172,36 @@ def _sender(outcome: Outcome) -> Sender | None:
     return outcome.facts.sender if outcome.facts else outcome.sender
 
 
-def _name_editors(outcomes: list[Outcome]) -> None:
-    """An edit ends before its sender is known, but it is by whoever wrote the message."""
-    authors = {(each.channel, each.event_id): _sender(each) for each in outcomes if each.facts}
-    for each in outcomes:
-        if each.event_class and each.event_class.edits and not _sender(each):
-            each.sender = authors.get((each.channel, each.event_class.edits))
+def _find_edited(rows: list[Row]) -> dict[str, str]:
+    """For each edit, the row of its message. The edit is given that message's sender."""
+    messages = {(each.channel, each.event_id): (key, each) for key, each in rows if each.who}
+    edited = {}
+    for key, each in rows:
+        if each.edits and not each.who and (row := messages.get((each.channel, each.edits))):
+            edited[key] = row[0]
+            each.who = row[1].who
+    return edited
 
 
-def _sender_names(outcome: Outcome) -> tuple[str | None, ...]:
-    sender = _sender(outcome)
-    return (sender.id, sender.name, sender.username) if sender else ()
-
-
-def _room_names(outcome: Outcome) -> tuple[str | None, ...]:
-    if not outcome.facts:
-        return (outcome.room_id,)
-    where = outcome.facts.conversation
-    return outcome.room_id, where.id, where.parent_id, where.native_channel_id, where.label
-
-
-def _is_one_of(wanted: object, outcome: Outcome, names: tuple[str | None, ...]) -> bool:
+def _is_one_of(wanted: object, channel: str, names: tuple[str, ...]) -> bool:
     """In any letter case, and with or without the platform, an @ or a #."""
     typed = str(wanted).strip().casefold()
-    spellings = {typed.lstrip("@#"), typed.removeprefix(f"{outcome.channel}:").lstrip("@#")}
-    return any(name.casefold().lstrip("@#") in spellings for name in names if name)
+    spellings = typed.lstrip("@#"), typed.removeprefix(f"{channel}:").lstrip("@#")
+    return any(name.casefold().lstrip("@#") in spellings for name in names)
 
 
-def _around(when: str, outcomes: list[Outcome], limit: int) -> list[Outcome]:
+def _around(when: str, rows: list[Row], limit: int) -> list[Row]:
     """Those of a day, or those nearest to a time. Without a day, the latest day that has any."""
     day, hour = _parse(when)
     if hour is None:
-        return [each for each in outcomes if date.fromtimestamp(each.time) == day]
-    days = {datetime.fromtimestamp(each.time, hour.tzinfo).date() for each in outcomes}
+        return [row for row in rows if date.fromtimestamp(row[1].time) == day]
+    days = {datetime.fromtimestamp(each.time, hour.tzinfo).date() for _, each in rows}
     for each_day in [day] if day else sorted(days, reverse=True):
         moment = datetime.combine(each_day, hour).timestamp()
-        near = [each for each in outcomes if abs(each.time - moment) <= NEAR_SECONDS]
+        near = [row for row in rows if abs(row[1].time - moment) <= NEAR_SECONDS]
         if near:
-            near.sort(key=lambda outcome: abs(outcome.time - moment))
-            return sorted(near[:limit], key=lambda outcome: outcome.time)
+            near.sort(key=lambda row: abs(row[1].time - moment))
+            return sorted(near[:limit], key=lambda row: row[1].time)
     return []
 
 
@@ -237,4 +229,5 @@ def _time_of_day(found: re.Match[str]) -> time | None:
     if found["half"]:
         hour = hour % 12 + (12 if found["half"] in "pP" else 0)
     zone = (found["zone"] or "").upper().replace("UTC", "Z")
-    return time.fromisoformat(f"{hour:02}:{found['minute']}:{found['second'] or '00'}{zone}")
+    rest = ":".join(part or "00" for part in found.group("minute", "second"))
+    return time.fromisoformat(f"{hour:02}:{rest}{zone}")

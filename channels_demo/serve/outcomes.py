@@ -35,6 +35,7 @@ RINGS = {"welcome": 200_000, "refused": 50_000}
 DAILY_SHARE = 1000
 WELCOME_GATES = (None, "command_gate", "mention_gate")  # These object to a message, not its sender.
 MAX_NAME = 200
+_NAMES = ("name", "username", "display_label")
 MAX_TEXT = 2000
 MAX_PROMPT = 50_000
 
@@ -47,12 +48,22 @@ class Rules:
     routing: Routing
 
 
-@dataclass(slots=True)
-class Outcome:
+@dataclass(slots=True, kw_only=True)
+class Index:
+    """The fields of an outcome that a search reads."""
+
+    time: float  # When it was sent, if the event credibly says, or else when it arrived.
+    channel: str
+    event_id: str | None = None
+    edits: str | None = None  # The id of the message that it edits.
+    who: tuple[str, ...] = ()  # The sender's id and names.
+    where: tuple[str, ...] = ()  # The room's ids and name.
+
+
+@dataclass(slots=True, kw_only=True)
+class Outcome(Index):
     """One event's result. Whatever its run did not find out is None."""
 
-    time: float  # When it was sent, if the platform says, and otherwise when it arrived.
-    channel: str
     account: str
     summary: str
     rules: str  # A key of RULES.
@@ -61,8 +72,6 @@ class Outcome:
     gate: str | None = None
     error: str | None = None
     warnings: tuple[str, ...] = ()
-    event_id: str | None = None
-    room_id: str | None = None
     event_class: EventClass | None = None  # If that ended the run.
     sender: Sender | None = None  # If the run ended before there were facts.
     facts: Facts | None = None  # As the adapter gave them, without words or files.
@@ -74,6 +83,7 @@ class Outcome:
 
 
 OUTCOMES = Table("outcomes", Outcome, keep_days=KEEP_DAYS)
+INDEX = Table("outcomes", Index)  # The same rows, which are read much faster like this.
 RULES = Table("outcome_rules", Rules, keep_days=KEEP_DAYS + 1)
 
 
@@ -99,8 +109,7 @@ class Outcomes:
         await self.store.put(OUTCOMES, await self._next_row(result, outcome), outcome, wait=False)
 
     async def _next_row(self, result: Result, outcome: Outcome) -> str:
-        sender = sender_in(result)
-        share = self.clock.now() // DAY, result.channel, sender.id if sender else outcome.room_id
+        share = self.clock.now() // DAY, result.channel, outcome.who[:1] or outcome.where
         rows = self._rows_by_sender.get(share) or deque()
         self._rows_by_sender.put(share, rows)
         if len(rows) >= DAILY_SHARE:
@@ -126,9 +135,9 @@ class Outcomes:
 
 
 def _outcome_of(event: Stored, result: Result, summary: str, rules: str) -> Outcome:
-    sent = result.event and result.event.timestamp
+    sent = ((result.event and result.event.timestamp) or 0) / 1000
     outcome = Outcome(
-        time=sent / 1000 if sent else event.received,
+        time=sent if abs(sent - event.received) < KEEP_DAYS * DAY else event.received,
         channel=result.channel,
         account=result.account,
         summary=summary,
@@ -142,11 +151,17 @@ def _outcome_of(event: Stored, result: Result, summary: str, rules: str) -> Outc
     )
     if result.event:
         outcome.event_id = result.event.id
-        outcome.room_id = result.event.conversation_id
+        outcome.edits = result.event_class.edits if result.event_class else None
+        outcome.where = _distinct(result.event.conversation_id)
     if result.resolved:
         outcome.facts = without_words(result.resolved, result.policy)
-    elif sender := sender_in(result):
-        outcome.sender = _with_short_names(sender, "name", "username", "display_label")
+        room = outcome.facts.conversation
+        ids = room.id, room.parent_id, room.native_channel_id, *outcome.where
+        outcome.where = _distinct(*ids, room.label)
+    if sender := sender_in(result):
+        sender = _with_short_names(sender, *_NAMES)
+        outcome.who = _distinct(sender.id, sender.name, sender.username)
+        outcome.sender = None if outcome.facts else sender
     if result.prior:
         outcome.prior = {name: value for name, value in result.prior._asdict().items() if value}
     return outcome
@@ -156,7 +171,7 @@ def without_words(facts: Facts, policy: Policy) -> Facts:
     """Fields are named one by one, so that a new one which holds text is not kept by mistake."""
     message = facts.message
     return Facts(
-        sender=_with_short_names(facts.sender, "name", "username", "display_label"),
+        sender=_with_short_names(facts.sender, *_NAMES),
         conversation=_with_short_names(facts.conversation, "label"),
         reply=facts.reply,
         message=Message(
@@ -172,6 +187,10 @@ def without_words(facts: Facts, policy: Policy) -> Facts:
         access=facts.access,
         admission=facts.admission,
     )
+
+
+def _distinct(*names: str | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _with_short_names(model: Any, *fields: str) -> Any:

@@ -93,6 +93,7 @@ async def test_outcomes_are_found_by_time_however_that_is_spelt(start, chat):
     for at in [near, *map(near.strftime, spellings)]:
         assert [each.time for each in await find_incidents(bot, at=at)] == [second.time]
     assert len(await find_incidents(bot, at=f"{near:%F}")) == 5
+    assert await find_incidents(bot, at=f"{near + timedelta(hours=3):%I%p}") == []
     assert await find_incidents(bot, at="yesterday") == []
     for at in ("01/02/2026", "25:00", "noonish", ""):
         with pytest.raises(ConfigError, match="cannot read the time"):
@@ -196,3 +197,12 @@ async def test_the_command_gives_toml_that_lets_the_person_in(start, chat, tmp_p
     assert bot.results[-1].replies == ["You said: hi"]
     status, out = await command("why", config, "--sender", "nobody")
     assert status == 1 and "No message" in out
+
+
+async def test_an_event_with_an_absurd_time_is_kept_under_the_time_it_arrived(start, chat):
+    bot = await start()
+    [event] = chat.sim.say("ada", "hi").events
+    chat.push(event | {"message": event["message"] | {"date": 10**14}})
+    await bot.idle()
+    [found] = await find_incidents(bot, at=datetime.fromtimestamp(chat.clock.now()))
+    assert found.time.year == 2026
