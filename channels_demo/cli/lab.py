@@ -19,8 +19,6 @@ QUIET = (
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--LabApp.extension_manager=readonly",
 )
-# By default, Jupyter drops an upload of over 10 MiB without a word.
-BIG_UPLOADS = '--ServerApp.tornado_settings={"websocket_max_message_size": 1100000000}'
 
 
 def lab(
@@ -111,7 +109,7 @@ def jupyter_command(course: Path, folder: Path, options: list[str]) -> list[str]
     # The course's own first notebook, even if the folder has others that sort before it.
     names = [path.name for place in (course, folder) for path in sorted(place.glob("*.ipynb"))]
     first = next((name for name in names if (folder / name).is_file()), None)
-    ours = [f"--ServerApp.root_dir={folder}", *QUIET, BIG_UPLOADS]
+    ours = [f"--ServerApp.root_dir={folder}", *QUIET]
     if first:
         ours.append(f"--LabApp.default_url=/lab/tree/{quote(first)}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:

@@ -209,7 +209,8 @@ async def test_fifty_kills_leave_one_whole_answer_each(homeserver, telegram, sla
         return Served(config, MATRIX_ACCESS_TOKEN=matrix.bot.token)
 
     async with serve() as bot:  # What is said before a first sync is not for a bot to answer.
-        await bot.logs("channel=matrix")
+        for room in matrix.rooms:
+            assert await matrix.ada.membership(room, matrix.bot) == "join"
         bot.process.terminate()
         await bot.ended()
 
