@@ -1,6 +1,8 @@
 """The rules of the course that nbval cannot hold. It compares the outputs; these do the rest."""
 
 import re
+from pathlib import Path
+from shutil import copy
 from urllib.parse import unquote
 
 import nbformat
@@ -71,10 +73,15 @@ def complaints(cells):
     ]
 
 
+def solution_code(cell):
+    (source,) = re.findall(r"```python\n(.*?)```", cell.source, re.DOTALL)
+    return source
+
+
 def solved(cells):
     """The cells, with each solution in place of its starter."""
     for starter, solution in zip(tagged(cells, "starter"), tagged(cells, "solution"), strict=True):
-        (starter.source,) = re.findall(r"```python\n(.*?)```", solution.source, re.DOTALL)
+        starter.source = solution_code(solution)
     return cells
 
 
@@ -139,13 +146,14 @@ def test_a_lesson_has_two_exercises_with_folded_solutions(name):
 @each_notebook
 def test_run_all_twice_unsolved_then_solved_leaves_nothing_behind(name, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    course = sorted(Path(copy(COURSE / each, tmp_path)) for each in NAMES)
     cells = execute(read(name) + solved(read(name)), tmp_path)
     assert complaints(cells) == []
     verdicts = [printed(cell).splitlines() for cell in tagged(cells, "check")]
     half = len(verdicts) // 2
     assert all(any(line.startswith("Not yet") for line in each) for each in verdicts[:half])
     assert [each[-1] for each in verdicts[half:]] == ["Solved."] * half
-    assert list(tmp_path.iterdir()) == []
+    assert sorted(tmp_path.iterdir()) == course
 
 
 def test_an_exception_in_a_forgotten_task_is_noticed(tmp_path):
@@ -161,4 +169,4 @@ await asyncio.wait([task]);"""
 def test_breaking_the_kernel_fails_the_first_lesson(part, tmp_path):
     with pytest.raises(CellExecutionError) as failure:
         execute([new_code_cell(BREAKS[part]), *read(NAMES[1])], tmp_path)
-    assert failure.value.ename == "AssertionError"
+    assert failure.value.ename == "ExpectationError"
