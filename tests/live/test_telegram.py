@@ -86,6 +86,14 @@ async def test_people_see_a_files_name_and_not_its_paths(telegram, start, tmp_pa
     assert (post.files[0].name, telegram.contents["report.pdf"]) == ("report.pdf", b"%PDF")
 
 
+async def test_a_served_bot_answers_a_paste_that_telegram_cuts_once(telegram, start):
+    bot = await start(telegram.table, agent=lambda context: f"{len(context.text.split())} words")
+    telegram.say("ada", "@bot why? " + "log line\n" * 1000)
+    assert (await outcome(bot, "why?")).replies == ["2001 words"]
+    await bot.stop()
+    assert len(telegram.sim.sent) == 1
+
+
 def careful(context):
     if context.choice:
         return f"{context.sender.name} chose {context.choice}"
