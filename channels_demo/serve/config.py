@@ -23,6 +23,7 @@ from kernel.extras.safe_text import list_problems, redact
 from kernel.extras.settings import Settings
 from kernel.model import Id
 
+RULE_KEYS = ("policy", "routing")
 PATH_KEYS = ("store", "record", "policy_file", "routing_file")
 
 
@@ -49,7 +50,9 @@ class Config(Settings):
     @model_validator(mode="before")
     @classmethod
     def _may_name_files(cls, data: dict[str, Any]) -> dict[str, Any]:
-        named = [key for key in ("policy", "routing") if isinstance(data.get(key), str)]
+        if any(isinstance(data.get(key), dict) and f"{key}_file" in data for key in RULE_KEYS):
+            raise ValueError("give the policy or routing as a table or as a file, not both")
+        named = [key for key in RULE_KEYS if isinstance(data.get(key), str)]
         return {f"{key}_file" if key in named else key: value for key, value in data.items()}
 
     @field_validator("channels", mode="before")

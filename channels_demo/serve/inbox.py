@@ -210,10 +210,8 @@ class Inbox:
         summary = summary_of(job.event, result)
         log_outcome(job.event, result, summary)
         self.report(result)
-        # A duplicate's first delivery has its outcome kept, unless a crash came in between.
-        is_repeat = result.admission.reason == "duplicate" and not job.is_resumed
         with suppress(StoreError):  # `_remove` meets the same error, and reports it.
-            if not (is_routine(result) or is_repeat):
+            if not is_routine(result):
                 await self._outcomes.keep(job.event, result, summary, bool(job.channel.record))
             if result.resolved and result.admission.reason == "pairing_required" and result.replies:
                 key = join_key(result.channel, result.account, result.resolved.sender.id)

@@ -104,7 +104,7 @@ async def find_incidents(
         config = Config.read(source)
         path, policy, routing = config.store_path, config.policy, config.routing
     async with open_store(path) as store:
-        rows = sorted(await store.items(INDEX), key=lambda row: row[1].time)
+        rows = sorted(_without_repeats(await store.items(INDEX)), key=lambda row: row[1].time)
         edited = _find_edited(rows)
         if room is not None:
             rows = [(key, each) for key, each in rows if _is_one_of(room, each.channel, each.where)]
@@ -170,6 +170,16 @@ def _named(id: str | None, name: str | None) -> str:
 
 def _sender(outcome: Outcome) -> Sender | None:
     return outcome.facts.sender if outcome.facts else outcome.sender
+
+
+def _without_repeats(rows: list[Row]) -> list[Row]:
+    """A duplicate is left in if its time differs, since it may be another message with that id."""
+    firsts = {(each.event_id, each.time) for _, each in rows if not each.is_duplicate}
+    return [
+        (key, each)
+        for key, each in rows
+        if not (each.is_duplicate and (each.event_id, each.time) in firsts)
+    ]
 
 
 def _find_edited(rows: list[Row]) -> dict[str, str]:

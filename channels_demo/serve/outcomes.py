@@ -29,9 +29,9 @@ from kernel.extras.limits import mend
 HOUR = 60 * 60
 DAY = 24 * HOUR
 KEEP_DAYS = 30
-# Rows are reused in a ring, so no flood can fill the disk. People whom the policy refuses have a
-# ring of their own, and past a daily share a sender's new outcomes replace their own.
-RINGS = {"welcome": 200_000, "refused": 50_000}
+# Rows are reused in a ring, so no flood can fill the disk. Senders whom the policy refuses and
+# unknown ones have rings apart, and past a daily share a sender's new outcomes replace their own.
+RINGS = {"welcome": 200_000, "refused": 50_000, "unknown": 50_000}
 DAILY_SHARE = 1000
 WELCOME_GATES = (None, "command_gate", "mention_gate")  # These object to a message, not its sender.
 MAX_NAME = 200
@@ -55,6 +55,7 @@ class Index:
     time: float  # When it was sent, if the event credibly says, or else when it arrived.
     channel: str
     event_id: str | None = None
+    is_duplicate: bool = False
     edits: str | None = None  # The id of the message that it edits.
     who: tuple[str, ...] = ()  # The sender's id and names.
     where: tuple[str, ...] = ()  # The room's ids and name.
@@ -115,7 +116,8 @@ class Outcomes:
         if len(rows) >= DAILY_SHARE:
             rows.rotate(-1)
             return rows[-1]
-        ring = "welcome" if result.facts and result.gate in WELCOME_GATES else "refused"
+        is_welcome = result.facts and result.gate in WELCOME_GATES
+        ring = "welcome" if is_welcome else "refused" if outcome.who else "unknown"
         self._counts[ring] += 1
         row = f"{ring} {self._counts[ring] % RINGS[ring]}"
         rows.append(row)
@@ -140,6 +142,7 @@ def _outcome_of(event: Stored, result: Result, summary: str, rules: str) -> Outc
         time=sent if abs(sent - event.received) < KEEP_DAYS * DAY else event.received,
         channel=result.channel,
         account=result.account,
+        is_duplicate=result.admission.reason == "duplicate",
         summary=summary,
         rules=rules,
         stage=result.stage,

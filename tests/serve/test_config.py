@@ -49,6 +49,7 @@ def test_paths_start_from_the_file_however_it_was_saved(write, tmp_path):
         ('[policy]\ndm = "yes"' + CHANNEL, "policy.dm: "),
         (CHANNEL.replace("[[channels]]", "[channels]"), r"channels: .*\[\[channels\]\]"),
         (CHANNEL + 'agent = "echo"', "channel 1: 'agent' belongs at the top"),
+        ('policy_file = "p.toml"\npolicy.dm = "open"' + CHANNEL, "not both"),
         (CHANNEL + CHANNEL, "telegram:default is there twice"),
         (CHANNEL + "[[channels]]", "channel 2: platform: give its name"),
         (CHANNEL + 'adapter = "Mine"', "channel 1: adapter: 'Mine' is not of the form"),

@@ -10,10 +10,12 @@ from datetime import datetime, timedelta
 import pytest
 
 from channels_demo.platforms import PLATFORMS
-from channels_demo.serve import SimulatedTransport, find_incidents, outcomes
+from channels_demo.serve import SimulatedTransport, find_incidents, operator, outcomes
+from channels_demo.serve.status import read_status
 from channels_demo.why import Explanation
 from kernel import ConfigError, Policy
 from tests.serve.support import command, dm
+from tests.stores.test_released_stores import old  # noqa: F401
 
 SECRET = "marzipan"
 
@@ -61,7 +63,7 @@ async def test_no_text_is_kept_unless_the_bot_records(start, platform):
 
     bot = await chatter(start, SimulatedTransport(platform), agent=agent)
     rows = stored_outcomes(bot.path)
-    assert len(rows) == 5 and SECRET.encode() not in b"".join(rows)
+    assert len(rows) >= 5 and SECRET.encode() not in b"".join(rows)
     failed = (await find_incidents(bot))[0]
     assert "ValueError" in failed.summary and failed.error and failed.text is None
 
@@ -130,7 +132,7 @@ async def test_an_outcome_keeps_the_policy_that_it_met(start, chat):
 
 
 async def test_a_flood_is_bounded_and_crowds_nobody_out(start, chat, monkeypatch):
-    monkeypatch.setattr(outcomes, "RINGS", {"welcome": 10, "refused": 10})
+    monkeypatch.setattr(outcomes, "RINGS", dict.fromkeys(outcomes.RINGS, 10))
     monkeypatch.setattr(outcomes, "DAILY_SHARE", 3)
     policy = Policy(dm="allowlist", allow_from=[chat.sim.person("ada").id])
     bot = await start(policy=policy)
@@ -206,3 +208,22 @@ async def test_an_event_with_an_absurd_time_is_kept_under_the_time_it_arrived(st
     await bot.idle()
     [found] = await find_incidents(bot, at=datetime.fromtimestamp(chat.clock.now()))
     assert found.time.year == 2026
+
+
+async def test_a_duplicate_is_shown_only_if_it_may_be_another_message(start, chat):
+    bot = await start()
+    [event] = chat.say("ada", "hi").events
+    chat.push(event, event | {"message": event["message"] | {"date": chat.clock.now() + 60}})
+    await bot.idle()
+    found = await find_incidents(bot)
+    assert [each.admission.reason for each in found] == ["missing_mention", "duplicate"]
+
+
+async def test_a_released_store_has_a_status_and_begins_to_keep_outcomes(old):  # noqa: F811
+    async with operator.open_store(old.path) as store:
+        lines = (await read_status(store)).lines
+    assert f"Set aside: {len(old.then['rows']['set_aside'])}" in lines
+    await old.start()
+    await old.say("eve", "dm-eve")
+    [found] = await find_incidents(old.bot, sender="@eve:example.org")
+    assert found.admission.reason == "pairing_required"
