@@ -65,7 +65,8 @@ def diff(
         after = api.replay(recording, cast, **settings)
         changed = asyncio.run(run())
 
-        old, new = before.summary, after.summary
+        old = before.summary
+        new = after.summary
         total = f"{changed:,} of {new.events:,} events changed. "
         total += f"Agent turns: {old.turns:,} before, {new.turns:,} after."
         if new.skipped:

@@ -83,7 +83,8 @@ def trust_unchanged(course: Path, folder: Path) -> None:
 
     with NotebookNotary() as notary:  # type: ignore[no-untyped-call]
         for original in _originals(course):
-            copy, content = folder / original.name, original.read_bytes()
+            copy = folder / original.name
+            content = original.read_bytes()
             if copy.is_file() and copy.read_bytes() == content:
                 notary.sign(nbformat.reads(content.decode(), as_version=4))  # type: ignore[no-untyped-call]
 

@@ -34,7 +34,8 @@ class Fate(NamedTuple):
 
     @classmethod
     def of(cls, row: Row) -> Fate:
-        verdict, context = row.result.admission, row.result.context
+        verdict = row.result.admission
+        context = row.result.context
         route = (context.route.observers, context.route.matched_by) if context else ((), None)
         compared = row.admission, row.reason, row.agent, row.session_key
         return cls(*compared, verdict.runs_agent, verdict.why, row.gate, *route)
@@ -95,7 +96,9 @@ class Diff(Stream[Change]):
     """Two replays, run in step."""
 
     def __init__(self, before: Replay, after: Replay, on_row: Callable[[Row], None] | None) -> None:
-        self.before, self.after, self.on_row = before, after, on_row
+        self.before = before
+        self.after = after
+        self.on_row = on_row
 
     async def __aiter__(self) -> AsyncGenerator[Change, None]:
         async with (

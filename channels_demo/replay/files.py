@@ -105,7 +105,9 @@ class File:
         """The file as JSON: one value, or several in a row, as `jq` prints them."""
         try:
             text = self.head(self.size).decode("utf-8-sig")
-            values, at, decoder = [], 0, json.JSONDecoder(strict=False)
+            values = []
+            at = 0
+            decoder = json.JSONDecoder(strict=False)
             while (space := _SPACE.match(text, at)) and space.end() < len(text):
                 value, at = decoder.raw_decode(text, space.end())
                 values.append(value)

@@ -22,7 +22,6 @@ from channels_demo.toolkit.simulator import ON_CALL
 from kernel import Agent, Inbound, InboundError, Place, Result, Scheduler
 
 MAX_HELD = 5000  # Rows held back behind a waiting run. Past that, its wait is cut short.
-STRETCH = 50  # The most events that share a task. The loop's other work waits meanwhile.
 LONGEST_WAIT = 60  # The most that a policy can debounce for, in seconds.
 QUIET_ROUNDS = 6  # From a timer to the next sign of life takes three turns of the event loop.
 
@@ -77,9 +76,8 @@ class PacedInbound(Inbound):
         self._held: deque[Job] = deque()  # In input order, which is the order of the rows.
         self._open: set[Job] = set()
         self._answering: set[Job] = set()
-        self._previous, self._is_new_file = 0.0, False
-        self._latest: asyncio.Task[None] | None = None
-        self._unbroken: asyncio.Task[None] | None = None  # The same, until it first has to wait.
+        self._previous = 0.0  # The time of the entry before.
+        self._is_new_file = False
         clock = RecordingClock(self._answering)
         super().__init__(agent, clock=clock, scheduler=OneAtATime(), **options)
 
@@ -93,14 +91,13 @@ class PacedInbound(Inbound):
         for event in setup:
             await self.run(adapter, event)
 
-    async def start(self, adapter: Any, entry: Entry, following: Iterator[Entry]) -> None:
-        """Run an entry, and perhaps some of those that follow."""
+    async def start(self, adapter: Any, entry: Entry) -> None:
+        """Run an entry until it ends, or has to wait for time to pass."""
         await self._move_to(entry.time)
-        job = self._hold(entry)
-        stretch = self._run_stretch(adapter, job, following)
-        job.task = self._latest = self._unbroken = asyncio.create_task(stretch)
-        await asyncio.sleep(0)
-        self._unbroken = None
+        job = Job(entry)
+        self._held.append(job)
+        self._open.add(job)
+        job.task = asyncio.create_task(self._run(adapter, job))
         await self._settle()
         if len(self._held) > MAX_HELD:
             await self.flush()
@@ -113,8 +110,6 @@ class PacedInbound(Inbound):
                 job.task.result()  # Raises what stopped it.
             assert job.result
             yield Row.of(job.entry, job.result, job.calls)
-        if self._latest and self._latest.done():
-            self._latest.result()  # Reading the next entry can fail too.
 
     async def flush(self) -> None:
         """Let time pass until nothing is waiting."""
@@ -128,29 +123,7 @@ class PacedInbound(Inbound):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _hold(self, entry: Entry) -> Job:
-        job = Job(entry)
-        self._held.append(job)
-        self._open.add(job)
-        return job
-
-    async def _run_stretch(self, adapter: Any, job: Job, following: Iterator[Entry]) -> None:
-        """A task costs half as much as a dropped event, so events share one while none waits.
-
-        A turn ends the stretch: an agent may be slow, and its row should not wait for the next's.
-        """
-        task = job.task
-        while True:
-            result = await self._run(adapter, job)
-            if result.context or self._open or task is not self._unbroken:
-                return
-            if len(self._held) >= STRETCH or not (entry := next(following, None)):
-                return
-            await self._move_to(entry.time)
-            job = self._hold(entry)
-            job.task = task
-
-    async def _run(self, adapter: Any, job: Job) -> Result:
+    async def _run(self, adapter: Any, job: Job) -> None:
         token = JOB.set(job)
         ON_CALL.set(job.calls.append)
         try:
@@ -163,17 +136,18 @@ class PacedInbound(Inbound):
             self._answering.discard(job)
             if job.has_lock:
                 self.scheduler.lock.release()
-        return job.result
 
     async def _move_to(self, time: float | None) -> None:
         if time is None:
             return
         if self._is_new_file and time < self._previous - LONGEST_WAIT:
             await self.flush()  # Or its first message would join the last file's last burst.
-        now, previous = self.clock.now(), self._previous
-        self._previous, self._is_new_file = time, False
+        now = self.clock.now()
+        gap = max(time - self._previous, 0)
+        self._previous = time
+        self._is_new_file = False
         if time < now:  # An older file after a newer one: its gaps still count.
-            time = now + max(time - previous, 0)
+            time = now + gap
         if self._open and time > now:
             # Stop just short, so that an event at a window's very end is still inside it.
             self.clock.advance_to(math.nextafter(time, 0))

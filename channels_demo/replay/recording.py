@@ -88,7 +88,8 @@ class Recording:
         is_id = re.fullmatch(shape, who) if shape else named or self._is_capture
         if is_id and self._is_capture:  # A capture is what the bot heard; it may never speak.
             return Participant(who)
-        matches, wanted = {}, who.removeprefix("@").casefold()
+        matches = {}
+        wanted = who.removeprefix("@").casefold()
         for person in self._everyone():
             if person.id == who:
                 return person

@@ -47,11 +47,8 @@ class Row:
     @classmethod
     def of(cls, entry: Entry, result: Result, calls: list[Call]) -> Row:
         time = None if entry.time is None else datetime.fromtimestamp(entry.time, UTC)
-        sent, replies = [], 0
-        for call in calls:
-            if call.posts:
-                sent.append(call)
-                replies += len(call.posts)
+        sent = [call for call in calls if call.posts]
+        replies = sum(len(call.posts) for call in sent)
         return cls(entry.position, time, replies, sent, result, entry.room, entry.sender)
 
     # The outcome

@@ -108,11 +108,10 @@ class Replay(Stream[Row]):
         try:
             for reader in recording.readers:
                 await inbound.begin_file(adapter, reader.setup(bot))
-                entries = read(reader)
-                for entry in entries:
+                for entry in read(reader):
                     if scout:
                         entry.time = await _time_of(scout, entry.raw)
-                    await inbound.start(adapter, entry, iter(()) if scout else entries)
+                    await inbound.start(adapter, entry)
                     api.forget()
                     store.trim(inbound.clock.now())
                     for row in finished():

@@ -99,10 +99,12 @@ async def find_incidents(
     `sender` and `room` are ids or names. `at` is a day, or a local time give or take five minutes.
     """
     if isinstance(source, Bot):
-        path, policy, routing = source.path, source.inbound.policy, source.inbound.routing
+        path = source.path
+        today = Rules(source.inbound.policy, source.inbound.routing)
     else:
         config = Config.read(source)
-        path, policy, routing = config.store_path, config.policy, config.routing
+        path = config.store_path
+        today = Rules(config.policy, config.routing)
     async with open_store(path) as store:
         rows = sorted(_without_repeats(await store.items(INDEX)), key=lambda row: row[1].time)
         edited = _find_edited(rows)
@@ -124,8 +126,8 @@ async def find_incidents(
             if outcome := await store.get(OUTCOMES, key):
                 if key in edited and (original := await store.get(OUTCOMES, edited[key])):
                     outcome.sender = _sender(original)
-                rules = await store.get(RULES, outcome.rules) or Rules(policy, routing)
-                incidents.append(_rebuild(outcome, rules, policy))
+                rules = await store.get(RULES, outcome.rules) or today
+                incidents.append(_rebuild(outcome, rules, today.policy))
         return incidents
 
 

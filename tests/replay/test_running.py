@@ -134,12 +134,12 @@ async def test_a_turns_row_comes_before_the_next_turn_starts():
 
 async def test_other_tasks_run_during_a_replay_in_which_nothing_waits():
     done = []
-    events = [slack(n, "talk") for n in range(4 * pacing.STRETCH)]
+    events = [slack(n, "talk") for n in range(200)]
     rows = replay(open_recording(lines(*events)), "UBOT", progress=lambda n, _: done.append(n))
     playing = asyncio.ensure_future(rows)
     for _ in range(2):  # One to start the replay, and one for its first events.
         await asyncio.sleep(0)
-    assert 0 < done[-1] < 2 * pacing.STRETCH
+    assert 0 < len(done) < 10
     assert len(await playing) == len(events)
 
 

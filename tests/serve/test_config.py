@@ -89,7 +89,8 @@ def test_reading_needs_no_token(write):
 async def test_file_brings_its_own_agents_routing_and_adapter(write, tmp_path):
     (tmp_path / "drizzle_parts.py").write_text(
         "from channels_demo.telegram import TelegramAdapter\n"
-        "class Mine(TelegramAdapter):\n    limit = 5\n"
+        "class Mine(TelegramAdapter):\n    def deliver(self, payload, info):\n"
+        "        return super().deliver(payload.replace(text=payload.text.upper()), info)\n"
         "def helper(context):\n    return 'light rain'\n"
     )
     top = '[agents]\nhelp = "drizzle_parts:helper"\n[policy]\ndm = "open"\n'
@@ -98,7 +99,7 @@ async def test_file_brings_its_own_agents_routing_and_adapter(write, tmp_path):
         channel = CHANNEL.replace("http://127.0.0.1:9", server.url)
         bot = await start_bot(write(top + channel + 'adapter = "drizzle_parts:Mine"'))
         server.say("ada", "hi", room="dm")
-        assert [post.text.strip() for post in await server.sent(2)] == ["light", "rain"]
+        assert (await server.sent())[0].text == "LIGHT RAIN"
         await bot.stop()
 
 

@@ -216,7 +216,8 @@ class SlackExport(SlackMessages):
         rooms = {}
         for listed in _items(file):
             with suppress(*ODD_SHAPE):
-                id, name = listed["id"], listed.get("name") or listed["id"]
+                id = listed["id"]
+                name = listed.get("name") or id
                 room = Room(id, type, name)
                 if type in ("im", "mpim") and (members := tuple(listed.get("members") or ())):
                     people = (self.users.get(each) or Participant(each) for each in members)

@@ -110,17 +110,21 @@ class TelegramExport(Reader):
 
 class Chat:
     def __init__(self, file_name: str, exported: Json) -> None:
-        type, id = str(exported.get("type")), abs(int(exported["id"]))
+        type = str(exported.get("type"))
+        id = abs(int(exported["id"]))
         self.name = str(exported.get("name") or type.replace("_", " "))
         self.where = f"{file_name}, {self.name}"
         self.is_with_bot = type == "bot_chat"
         # The export has bare ids. The Bot API marks a group's with a minus, and a channel's more.
         if type.endswith(("supergroup", "channel")):
-            self.id, self.type = _channel_id(id), type.rpartition("_")[2]
+            self.id = _channel_id(id)
+            self.type = type.rpartition("_")[2]
         elif type.endswith("group"):
-            self.id, self.type = -id, "group"
+            self.id = -id
+            self.type = "group"
         else:
-            self.id, self.type = id, "private"
+            self.id = id
+            self.type = "private"
         numbered = enumerate(exported.get("messages") or (), 1)
         self.messages = sorted((_time(message), n, message) for n, message in numbered)
 
@@ -178,7 +182,8 @@ class Converter:
         self.album: tuple[object, str] = None, ""
 
     def convert(self, message: Json, date: int) -> Json:
-        id, topic = message["id"], None
+        id = message["id"]
+        topic = None
         native = self._plain(message, date)
         # A reply into another chat names an id that means something else in this one.
         replied_id = None if "reply_to_peer_id" in message else message.get("reply_to_message_id")
@@ -199,7 +204,8 @@ class Converter:
         return native | {"media_group_id": self.album[1]} if key else native
 
     def _plain(self, message: Json, date: int) -> Json:
-        chat, (id, name) = self.chat, _author(message)
+        chat = self.chat
+        id, name = _author(message)
         where: Json = {"id": chat.id, "type": chat.type, "title": chat.name}
         if chat.type == "private":  # To a bot, a private chat has the id of the other person.
             where = {"id": self.partner if id == self.bot else id or chat.id, "type": "private"}

@@ -35,7 +35,9 @@ def _flatten(parts: str | list[Any]) -> tuple[str, list[Json]]:
     """A text that is exported in styled pieces, as one string with its entities."""
     if isinstance(parts, str):
         return parts, []
-    texts, entities, offset = [], [], 0
+    texts = []
+    entities = []
+    offset = 0
     for part in parts:
         text = part if isinstance(part, str) else part["text"]
         length = utf16_units(Styled(text))
