@@ -144,5 +144,5 @@ def _odd(field: str, values: list[str]) -> list[bool]:
 
 
 def _cell(value: str, odd: bool) -> Html:
-    style = "word-break:break-word" + f";{_MARK}" * odd
+    style = "font-size:11px;word-break:break-word" + f";{_MARK}" * odd
     return tag("div", look.breakable(short(value, 200) or "–"), dir="auto", style=style)

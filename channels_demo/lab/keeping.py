@@ -59,7 +59,7 @@ class Kept(Shown):
         file.write_bytes(content)
 
     def html(self) -> Html:
-        warnings = (look.div(look.badge("failed", "warning"), " ", each) for each in self.problems)
+        warnings = (look.card("failed", each) for each in self.problems)
         return look.join([*warnings, look.code(*self.shown.splitlines(keepends=True))])
 
     def text(self) -> str:

@@ -122,7 +122,7 @@ class Script:
         if result.prior and result.prior.approved and sender not in self.approved:
             self.approved.add(sender)
             yield from source.approval("kept.inbound", sender)
-        if pause := round(self.lab.starts[step].pause, 6):
+        if pause := round(self.lab.starts[step].pause, 3):
             yield f"kept.clock.advance({pause})"
 
     def _call(self, step: Step) -> str:

@@ -31,11 +31,11 @@ SETTINGS = {
 }
 # The outputs that have to be scrolled sideways, and the pictures that are shrunk past reading.
 CLIPPED = """[...document.querySelectorAll(".jp-OutputArea-output, .jp-OutputArea-output div")]
-    .filter(each => each.clientWidth && getComputedStyle(each).overflowX != "visible")
+    .filter(each => each.checkVisibility() && getComputedStyle(each).overflowX != "visible")
     .filter(each => each.scrollWidth > each.clientWidth + 1)
     .map(each => each.innerText.slice(0, 80))
     .concat([...document.querySelectorAll(".jp-RenderedHTML img[style*=width]")]
-        .filter(each => each.width && each.width < 0.85 * parseInt(each.style.width))
+        .filter(each => each.checkVisibility() && each.width < 0.85 * parseInt(each.style.width))
         .map(each => each.alt.slice(0, 80)))"""
 
 

@@ -105,7 +105,7 @@ async def test_filters_narrow_the_list_and_a_row_opens_its_explanation():
     finder, frame = user.view.finder, user.view.frame
     await user.set("Outcome", "drop bot")
     assert finder.feed.items == list(frame.index[frame.reason == "bot"])
-    await user.set("Find words, people or rooms", "IN failed")
+    await user.set("Find words or names", "IN failed")
     await user.use(user.all("item")[0])
     assert "failed in" in finder.detail.result.facts.message.text
     assert "by bot_gate" in user.reads("page")
@@ -123,7 +123,7 @@ async def test_a_search_finds_the_bots_name_and_usernames():
     export = {"users.json": people, "channels.json": [], "general/2026-01-01.json": day}
     user = await events(zipped(export), "UBOT")
     for words in ("@drizzle", "zed", "rain zoe"):
-        await user.set("Find words, people or rooms", words)
+        await user.set("Find words or names", words)
         assert user.view.finder.feed.items == [0]
 
 

@@ -10,6 +10,7 @@ from channels_demo.why.text import label, short
 
 Counts = Mapping[str, int]  # By key of LOOKS.
 HEIGHT = 84
+_FIGURE = "display:inline-block;white-space:nowrap;margin-right:8px"
 
 
 def stack(*views: View) -> View:
@@ -46,7 +47,7 @@ def tally(counts: Counts) -> str:
 def bars(rows: Sequence[tuple[str, Counts]]) -> View:
     """A bar per label. The figures beside it say the same without colour."""
     most = max((sum(counts.values()) for _, counts in rows), default=1) or 1
-    right = max((len(tally(counts)) for _, counts in rows), default=0) * 7.5 + 4
+    right = max((len(tally(counts)) for _, counts in rows), default=0) * 7.5 + 14
     lines = []
     for name, counts in rows:
         parts = (
@@ -57,7 +58,7 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
             div(
                 div(tag("bdi", short(name)), style="width:38%;overflow-wrap:anywhere"),
                 div(*parts, style="display:flex;flex:1 1 0px;height:13px"),
-                div(*_figures(counts), style=f"width:{right:.0f}px;max-width:34%"),
+                div(*_figures(counts), style=f"width:{right:.0f}px;max-width:36%"),
                 style="display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0",
             )
         )
@@ -103,7 +104,7 @@ def _in_order(counts: Counts) -> list[tuple[str, int]]:
 def _figures(counts: Counts) -> Iterable[object]:
     for kind, n in _in_order(counts):
         symbol = tag("span", LOOKS[kind].symbol, style=f"color:{LOOKS[kind].colour}")
-        yield tag("span", symbol, f" {n:,}", style="display:inline-block;margin-right:8px")
+        yield tag("span", symbol, f" {n:,}", style=_FIGURE)
 
 
 def _paint(kind: str) -> str:

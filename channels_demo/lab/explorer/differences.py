@@ -23,7 +23,7 @@ class Changes(Interactive):
         self.frame = played.changes.copy()
         self.summary = played.replay.summary
         self._view = by_cause(played)
-        self.finder = Finder(self, lambda: "inbound")
+        self.finder = Finder(self, lambda: "inbound", lambda _: played.replay.policy)
         self.finder.show(played, only_changes=True)
 
     def render(self) -> Html:

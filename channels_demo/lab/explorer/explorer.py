@@ -67,7 +67,8 @@ class Explorer(Interactive):
         self.platforms |= {platform.name: platform} if platform else {}
         self.tab = TABS[0]
         self.controls = PolicyControls(self, self)
-        self.finder = Finder(self, lambda: variable_for(self, "explorer"), self._replay_under)
+        name = partial(variable_for, self, "explorer")
+        self.finder = Finder(self, name, lambda _: self.policy, self._replay_under)
         self._policy = policy
         self._played: Played | None = None
         self._status = charts.remark(WELCOME)

@@ -12,7 +12,7 @@ from channels_demo.lab.widgets.detail import Detail
 from channels_demo.lab.widgets.elements import Feed, field, labelled, menu, panes, row, toggle
 from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.why.text import label, short
-from kernel import Policy
+from kernel import Policy, Result
 
 MAX_ROOMS = 200
 SIDES = ("Before", "After")
@@ -27,10 +27,12 @@ class Finder:
         self,
         owner: Interactive,
         on: Callable[[], str],
+        today: Callable[[Result], Policy],
         apply: Callable[[Policy], object] | None = None,
     ) -> None:
+        """All but `owner` are as in `Detail`."""
         self.owner = owner
-        self.detail = Detail(owner, on, lambda _: self.played.replay.policy, apply)
+        self.detail = Detail(owner, on, today, apply)
         self.feed: Feed[int] = Feed(owner, self._line, self._open, "No event matches.")
         self.only_changes = False
         self.side = SIDES[-1]
@@ -65,7 +67,7 @@ class Finder:
                 menu("Outcome", self.outcomes, wanted["outcome"], on(self.want, "outcome")),
             ),
             labelled("Room", menu("Room", self.rooms, wanted["room"], on(self.want, "room"))),
-            field("Find words, people or rooms", wanted["words"], on(self.want, "words")),
+            field("Find words or names", wanted["words"], on(self.want, "words")),
             muted(f"{len(self.feed.items):,} of {len(self.events):,}"),
         ]
         if self.only_changes:

@@ -18,7 +18,7 @@ from channels_demo.why.text import SYMBOLS, label, printable, short
 MAX_SHOWN = 12_000  # Characters of one text. An event may hold a megabyte.
 RULE = "1px solid rgba(128,128,128,0.3)"
 SLATE = "#626e7c"
-_CELL = "text-align:left;vertical-align:top;white-space:normal;max-width:none"
+_CELL = "text-align:left;vertical-align:top;white-space:normal;max-width:none;padding:4px 5px"
 WASH = "rgba(128,128,128,0.1)"
 
 

@@ -3,7 +3,7 @@
 
 const UPLOAD_PIECE = 4_000_000; // Jupyter drops a message of over 10 MiB.
 const STOPPED = "The kernel has restarted. Run this cell again to go on.";
-const BUSY = "Waiting for the kernel…";
+const BUSY = "Waiting for the kernel. If it was shut down, run this cell again.";
 
 /** Make `old`'s children match `next`'s in place, so that focus, selection and scrolling survive. */
 function patch(old, next) {
@@ -34,6 +34,8 @@ function patchNode(old, next) {
   patch(old, next);
 }
 
+const isAtEnd = (list) => list.scrollHeight - list.scrollTop - list.clientHeight < 8;
+
 /** Scroll a list, and not the notebook, until its last selected row is in view. */
 function reveal(list) {
   const row = [...list.querySelectorAll(".ck-selected")].at(-1);
@@ -49,14 +51,14 @@ function render({ model, el }) {
   const app = el.firstChild;
   const [status, body] = app.children;
   const waiting = new Map(); // What the kernel has not yet taken, by id: the text, if it had one.
+  const lists = () => [...body.querySelectorAll("[data-follow]")];
   let isLive = true;
 
   function draw() {
     const next = document.createElement("template");
     next.innerHTML = model.get("html");
-    const list = body.querySelector("[data-follow]");
-    const followed = list?.dataset.follow;
-    const wasAtEnd = list && list.scrollHeight - list.scrollTop - list.clientHeight < 8;
+    const before = new Map(lists().map((list) => [list, [list.dataset.follow, isAtEnd(list)]]));
+    const oldNotice = body.querySelector(".ck-notice");
     patch(body, next.content);
     if (!waiting.size) {
       for (const option of body.querySelectorAll("select [selected]")) option.selected = true;
@@ -66,9 +68,12 @@ function render({ model, el }) {
       const row = Object.assign(document.createElement("div"), { className: "ck-unsent" });
       body.querySelector(".ck-messages")?.appendChild(row).append(text);
     }
-    const now = body.querySelector("[data-follow]");
-    if (now && now.dataset.follow !== followed) reveal(now);
-    else if (now && (wasAtEnd || now.querySelector(".ck-unsent"))) now.scrollTop = now.scrollHeight;
+    for (const list of lists()) {
+      const [followed, wasAtEnd] = before.get(list) ?? [];
+      if (list.dataset.follow !== followed) reveal(list);
+      else if (wasAtEnd || list.querySelector(".ck-unsent")) list.scrollTop = list.scrollHeight;
+    }
+    if (!oldNotice) body.querySelector(".ck-notice")?.scrollIntoView({ block: "nearest" });
     showStatus();
   }
 
@@ -160,8 +165,8 @@ function render({ model, el }) {
   });
   draw();
   // The view has no size until it is in the page, and none again while its tab is hidden.
-  const sized = new ResizeObserver(() => body.querySelectorAll("[data-follow]").forEach(reveal));
-  sized.observe(app);
+  const sized = new ResizeObserver(() => lists().forEach(reveal));
+  sized.observe(el);
   return () => sized.disconnect();
 }
 

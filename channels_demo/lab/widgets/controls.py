@@ -80,12 +80,11 @@ class PolicyControls:
             box = tag("input", type="checkbox", checked=is_on, data_on=on(self.set, name))
             controls.append(tag("label", box, title, title=Policy.model_fields[name].description))
         save = toggle("Policy as code…", on(self.show_code), self.is_saving, "Copy it, or save it")
-        people = row(
-            muted("Listed"), *self._people(), *self._chips(), save, style="ck-small ck-ends"
-        )
+        settings = row(*controls, save, style="ck-small ck-ends")
+        people = row(muted("Listed"), *self._people(), *self._chips(), style="ck-small")
         code = source.constructor(policy)
         saving = div(copyable(look.code(code), code), self.saver.render("Save policy"))
-        return div(row(*controls), people, saving if self.is_saving else "", class_="ck-bar")
+        return div(settings, people, saving if self.is_saving else "", class_="ck-bar")
 
     def _people(self) -> list[Html]:
         people = self.names.people

@@ -142,7 +142,7 @@ class Grid(Interactive):
             lines.append(
                 line([self._title(*row), *(self._cell((*row, way), live) for way in WAYS)])
             )
-        return div(*lines, style="font-size:12px;line-height:1.25;max-width:1000px")
+        return div(*lines, style="font-size:11px;line-height:1.25;max-width:1000px")
 
     def _title(self, place: str, sender: str) -> Html:
         person = self.lab.sim.person(sender)
@@ -153,7 +153,7 @@ class Grid(Interactive):
     def _cell(self, cell: Cell, live: bool) -> Html:
         result = self[cell]
         tint = LOOKS[kind_of(result)].tint(0.26) if result else look.WASH
-        box = "flex:1 1 0px;min-width:0;align-self:stretch;border-radius:5px;padding:4px"
+        box = "flex:1 1 0px;min-width:0;align-self:stretch;border-radius:5px;padding:5px 3px"
         shown = {"style": f"{box};background:{tint}"}
         if live:
             shown["title"] = result.summary if result else f"Not here: {self.steps[cell]}."
