@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from kernel import Policy
+from kernel import Conversation, Policy
 from kernel.extras.overrides import Override
 
 SENDER_LISTS = ("allow_from", "group_allow_from", "command_allow_from")
@@ -25,6 +25,8 @@ def allow(
 
     Being listed permits commands too. Where it can, this keeps them to those who have them now.
     """
+    if room is not None and _is_open(policy, room):  # A list would close it to everybody else.
+        return policy
     if policy.command_allow_from is None and has_fixed_operators(policy):
         policy = policy.replace(command_allow_from=policy.allow_from)
     if room is not None:
@@ -62,6 +64,10 @@ def has_fixed_operators(policy: Policy) -> bool:
     in_rooms = (each.group_allow_from for each in policy.conversations.values())
     lists = [policy.group_allow_from, *in_rooms]
     return all(listed <= policy.allow_from for listed in lists if listed)
+
+
+def _is_open(policy: Policy, room: str) -> bool:
+    return policy.in_conversation("", Conversation(kind="group", id=room)).groups == "open"
 
 
 def _listed_in(policy: Policy, room: str | None) -> frozenset[str]:

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from channels_demo.lab import Lab, explain
-from channels_demo.why import unlist
+from channels_demo.why import allow, unlist
 from channels_demo.why.case import Case
 from channels_demo.why.changes import Reach
 from channels_demo.why.explanation import READS
@@ -202,6 +202,10 @@ async def test_a_suggestion_reaches_no_further_than_its_label(policy):
                 if now.reason == "command" and each.reach <= Reach.SENDER:
                     could = Case(probe.resolved, policy, probe.prior).access.commands.authorized
                     assert could or "command" in each.words, (each, text)
+
+
+def test_allowing_somebody_in_a_room_that_is_open_by_now_leaves_it_open():
+    assert allow(Policy(groups="open"), "U0EVE", room="C0GENERAL") == Policy(groups="open")
 
 
 def test_a_server_can_explain_without_the_notebook_libraries():

@@ -48,8 +48,10 @@ async def test_a_stored_outcome_opens_in_every_tab_and_becomes_a_test():
     async with Bot(chat := SimulatedTransport("telegram"), policy=Policy()) as bot:
         chat.say("eve", "@bot private words")
         await bot.idle()
+        earlier = await find_incidents(bot)
         bot.inbound.policy = Policy(groups="open")
         [incident] = await find_incidents(bot)
+    assert "[policy.conversations." in User(Inspector(earlier)).reads("page")
     user = User(Inspector([incident]))
     assert "now it is let in" in user.reads("page")
     for tab in ("Stages", "Concepts", "Agent saw", "Payload", "Sent", "Test"):

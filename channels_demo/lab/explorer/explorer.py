@@ -145,20 +145,17 @@ class Explorer(Interactive):
     # The live view
 
     def render(self) -> Html:
+        played = self._played
         parts = [div(self._status.markup, self._candidates(), class_="ck-pad")]
-        if played := self._played:
-            is_listed = self.tab == "Events" or (self.tab == "Changes" and len(played.changes))
-            parts = [
-                self.controls.render(played.names),
-                *parts,
-                tabs(TABS, self.tab, partial(self.on, self.open_tab)),
-                div(self._page_of_tab, class_="ck-pad", hidden=self.tab == "Events"),
-                self.finder.render() if is_listed else Html(),
-            ]
+        if played:
+            parts.append(tabs(TABS, self.tab, partial(self.on, self.open_tab)))
+            parts.append(div(self._page_of_tab, class_="ck-pad", hidden=self.tab == "Events"))
+            if self.tab == "Events" or (self.tab == "Changes" and len(played.changes)):
+                parts.append(self.finder.render())
+        controls = div(self.controls.render(played.names) if played else "")
         progress = div(self._progress, class_="ck-pad", hidden=not self._progress)
-        return look.join(
-            [self._top(), progress, div(*parts, class_="ck-stale" * bool(self._progress))]
-        )
+        body = div(*parts, class_="ck-stale" * bool(self._progress))
+        return look.join([self._top(), controls, progress, body])
 
     def _top(self) -> Html:
         given = self.fields

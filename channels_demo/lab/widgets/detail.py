@@ -12,6 +12,7 @@ from channels_demo.lab.views.results import headline, stages
 from channels_demo.lab.widgets.elements import button, copyable, json_tree, row, tabs
 from channels_demo.lab.widgets.widget import Interactive, error_view
 from channels_demo.rig import Step
+from channels_demo.serve import Incident
 from channels_demo.why import Suggestion
 from channels_demo.why.text import scrub
 from kernel import GATES, STAGES, Policy, Result
@@ -147,8 +148,9 @@ class Detail:
         title = row(
             suggestion_title(suggestion), attempt if can_try else "", style="ck-small ck-ends"
         )
-        code = copyable(look.code(suggestion.code), suggestion.code) if suggestion.code else ""
-        return div(title, code, class_="ck-suggestion")
+        # A bot's record of an event has no variable to change, only a config file.
+        code = suggestion.toml if isinstance(self.result, Incident) else suggestion.code
+        return div(title, copyable(look.code(code), code) if code else "", class_="ck-suggestion")
 
 
 def _payload(raw: object) -> Html:

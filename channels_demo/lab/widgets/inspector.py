@@ -13,7 +13,7 @@ from channels_demo.lab.widgets.detail import Detail
 from channels_demo.lab.widgets.elements import Feed, panes, row
 from channels_demo.lab.widgets.keeper import Keeper
 from channels_demo.lab.widgets.widget import Interactive, variable_for
-from channels_demo.serve import Bot
+from channels_demo.serve import Bot, Incident
 from channels_demo.why.text import short
 from kernel import Policy, Result
 
@@ -50,8 +50,7 @@ class Inspector(Interactive):
         return self._on
 
     def _today(self, result: Result) -> Policy:
-        """A bot's record of an event knows the policy that the bot has now."""
-        return getattr(result, "current_policy", None) or result.policy
+        return result.current_policy if isinstance(result, Incident) else result.policy
 
     def _keep(self, name: str) -> Kept:
         if self.detail.result is None:
@@ -71,7 +70,7 @@ class Inspector(Interactive):
 
 def _line(result: Result) -> Html:
     who, where, text = who_where_what(result)
-    when = f" · {time:%b %d %H:%M:%S %Z}" if (time := getattr(result, "time", None)) else ""
+    when = f" · {result.time:%b %d %H:%M:%S %Z}" if isinstance(result, Incident) else ""
     name = tag("b", tag("bdi", short(who, 30) or result.channel))
     title = div(
         name, " ", tag("small", muted(tag("bdi", short(where, 30)), when)), " ", verdict(result)
