@@ -113,11 +113,11 @@ def simulator_class(platform: PlatformLike) -> type[Simulator]:
     return find_platform(platform).simulator
 
 
-def build_adapter(make: Any, simulator: Simulator) -> Any:
+def build_adapter(make: Any, simulator: Simulator, **offered: Any) -> Any:
     """An adapter of that class, for the simulator's bot."""
     if not callable(make):
         raise ContractError("pass the adapter's class, so that it can be built on the simulator")
-    return build(make, simulator, bot_id=simulator.bot.id, bot_name=simulator.bot.name)
+    return build(make, simulator, bot_id=simulator.bot.id, bot_name=simulator.bot.name, **offered)
 
 
 def _around(simulator: type[Simulator]) -> Platform:

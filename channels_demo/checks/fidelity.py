@@ -1,13 +1,16 @@
 """Checks that play the hunt's kind of story, and are judged by its rules, which give the advice."""
 
+from dataclasses import replace
 from itertools import product
 
 from channels_demo.checks.scenario import Scenario, check, expect
 from channels_demo.checks.story import (
     CHOICES,
     Answer,
+    Beat,
     Choose,
     Delete,
+    DeleteDraft,
     Edit,
     Fail,
     Redeliver,
@@ -31,7 +34,8 @@ async def the_whole_text_arrives(t: Scenario) -> None:
         if "lines" in t.can or "\n" not in odd:
             await t.play(Say("bob", f"M1 {odd}"), Say("ada", f"@bot M2 {odd}"))
             await t.play(Say("ada", f"M1 {odd} @bot"))
-    await t.play(Say("ada", "@bot M1", long="lines" in t.can))
+    await t.play(Say("ada", "@bot M1", length=0.9 * ("lines" in t.can)))
+    await t.play(Say("ada", "@bot M1", length=1.5 * ("pastes" in t.can)))
 
 
 @check("reading")
@@ -51,7 +55,15 @@ async def a_quote_comes_with_its_author(t: Scenario) -> None:
     """A reply shows the agent what it answers and who wrote that, also if the bot did."""
     t.needs("replies")
     for thread in t.threads:
-        await t.play(Say("bob", "M1 a < b", thread=thread), Say("ada", "@bot M2", reply_to=1))
+        for heard in (True, False):
+            text = ODD_MESSAGES[1] * ("lines" in t.can) + " a < b @eve"
+            original = Say("bob", f"M1 {text}", thread=thread, heard=heard)
+            await t.play(original, Say("eve", "M2", reply_to=1), Say("ada", "@bot M3", reply_to=2))
+            await t.play(original, Say("ada", "@bot M2", reply_to=1))
+        picture = ("radar.png",) * ("files" in t.can)
+        await t.play(
+            Say("bob", "M1", thread=thread, attach=picture), Say("ada", "@bot M2", reply_to=1)
+        )
         first = Say("ada", "@bot M1", thread=thread)
         await t.play(first, Say("bob", "M2", reply_to=1, at_answer=True))
         await t.play(first, Say("bob", "M2", thread=thread), Say("ada", "@bot M3", thread=thread))
@@ -61,14 +73,20 @@ async def a_quote_comes_with_its_author(t: Scenario) -> None:
 async def a_forward_names_its_origin(t: Scenario) -> None:
     """Forwarded words reach the agent as their author's, from the person who forwarded them."""
     t.needs("forwards")
-    await t.play(Say("ada", "M1 a < b", room="dm", forward_from="eve"))
+    await t.play(Say("ada", "/reset M1", room="dm", forward_from="eve"))
+    await t.play(Say("ada", "@bot M1", forward_from="eve"), Say("ada", "@bot M2"))
+    reply = Say("ada", "M2", room="dm", reply_to=1 if "replies" in t.can else None)
+    await t.play(Say("ada", "M1 a < b", room="dm", forward_from="eve"), reply)
 
 
 @check("reading", "Conversation.thread_id is the thread's root, and is_topic stays False.")
 async def the_bots_thread_needs_no_mention(t: Scenario) -> None:
     """In a thread that the bot has opened with its answer, a follow-up is for the bot."""
     t.needs("threads", "subthreads")
-    await t.play(Say("bob", "M1"), Say("eve", "M2", thread=1), Say("ada", "@bot M3", thread=1))
+    past = [Say("eve", f"M{number}", thread=1, heard=False, after=0) for number in range(2, 120)]
+    for replies in (past[:2], past):
+        await t.play(Say("bob", "M1", heard=False), *replies, Say("ada", "@bot M120", thread=1))
+    await t.play(Say("ada", "@bot M1"), Say("ada", "M2 for @bob", thread=1, at_answer=True))
     post = await t.answer("ada", "@bot one")
     if not post.thread:
         raise UnsupportedError("this adapter opens no thread for an answer")
@@ -99,7 +117,13 @@ async def an_edit_changes_what_is_read(t: Scenario) -> None:
     for thread in t.threads:
         talk = Say("bob", "M1", thread=thread)
         ask = Say("ada", "@bot M2", thread=thread)
-        await t.play(talk, Edit(1, "E1"), Edit(1, "E2 a < b"), ask)
+        await t.play(talk, *(Edit(1, text) for text in ("E1", "E2 a < b") * 2), ask)
+        await _read_in_every_way(t, thread, Edit(1, "E1"))
+    await t.play(
+        Say("bob", "M1", attach=("radar.png",) * ("files" in t.can)),
+        Edit(1, "E1"),
+        Say("ada", "@bot M2"),
+    )
     wait = Say("ada", "M2", room="dm", after=0.5)
     await t.play(Say("ada", "M1", room="dm", answer=STREAM), wait, Edit(2, "@bot E1", after=0.5))
 
@@ -111,8 +135,27 @@ async def a_deletion_takes_it_back(t: Scenario) -> None:
     for thread in t.threads:
         talk = [Say("bob", f"M{n}", thread=thread) for n in (1, 2, 3)]
         await t.play(*talk, Delete(2), Say("ada", "@bot M4", thread=thread))
+        await _read_in_every_way(t, thread, Delete(1))
     wait = Say("ada", "M2", room="dm", after=0.5)
     await t.play(Say("ada", "M1", room="dm", answer=STREAM), wait, Delete(2, after=0.5))
+
+
+async def _read_in_every_way(t: Scenario, thread: str | None, change: Beat) -> None:
+    """A message changes, with something else before or after. Then it is history, or a quote."""
+    others: list[Beat | None] = [None]
+    others += [Restart()] if "restarts" in t.can else []
+    others += [Redeliver(1)] if "redelivery" in t.can else []
+    asks = [Say("ada", "@bot M9", thread=thread)]
+    if "replies" in t.can:
+        others.append(Say("eve", "M2", reply_to=1))
+        asks.append(Say("ada", "@bot M9", reply_to=1))
+    for other, ask in product(others, asks):
+        for middle in ([other, change], [change, other]) if other else ([change],):
+            await t.play(Say("bob", "M1", thread=thread), *filter(None, middle), ask)
+    if "replies" in t.can:  # The quote changes while its turn waits.
+        busy = Say("ada", "@bot M2", thread=thread, answer=STREAM)
+        ask = Say("ada", "@bot M3", reply_to=1, after=0.5)
+        await t.play(Say("bob", "M1", thread=thread), busy, ask, replace(change, after=1))
 
 
 @check("writing")
@@ -140,6 +183,7 @@ async def choices_are_offered_and_counted(t: Scenario) -> None:
         ask = Say("ada", "@bot M1", thread=thread, answer=Answer(choices=True, odd=PINGS))
         offer = (await t.play(ask)).sim.sent[-1]
         expect(offer.buttons or not getattr(t.adapter, "has_buttons", False), "No buttons came.")
+        await t.play(replace(ask, answer=replace(LONG, choices=True)), Choose("ada", 1))
         chosen = await t.play(ask, Choose("bob", 1), Choose("ada", 1, CHOICES[1]), Choose("ada", 1))
         offer = chosen.messages[0].posts[-1]
         is_shown = "✓" in offer.text and not offer.buttons
@@ -155,6 +199,9 @@ async def a_draft_becomes_the_answer(t: Scenario) -> None:
     answers = [Answer("streamed", odd=odd) for odd in ODD_ANSWERS]
     for answer in answers + [Answer("streamed", odd=PINGS, filler=each) for each in FILLERS[1:4]]:
         await t.play(Say("ada", "@bot M1", thread=t.threads[-1], answer=answer))
+    await t.play(Say("ada", "M1", room="dm", answer=Answer("dripping")))
+    for after in (3.5, 9.5, 11.5):
+        await t.play(Say("ada", "M1", room="dm", answer=STREAM), DeleteDraft(1, after=after))
     said = (await t.play(Say("ada", "M1", room="dm", answer=STREAM))).messages[0]
     expect(said.posts[0].time < said.turns[0].time + 10, "Nothing was shown until the end.")
 
@@ -173,7 +220,7 @@ async def typing_shows_while_it_works(t: Scenario) -> None:
 @check("stress")
 async def conversations_at_once_stay_apart(t: Scenario) -> None:
     """Questions that overlap, in several rooms and threads, each get their own answer, in order."""
-    for answer in (Answer(), SLOW, STREAM, LONG):
+    for answer in (Answer(file="a.pdf" * ("uploads" in t.can)), SLOW, STREAM, LONG):
         await t.play(
             Say("ada", "@bot M1", thread=t.threads[-1], answer=answer),
             Say("bob", "M2", room="dm", answer=answer, after=0),
@@ -186,12 +233,17 @@ async def conversations_at_once_stay_apart(t: Scenario) -> None:
 @check("stress")
 async def any_call_may_fail(t: Scenario) -> None:
     """Whichever call fails, however, nothing is doubled or misplaced, and the report is true."""
-    answers = {STREAM: 4, LONG: 2, Answer(file="a.pdf" * ("uploads" in t.can)): 2}
+    answers = {STREAM: 5, LONG: 2, Answer(file="a.png" * ("uploads" in t.can)): 2}
     for how, (answer, sends) in product(ways_to_fail(t.can), answers.items()):
         ask = Say("ada", "@bot M1", thread=t.threads[-1], answer=answer)
         failures = [Fail(how, skip) for skip in range(sends)] + [Fail(how, sends=False)]
         for failure in failures:
             await t.play(failure, ask, Say("ada", "@bot M2", thread=t.threads[-1]))
+    for how, thread in product(ways_to_fail(t.can), t.threads):  # Every look-up fails, for good.
+        ask = Say("ada", "@bot M2", thread=thread, reply_to=1 if "replies" in t.can else None)
+        await t.play(
+            Say("bob", "M1", thread=thread, heard=False), Fail(how, sends=False, times=99), ask
+        )
 
 
 @check("stress")
@@ -216,4 +268,7 @@ async def a_crash_doubles_nothing(t: Scenario) -> None:
     for answer, times in moments.items():
         for after, down in product(times, (1, 172_800)):
             await t.play(Say("ada", "M1", room="dm", answer=answer), Restart(down, after=after))
-    await t.play(Say("ada", "M1", room="dm", answer=Answer("cut off")), Restart())
+    for thread in t.threads:
+        in_blocks = Say("ada", "@bot M1", thread=thread, answer=replace(LONG, how="in blocks"))
+        await t.play(in_blocks, Restart(after=4.5))
+        await t.play(replace(in_blocks, answer=Answer("cut off")), Restart())

@@ -5,20 +5,26 @@ from collections.abc import Callable
 from copy import copy, deepcopy
 from itertools import count
 from typing import Any
+from zlib import crc32
 
 from pydantic import BaseModel
 
+from channels_demo.checks.agent import local_file
 from channels_demo.checks.virtual_time import LoopClock
 from channels_demo.platforms import PlatformLike, build_adapter
 from channels_demo.rig import Lane, Rig, Step
 from channels_demo.toolkit.scene import Call
-from kernel import Agent, Inbound, MemoryStore
+from kernel import Agent, Inbound, Media, MemoryStore
 from kernel.store import T, Table
 
 LATENCY = 0.1  # Each way, so that calls overlap and a crash can find one in flight.
 ATTEMPTS = 3
 BACKOFF = 20
 PATIENCE = 1200  # Longer than a pacer waits for one call.
+
+
+def path_of(media: Media) -> str:
+    return local_file(f"download-{crc32(str(media.id or media.url).encode())}")
 
 
 class _Disk(MemoryStore):
@@ -41,6 +47,7 @@ class Process(Rig):
     ) -> None:
         store = _Disk() if durable else None
         super().__init__(platform, adapter=adapter, agent=agent, clock=LoopClock(), store=store)
+        self.adapter = self._new_adapter()
         self.inbound.scheduler.durable = durable
         self.sim.latency = LATENCY
         self.lanes: list[Lane] = []
@@ -87,12 +94,20 @@ class Process(Rig):
             old.agent, policy=old.policy, store=disk, clock=self.clock, scheduler=old.scheduler
         )
         self._log = None
-        self.adapter = build_adapter(self.make_adapter, self.sim)
+        self.adapter = self._new_adapter()
         if self._state:
             self.adapter.state = self.adapter.state.model_validate_json(self._state)
         for number in self._inbox:
             self._start(number, "comes again")
         self._accept_echoes(self.steps[-1] if self.steps else Step("feed", {}, []))
+
+    async def download(self, media: Media) -> Media:
+        """Offered to the adapter, as a transport offers it. Each handle has a path of its own."""
+        await self.clock.sleep(2 * LATENCY)
+        return media.replace(path=path_of(media))
+
+    def _new_adapter(self) -> Any:
+        return build_adapter(self.make_adapter, self.sim, download=self.download)
 
     def note(self, lane: Lane | None, what: Any) -> None:
         if not self._is_down:

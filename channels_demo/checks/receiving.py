@@ -36,7 +36,7 @@ async def ids_differ_across_rooms(t: Scenario) -> None:
 @check("identity", "Build Event.id from the payload alone: no counter, clock or random part.")
 async def redelivery_is_answered_once(t: Scenario) -> None:
     """An event that the platform sends again starts no second turn."""
-    t.sim.require("redelivery")
+    t.needs("redelivery")
     await t.turn("ada", "@bot hello")
     await t.no_turn(t.redeliver(t.steps[0].result))
 
@@ -57,7 +57,7 @@ async def twins_are_answered_once(t: Scenario) -> None:
 @check("echoes", "Set Sender(is_self=True) for the bot's own id, or drop it in preflight.")
 async def ignores_its_own_echo(t: Scenario) -> None:
     """The bot's own answer starts no turn, even where bots and unaddressed talk are allowed."""
-    t.sim.require("echoes")
+    t.needs("echoes")
     t.policy = t.policy.replace(require_mention=False, allow_bots=True)
     await t.turn("ada", "hello")
 
@@ -65,7 +65,7 @@ async def ignores_its_own_echo(t: Scenario) -> None:
 @check("echoes", "Set Sender(is_bot=True) from the platform's flag; never answer a notice.")
 async def ignores_other_bots(t: Scenario) -> None:
     """Another bot's mention starts no turn under the default policy."""
-    t.sim.require("bots")
+    t.needs("bots")
     await t.no_turn(t.say("hal", "@bot the build passed"))
 
 
@@ -134,14 +134,14 @@ async def imagines_no_mention(t: Scenario) -> None:
 @check("mentions", "Only the bot's own id is a mention, or it answers every announcement.")
 async def a_broadcast_is_no_mention(t: Scenario) -> None:
     """A message to the whole room starts no turn."""
-    t.sim.require("broadcasts")
+    t.needs("broadcasts")
     await t.no_turn(t.say("ada", "@everyone we launch on Friday"))
 
 
 @check("mentions", 'Set implicit_mentions=["reply_to_bot"] only if the bot wrote the original.')
 async def a_reply_to_the_bot_counts(t: Scenario) -> None:
     """A reply to the bot needs no mention; a reply to somebody else does."""
-    t.sim.require("replies")
+    t.needs("replies")
     await t.turn("ada", "thanks, and tomorrow?", reply_to=await t.answer("ada", "@bot today?"))
     chatter = await t.say("bob", "lunch?", room="random")
     await t.no_turn(t.say("ada", "yes please", reply_to=chatter))
@@ -160,7 +160,7 @@ async def sees_a_command_behind_a_mention(t: Scenario) -> None:
 @check("edits", "In classify, give an edit can_start_agent_turn=False.")
 async def an_edit_starts_no_turn(t: Scenario) -> None:
     """Correcting a message does not get it answered again."""
-    t.sim.require("edits")
+    t.needs("edits")
     await t.turn("ada", "@bot wether?", room="dm")
     await t.no_turn(t.edit(t.steps[0].result, "@bot weather?"))
 
@@ -168,7 +168,7 @@ async def an_edit_starts_no_turn(t: Scenario) -> None:
 @check("edits", "In classify, let only real messages start a turn.")
 async def a_reaction_starts_no_turn(t: Scenario) -> None:
     """A reaction is not answered, even where everything else is."""
-    t.sim.require("reactions")
+    t.needs("reactions")
     t.policy = t.policy.replace(require_mention=False)
     await t.no_turn(t.react("ada", await t.answer("ada", "hello")))
 
@@ -201,6 +201,6 @@ async def a_caption_is_text(t: Scenario) -> None:
 )
 async def an_album_is_one_turn(t: Scenario) -> None:
     """Three images sent together reach the agent together."""
-    t.sim.require("albums")
+    t.needs("albums")
     context = await t.turn("ada", "which one?", room="dm", attach=["a.png", "b.png", "c.png"])
     expect(len(context.media) == 3, f"The agent got {len(context.media)} of them.")

@@ -17,7 +17,7 @@ async def answers_in_the_thread(t: Scenario) -> None:
 @check("placement", "A reply may carry a root or thread id too. Look for the real thread marker.")
 async def a_reply_is_no_thread(t: Scenario) -> None:
     """Replying to a message does not move the exchange into a thread or another session."""
-    t.sim.require("replies")
+    t.needs("replies")
     first = await t.answer("ada", "@bot one")
     if first.thread:
         raise UnsupportedError("this adapter opens a thread for every answer")
@@ -32,7 +32,7 @@ async def a_failure_keeps_the_audience(t: Scenario) -> None:
     """An answer that is refused in a thread or room does not turn up anywhere else."""
     await t.answer("ada", "hello", room="dm")  # Now there is somewhere else to go.
     t.fail_a_send("refused")
-    thread = "launch" if "threads" in t.sim.features else None
+    thread = t.threads[-1]
     asked = t.post(await t.say("ada", "@bot hello", thread=thread))
     expect(len(t.turns) > 1, "The agent did not run.")
     strays = [p for p in t.sim.sent[1:] if p.room is not asked.room or p.thread is not asked.thread]
@@ -63,14 +63,18 @@ async def a_rate_limit_is_waited_out(t: Scenario) -> None:
 @check("markup", "Escape the agent's text, or tell the platform that it mentions nobody.")
 async def a_reply_pings_no_room(t: Scenario) -> None:
     """No text from the agent notifies everybody."""
-    t.sim.require("broadcasts")
+    t.needs("broadcasts")
     t.will_reply('<!channel> <!everyone> @room @everyone @_all <at user_id="all">all</at>')
     await t.turn("ada", "@bot announce it")
     expect(t.sim.sent, "Nothing was posted.")
     expect(not any(post.pings_room for post in t.sim.sent), "The whole room was notified.")
 
 
-@check("markup", "Escape what is special on the wire, line breaks too, or send without markup.")
+@check(
+    "markup",
+    "Escape what is special on the wire, line breaks too, or send without markup. (A simulator of "
+    "your own must give `publish` what people read, not the wire's markup.)",
+)
 async def text_stays_text(t: Scenario) -> None:
     """Angle brackets, ampersands and line breaks in a reply are read as they were written."""
     lines = ["if a<b && c>d say <i>hi</i> <#C1>", "QUIT :bye"]

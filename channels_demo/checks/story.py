@@ -9,7 +9,9 @@ from typing import Literal
 
 from channels_demo.toolkit.simulator import Failure, RareFailure
 
-Manner = Literal["at once", "slowly", "streamed", "in blocks", "cut off", "without words"]
+Manner = Literal[
+    "at once", "slowly", "streamed", "dripping", "in blocks", "cut off", "without words"
+]
 CHOICES = ("Yes", "No <&>")
 
 
@@ -37,7 +39,7 @@ class Answer(_AsCode):
 
     @property
     def is_streamed(self) -> bool:
-        return self.how in ("streamed", "cut off")
+        return self.how in ("streamed", "dripping", "cut off")
 
     @property
     def sentence(self) -> str:
@@ -69,7 +71,8 @@ class Say(Beat):
     at_answer: bool = False  # Those numbers mean the bot's answer to that message.
     attach: tuple[str, ...] = ()
     forward_from: str | None = None
-    long: bool = False  # Words are added, nearly up to the platform's limit.
+    length: float = 0  # Words are added until it is so many times the platform's limit.
+    heard: bool = True  # If not, it is on the platform, and the bot was never told.
     answer: Answer = Answer()
 
 
@@ -81,6 +84,13 @@ class Edit(Beat):
 
 @dataclass(frozen=True, repr=False)
 class Delete(Beat):
+    message: int
+
+
+@dataclass(frozen=True, repr=False)
+class DeleteDraft(Beat):
+    """A moderator removes the draft of the answer to that message."""
+
     message: int
 
 
@@ -118,18 +128,22 @@ class Fail(Beat):
     how: Failure | RareFailure
     skip: int = 0
     sends: bool = True
+    times: int = 1
 
     @property
     def sentence(self) -> str:
         call = "Send" if self.sends else "Other call"
-        return f"{call} {self.skip + 1} from here is set to fail: {self.how.replace('_', ' ')}."
+        more = f", with the {self.times - 1} after it" * (self.times > 1)
+        how = self.how.replace("_", " ")
+        return f"{call} {self.skip + 1} from here is set to fail{more}: {how}."
 
 
 def ways_to_fail(can: Set[str]) -> list[Failure | RareFailure]:
     """Those that a simulator with these abilities can act out."""
     ways: list[Failure | RareFailure] = ["rate_limit", "refused"] if "refusals" in can else []
     ways += ["timeout", "lost", "unreachable"]
-    return [*ways, "server_error"] if "server errors" in can else ways
+    ways += ["server_error"] if "server errors" in can else []
+    return [*ways, "unauthorized"] if "token refusals" in can else ways
 
 
 @dataclass(frozen=True, repr=False)

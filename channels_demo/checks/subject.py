@@ -14,7 +14,7 @@ from kernel.extras.safe_text import did_you_mean
 # What an adapter may leave out on purpose, so that no story has it and no rule asks for it.
 OPTIONAL = (
     *("threads", "replies", "forwards", "files", "albums", "edits", "deletions"),
-    *("names", "times", "uploads", "choices", "restarts"),
+    *("names", "times", "pastes", "uploads", "choices", "restarts"),
 )
 
 
@@ -59,6 +59,7 @@ def _abilities(platform: Platform) -> frozenset[str]:
         "reactions": lambda sim: sim.react("bob", sim.say("ada", "hi")),
         "joins": lambda sim: sim.join("eve"),
         "refusals": lambda sim: sim.refusal(None),
+        "token refusals": lambda sim: sim.token_refusal(),
         "server errors": lambda sim: sim.server_error(),
     }
 
@@ -73,6 +74,7 @@ def _abilities(platform: Platform) -> frozenset[str]:
     plain = events()
     found = {name: _works(attempt, platform.simulate()) for name, attempt in attempts.items()}
     found["lines"] = len(events(text="hi\nthere")) == len(plain)
+    found["pastes"] = len(events(text="word " * (platform.simulator.limit or 0))) > len(plain)
     found["times"] = events(later=3600) != plain
     found["names"] = events(name="Countess") != plain
     if "files" in platform.simulator.features:

@@ -12,6 +12,8 @@ ODD_MESSAGES = (
     "first line\nsecond line\n\n    indented line",
     "🌧️👩‍👩‍👧 雨が降る שלום é ｆｕｌｌ",
     "ask @bob, not me",
+    " ".join(f"@guest{number}" for number in range(12)),
+    "ask @bot_helper",
     "see https://example.com/a_b?x=1&y=2 today",
     "the robot's @bottle: bot@example.com",
     "write &lt;b&gt; or &amp; for <b> and &",
@@ -24,9 +26,9 @@ ODD_ANSWERS = (
     PINGS,
     "if a<b && c>d say <i>hi</i> <#C1> <@U0ADA>",
     "first line\nQUIT :bye\n\nnext paragraph",
-    "🌧️👩‍👩‍👧 雨 **bold** שלום *so* `a<b && __init__`",
-    "run:\n\n```\nif a<b && c:\n    say('<!channel> @room @everyone')\n```\n\nthen",
-    "[the map](https://example.com/map) or https://example.com/a_b?x=1&y=2",
+    "🌧️👩‍👩‍👧 雨 **🌈 bold 🌈** שלום *so* `a<b> && __init__`",
+    "run:\n\n```\nif a<b && c:\n    say<T>('<!channel> @room @everyone')\n```\n\nthen",
+    "[the 🌈 map 🌈](https://example.com/map) or https://example.com/a_b?x=1&y=2",
     "snake_case_name, 2 * 3 * 4, `&lt;` 100% {x} $y (z)!",
 )
 FILLERS = ("rain ", "🌧️雨🌈 ", "a<b&&c>d ", "rain, rain and more rain.\n\n", "雨")
@@ -36,6 +38,15 @@ _ANSWER_MARK = re.compile(r"A(\d+)\.(\d+),")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff\xad"))
 _WIRE_MARKUP = re.compile(r"&#?\w+;|</?\w+[^<>]*>|\\\W")
 Mark = tuple[int, int]  # The turn, and the place in its answer.
+
+
+def pad(text: str, length: float) -> str:
+    """A text with numbered words added, until it is about that long."""
+    return text + "".join(f" w{number:04}" for number in range(int(length - len(text)) // 6))
+
+
+def unpadded(text: str) -> str:
+    return text.partition(" w0000")[0]
 
 
 def message_marks(text: str) -> list[str]:
@@ -67,7 +78,10 @@ def write_answer(answer: Answer, turn: int, limit: int | None) -> list[str]:
         middles[2:6] = [answer.filler * int(size / 4 / len(answer.filler) + 1)] * 4
         middles[6] = middles[0]
     words = [f"A{turn}.{place}, {middle}" for place, middle in enumerate(middles, 1)]
-    return [words[n] + words[n + 1] for n in range(0, len(words), 2)]
+    fragments = [words[n] + words[n + 1] for n in range(0, len(words), 2)]
+    if answer.how == "dripping":  # More than a platform lets a message be edited.
+        fragments += [f"A{turn}.{place}, " for place in range(9, 40)]
+    return fragments
 
 
 def lost_in_message(typed: str, told: str) -> str | None:
@@ -78,7 +92,7 @@ def lost_in_message(typed: str, told: str) -> str | None:
         if position < 0:
             return word
         position += len(word)
-    return _lost_line(typed, told) or _added_markup(typed, told.replace("<http", "http"))
+    return _lost_line(unpadded(typed), told) or _added_markup(typed, told.replace("<http", "http"))
 
 
 def lost_in_answer(written: str, shown: str) -> tuple[str, str] | None:

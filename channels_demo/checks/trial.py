@@ -1,74 +1,26 @@
 """Plays a story, and keeps the record that the rules judge."""
 
-from __future__ import annotations
-
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, cast
 
 from channels_demo.checks import story
+from channels_demo.checks.agent import speak
 from channels_demo.checks.process import Process
-from channels_demo.checks.story import CHOICES, Answer, Beat, Say
+from channels_demo.checks.record import Said, Turn, Version
+from channels_demo.checks.story import Answer, Beat, Say
 from channels_demo.checks.subject import Subject
-from channels_demo.checks.texts import message_marks, write_answer
+from channels_demo.checks.texts import pad
 from channels_demo.rig import LANE, Lane, Step
-from channels_demo.toolkit.scene import Call, File, Post
-from kernel import Context, Media, Payload
+from channels_demo.toolkit.scene import Post
+from channels_demo.toolkit.simulator import UnsupportedError
+from kernel import Context
 from kernel.order import DEDUPE_SECONDS
 
-PAUSE = 2.5  # Between the fragments of a stream, and before a slow answer.
+TOLD = 7  # Steps at each end of a long story.
 QUIET = 5  # Between steps that do not overlap, so that no debounce joins them.
-
-
-class AgentError(Exception):
-    """The story has the agent fail."""
-
-
-class Version(NamedTuple):
-    text: str
-    step: Step  # The one that wrote it.
-
-
-@dataclass(eq=False)
-class Said:
-    """A person's message, or a choice, and all that came of it."""
-
-    post: Post  # For a press, the message that has the button.
-    answer: Answer
-    step: Step
-    offer: Said | None = None  # For a choice, the message whose answer offered it.
-    versions: list[Version] = field(default_factory=list)
-    deletion: Step | None = None
-    turns: list[Turn] = field(default_factory=list)
-    lanes: list[Lane] = field(default_factory=list)  # Those of its own events, redelivered too.
-
-    @property
-    def marks(self) -> set[str]:
-        return {mark for version in self.versions for mark in message_marks(version.text)}
-
-    @property
-    def calls(self) -> list[Call]:
-        return [call for lane in self.lanes for call in lane.calls]
-
-    @property
-    def posts(self) -> list[Post]:
-        """What people can see of the bot's answer."""
-        return [post for call in self.calls for post in call.posts if not post.deleted]
-
-
-@dataclass(eq=False)
-class Turn:
-    """One run of the agent."""
-
-    number: int
-    lane: Lane
-    context: Context
-    time: float
-    text: str = ""  # All that the agent meant to say.
-    is_cut_off: bool = False
+_NEWCOMERS = re.compile(r"@(guest\d+|bot_helper)")
 
 
 class Trial(Process):
@@ -92,6 +44,8 @@ class Trial(Process):
                 when = "" if beat.after is None else f"{beat.after:g} s later: "
                 self.scenario.append(when + sentence)
         self.is_stuck = not await self.finish()
+        if (more := len(self.scenario) - 2 * TOLD) > 1:
+            self.scenario[TOLD:-TOLD] = [f"… and {more} more steps …"]
 
     async def run(self, lane: Lane, raw: Any, how: str = "arrives") -> Any:
         if not lane.is_echo and (said := self.said.get(lane.step)):
@@ -102,11 +56,13 @@ class Trial(Process):
         """Take one step, and tell it. One that has lost its sense, as by a deletion, is skipped."""
         match beat:
             case story.Fail():
-                self.sim.fail(beat.how, after=beat.skip, sends=beat.sends)
+                self.sim.fail(beat.how, after=beat.skip, sends=beat.sends, times=beat.times)
                 return beat.sentence
             case story.Restart():
                 await self.restart(beat.down)
                 return f"The process is killed, and starts again after {beat.down:,g} s."
+            case story.DeleteDraft():
+                return self._delete_draft(self._message(beat.message))
             case Say():
                 step = self._say(beat)
             case story.Join():
@@ -119,33 +75,57 @@ class Trial(Process):
                 step = found
         self.begin(step)
         extra = beat.answer.sentence if isinstance(beat, Say) and beat.answer != Answer() else ""
+        if isinstance(beat, Say) and not beat.heard:
+            extra = "The bot is not told."
         return f"{step.story(lambda post: repr(_brief(post.text)))} {extra}".strip()
 
     def _say(self, beat: Say) -> Step:
-        where: dict[str, Any] = {"room": beat.room, "thread": beat.thread}
+        text = pad(self._introduce(beat.text), beat.length * min(self.sim.limit or 2000, 9000))
+        say = partial(
+            self.sim.say, beat.who, text, attach=beat.attach, forward_from=beat.forward_from
+        )
         number = beat.thread if isinstance(beat.thread, int) else beat.reply_to
         if number:
             anchor = self._anchor(number, beat.at_answer)
-            where = {"room": anchor.room.name, "thread": anchor.thread and anchor}
-            if beat.reply_to and not anchor.deleted:
-                where = {"reply_to": anchor}
-            elif "subthreads" in self.can and not anchor.deleted:
-                where["thread"] = anchor
-        room = (self.sim.limit or 2000) * 0.9 - len(beat.text)
-        text = beat.text + "".join(f" w{n:04}" for n in range(int(min(room, 9000) / 6) * beat.long))
-        post = self.sim.say(
-            beat.who, text, attach=beat.attach, forward_from=beat.forward_from, **where
-        )
-        step = Step("say", {}, post.events, post)
-        self.said[step] = Said(post, beat.answer, step, versions=[Version(text, step)])
-        self.messages.append(self.said[step])
+            beside = partial(say, room=anchor.room.name, thread=anchor.thread and anchor)
+            try:
+                if beat.reply_to:
+                    post = say(reply_to=anchor)
+                else:
+                    post = beside() if anchor.deleted else say(thread=anchor)
+            except UnsupportedError:  # Not every room has threads.
+                post = beside()
+        else:
+            post = say(room=beat.room, thread=cast(str | None, beat.thread))
+        step = Step("say", {}, post.events if beat.heard else [], post)
+        said = Said(post, beat.answer, step, versions=[Version(text, step)], is_heard=beat.heard)
+        self.said[step] = said
+        self.messages.append(said)
         return step
+
+    def _introduce(self, text: str) -> str:
+        for name in _NEWCOMERS.findall(text):
+            if name not in self.sim.people:
+                self.sim.add_person(name, name)
+        return text
+
+    def _delete_draft(self, said: Said) -> str | None:
+        is_growing = said.turns and said.turns[-1].is_speaking and said.answer.is_streamed
+        if not (is_growing and said.posts) or said.answer.filler:
+            return None
+        said.lost_its_draft = True
+        draft = said.posts[-1]
+        if "deletions" in self.can:
+            self.begin(Step("delete", {}, self.sim.delete(draft), draft))
+        draft.deleted = True
+        return "A moderator deletes the bot's draft."
 
     def _act_on_message(self, beat: Any) -> Step | None:
         said = self._message(beat.message)
         post = said.post
         if isinstance(beat, story.Redeliver):
-            if self.clock.now() - post.time >= DEDUPE_SECONDS:  # No platform tries for so long.
+            is_late = self.clock.now() - post.time >= DEDUPE_SECONDS  # No platform tries so long.
+            if is_late or not said.is_heard:
                 return None
             step = Step("redeliver", {}, post.events, post)
             self.said[step] = said
@@ -155,7 +135,7 @@ class Trial(Process):
         if post.deleted:
             return None
         if isinstance(beat, story.Edit):
-            step = Step("edit", {}, self.sim.edit(post, beat.text), post)
+            step = Step("edit", {}, self.sim.edit(post, self._introduce(beat.text)), post)
             said.versions.append(Version(beat.text, step))
             return step
         if isinstance(beat, story.Delete):
@@ -191,48 +171,10 @@ class Trial(Process):
         said = None if lane.is_echo else self.said.get(lane.step)
         if said is None:  # This breaks a rule already, and an answer could start a loop.
             return None
-        answer = said.answer
-        turn.is_cut_off = answer.how == "cut off" and not said.turns
+        turn.is_cut_off = said.answer.how == "cut off" and not said.turns
         said.turns.append(turn)
-        fragments = write_answer(answer, turn.number, self.sim.limit)
-        turn.text = "".join(fragments)
-        extras: dict[str, Any] = {"media": [_media(answer.file)] if answer.file else []}
-        if answer.choices:
-            extras["choices"] = CHOICES
-        if answer.how == "at once":
-            return Payload(text=turn.text, **extras)
-        return self._take_time(answer, turn, fragments, extras)
-
-    async def _take_time(
-        self, answer: Answer, turn: Turn, fragments: list[str], extras: dict[str, Any]
-    ) -> AsyncIterator[str | Payload]:
-        await self.clock.sleep(PAUSE)
-        if answer.is_streamed:
-            for number, fragment in enumerate(fragments):
-                if number == 3 and turn.is_cut_off:
-                    raise AgentError("the model's connection was lost")
-                yield fragment
-                await self.clock.sleep(PAUSE)
-            fragments = []
-        elif answer.how == "in blocks":
-            yield Payload(text=fragments.pop(0), kind="block")
-            await self.clock.sleep(PAUSE)
-        if fragments or answer.file or answer.choices:
-            yield Payload(text="".join(fragments) or "Well?" * answer.choices, **extras)
+        return speak(said.answer, turn, self.sim.limit)
 
 
 def _brief(text: str) -> str:
     return text if len(text) < 100 else f"{text[:60]}… ({len(text):,} characters)"
-
-
-def _media(name: str) -> Media:
-    path = Path(_folder().name, name)
-    if not path.exists():
-        path.write_bytes(b"not much")
-    url = f"https://files.example.com/{name}"
-    return Media(path=str(path), name=name, url=url, content_type=File(name, "").content_type)
-
-
-@cache
-def _folder() -> TemporaryDirectory[str]:
-    return TemporaryDirectory(prefix="channel-kit-")

@@ -35,7 +35,7 @@ class SlackSimulator(Simulator):
     limit = 4000
     features = Simulator.features.union(
         ("threads", "subthreads", "replies", "forwards", "files", "albums"),
-        ("bots", "echoes", "broadcasts", "typing"),
+        ("bots", "echoes", "broadcasts", "typing", "thread_typing", "code"),
     )
 
     def __init__(self, **options: Any) -> None:
@@ -183,7 +183,7 @@ class SlackSimulator(Simulator):
             message["attachments"] = [_share(post.forwarded_from, "C0ELSEWHERE", post.id, text)]
         if (quoted := post.reply_to) and not quoted.deleted:
             words = self._sent.get(quoted.id, {}).get("text") or self._encode(quoted.text)
-            share = _share(quoted.author, quoted.room.id, quoted.id, words)
+            share = _share(quoted.forwarded_from or quoted.author, quoted.room.id, quoted.id, words)
             if quoted.files:
                 share["files"] = [self._file_in(post.room, file) for file in quoted.files]
             message.setdefault("attachments", []).append(share)

@@ -31,6 +31,8 @@ Feature = Literal[
     "echoes",  # The bot's own posts come back as events.
     "broadcasts",  # There is a way to notify a whole room.
     "typing",  # The simulator calls `show_typing` when the bot is shown typing.
+    "thread_typing",  # It is shown in one thread, and not in the whole room.
+    "code",  # A name between backticks is code, and notifies nobody.
     "redelivery",  # Events have ids, so a repeat can be told from the same words said twice.
 ]
 Failure = Literal[
@@ -140,6 +142,10 @@ class Simulator(ABC):
 
     def target_of(self, method: str, body: Json) -> str | None:
         """The room that a send is for. A rate limit holds for that room alone."""
+        return None
+
+    def handle_of(self, file: File) -> str | None:
+        """What a file's `Media.id` or `url` must be for the whole of it to be fetched."""
         return None
 
     def person_id(self, name: str, number: int) -> str:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+from channels_demo.checks.record import Said, Turn
 from channels_demo.checks.rules.message import misnamed, mistold
 from channels_demo.checks.rules.rule import Fault, Rule, clip, place, speaker, troubles
-from channels_demo.checks.texts import message_marks
-from channels_demo.checks.trial import Said, Trial, Turn
+from channels_demo.checks.texts import message_marks, unpadded
+from channels_demo.checks.trial import Trial
 from channels_demo.rig import Step
 from kernel import Supplemental
 
@@ -62,10 +63,11 @@ def _false(trial: Trial, asked: Said, turn: Turn, marked: Marked) -> Iterator[Fa
     past: list[Said] = []
     for position, excerpt in enumerate((*thread, *turn.context.history)):
         mark = next(iter(message_marks(excerpt.body)), "")
-        if mark not in marked:
-            continue
+        is_shared = any(each.id == excerpt.id for each in thread[: min(position, len(thread))])
+        if mark not in marked or (is_shared and excerpt.id and position < len(thread)):
+            continue  # What a message shares follows it, under the same id.
         said, number = marked[mark]
-        typed = said.versions[number].text.partition(" w0000")[0]  # A long one may be cut.
+        typed = unpadded(said.versions[number].text)  # A long one may be cut.
         if wrong := misnamed(trial, excerpt.sender, said.post.author):
             if not said.post.forwarded_from:
                 yield Fault(f"The author of {clip(excerpt.body)} was {wrong}.", _EXCERPTS)
@@ -77,6 +79,13 @@ def _false(trial: Trial, asked: Said, turn: Turn, marked: Marked) -> Iterator[Fa
                 yield Fault(f"{clip(excerpt.body)} was shown as this thread's past.", _EXCERPTS)
     if past != sorted(past, key=trial.messages.index):
         yield Fault("The thread's past was out of order.", _EXCERPTS)
+    if thread and asked in trial.messages and not troubles([turn.lane]):
+        # Of a long thread, the start may be left out. What was said last may not.
+        before = trial.messages[: trial.messages.index(asked)]
+        for last in [each for each in before if each.post.thread is asked.post.thread][-1:]:
+            is_due = last.marks and not (last.is_heard or last.deletion)
+            if is_due and not last.marks & set(message_marks(turn.context.prompt)):
+                yield Fault(f"The thread's past lacked {clip(last.post.text)}.", _EXCERPTS)
 
 
 def _forgotten_talk(trial: Trial) -> Iterator[Fault]:
@@ -84,7 +93,8 @@ def _forgotten_talk(trial: Trial) -> Iterator[Fault]:
     seen = {mark for turn in trial.turns for mark in message_marks(turn.context.prompt)}
     for number, said in enumerate(trial.messages):
         post = said.post
-        if said.turns or said.deletion or post.author.is_bot or troubles(said.lanes):
+        is_lost = said.deletion or post.author.is_bot or not said.is_heard
+        if said.turns or is_lost or troubles(said.lanes):
             continue
         later = [each.post for each in trial.messages[number + 1 :] if each.turns]
         is_due = any((each.room, each.thread) == (post.room, post.thread) for each in later)

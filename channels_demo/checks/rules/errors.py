@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import kernel
+from channels_demo.checks.agent import AgentError
+from channels_demo.checks.record import Said
 from channels_demo.checks.rules.rule import WAITS, Fault, Rule, is_undermined, troubles
-from channels_demo.checks.trial import AgentError, Said, Trial
+from channels_demo.checks.trial import Trial
 from channels_demo.rig import Lane
 from kernel import ContractError, NotDispatchedError, PartialDeliveryError, RateLimitedError, Result
 from kernel.adapter import HOOKS
@@ -29,7 +31,10 @@ def hooks_work(trial: Trial) -> Iterator[Fault]:
         said = None if lane.is_echo else trial.said.get(lane.step)
         if lane.result and not _is_excused(trial, lane, said):
             yield from own_faults(lane.result, made_calls=bool((said or lane).calls))
-            if not (troubles([lane]) or (said and troubles(said.lanes))):
+            lanes = [lane, *(said.lanes if said else ())]
+            lanes += said.offer.lanes if said and said.offer else []
+            is_cut = len(trial.messages) > 20  # An adapter may warn that a long thread was cut.
+            if not (troubles(lanes) or is_cut):
                 yield from _warnings(lane.result)
     if trial.is_stuck:
         yield STUCK
@@ -56,7 +61,7 @@ def _warnings(result: Result) -> Iterator[Fault]:
 def _is_excused(trial: Trial, lane: Lane, said: Said | None) -> bool:
     """May this run have failed through no fault of the adapter's?"""
     result = lane.result
-    if said and is_undermined(said):
+    if said and (is_undermined(said) or said.lost_its_draft):
         return True
     if not (result and result.error):
         return False

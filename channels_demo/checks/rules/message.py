@@ -1,10 +1,13 @@
 """The rule for the message that the agent is given."""
 
+import re
 from collections.abc import Iterator
 
+from channels_demo.checks.process import path_of
+from channels_demo.checks.record import Said, Turn
 from channels_demo.checks.rules.rule import Fault, Rule, clip, is_undermined, troubles
-from channels_demo.checks.texts import answer_marks, lost_in_message, message_marks
-from channels_demo.checks.trial import Said, Trial, Turn
+from channels_demo.checks.texts import answer_marks, lost_in_message, message_marks, unpadded
+from channels_demo.checks.trial import Trial
 from channels_demo.toolkit.scene import Person, Post
 from kernel import Context, Excerpt, Media, Sender, Supplemental
 
@@ -54,14 +57,31 @@ def _untruths(trial: Trial, said: Said, context: Context) -> Iterator[Fault]:
             "Pass on the whole text. Undo the platform's escaping once, and remove only this "
             "bot's mention.",
         )
+    elif stray := _words_of_the_quote(said, heard):
+        yield Fault(
+            f"{stray!r}, from the message that it answers, was given as the sender's own word.",
+            "Take the whole of a quoted text out of the message, and give it as the quote.",
+        )
+    if post.forwarded_from and context.command:
+        fix = 'Give a forward Message(command_body=""): its words are somebody else\'s.'
+        yield Fault(f"A forwarded {context.command} was run as the sender's command.", fix)
     if wrong := _misfiled(trial, context, post, is_calm):
         yield Fault(wrong, "Give one Media per file, in order, with its type, name, and id or url.")
     if wrong := _misforwarded(trial, extra.forwarded, post):
         fix = "Give Supplemental(forwarded=Excerpt(sender=...)) for a forward, with its author."
         yield Fault(f"The forward's origin was {wrong}.", fix)
     if is_calm and (wrong := _misquoted(trial, extra, post)):
-        fix = "Give Supplemental(quote=Excerpt(id=, sender=, body=)) for a reply, and only for one."
+        fix = (
+            "Give a reply, and nothing else, Supplemental(quote=Excerpt(id, sender, body, media))."
+        )
         yield Fault(wrong, fix)
+
+
+def _words_of_the_quote(said: Said, heard: str) -> str | None:
+    quoted = re.findall(r"(?<![@\w])\w{4,}", said.post.reply_to.text) if said.post.reply_to else []
+    own = " ".join(version.text for version in said.versions)
+    words = set(re.findall(r"\w+", heard))
+    return next((word for word in quoted if word in words and word not in own), None)
 
 
 def mistold(trial: Trial, typed: str, heard: str) -> str | None:
@@ -70,7 +90,7 @@ def mistold(trial: Trial, typed: str, heard: str) -> str | None:
         return "it is missing, doubled, or mixed with another message"
     if heard.strip() and not typed:
         return "there was no text"
-    parts = trial.sim.split_mentions(typed)
+    parts = trial.sim.split_mentions(typed.replace("`", " "))
     words = " ".join(part for part in parts if isinstance(part, str)).strip()
     if lost := lost_in_message(words, heard):
         return f"see {lost!r}"
@@ -99,11 +119,15 @@ def misnamed(
 
 def _misfiled(trial: Trial, context: Context, post: Post, is_calm: bool) -> str | None:
     extra = context.supplemental or Supplemental()
-    quoted = sum(len(each.media) for each in (extra.quote, extra.forwarded) if each)
-    media = context.media[: len(context.media) - (0 if post.forwarded_from else quoted)]
-    if len(media) != len(post.files):
+    others = [each for each in (extra.quote, extra.forwarded, *extra.thread) if each]
+    media = context.media[: len(post.files)]  # Those of a quote follow.
+    if not 0 <= len(context.media) - len(post.files) <= sum(len(each.media) for each in others):
         is_split = not is_calm and 0 < len(media) < len(post.files)  # As a crash splits an album.
-        return None if is_split else f"Of {len(post.files)} files, the agent got {len(media)}."
+        got = len(context.media)
+        return None if is_split else f"Of {len(post.files)} files, the agent got {got}."
+    downloads = is_calm and getattr(trial.adapter, "download", None) == trial.download
+    if downloads and any(item.path != path_of(item) for item in context.media if item.id):
+        return "A file was not downloaded, or came with the path of another."
     handles = {item.id or item.url or item.path for item in media} - {None}
     if "file ids" in trial.can and len(handles) < len(media):
         return "A file came without an id or url of its own, so nobody could fetch it."
@@ -112,6 +136,8 @@ def _misfiled(trial: Trial, context: Context, post: Post, is_calm: bool) -> str 
         kind = Media(content_type=file.content_type).category
         if item.category != kind and (kind == "image" or item.category != "unknown"):
             return f"{file.name} came as {item.category}."
+        if (handle := trial.sim.handle_of(file)) and handle not in (item.id, item.url):
+            return f"{file.name} came as {item.id or item.url!r}, and the whole file is {handle!r}."
         needs_name = kind == "document" and "file names" in trial.can
         if item.name != file.name and (needs_name or item.name in names):
             return f"{file.name} came under the name {item.name!r}."
@@ -133,9 +159,18 @@ def _misquoted(trial: Trial, extra: Supplemental, post: Post) -> str | None:
     quote = extra.quote or extra.forwarded  # Where replies are shares.
     if quote is None:
         return f"It answered {clip(original.text)}, which was not quoted."
-    wrong = misnamed(trial, quote.sender, original.author)
-    if wrong and not (original.forwarded_from and quote.sender):
+    writer = original.forwarded_from if message_marks(quote.body) else None
+    if wrong := misnamed(trial, quote.sender, writer or original.author):
         return f"The quote's author was {wrong}."
+    if (
+        len(quote.media) != len(original.files)
+        and len(original.files) < 2
+        and "captions" in trial.can
+    ):
+        return f"The quote came with {len(quote.media)} files, and had {len(original.files)}."
+    is_plain = not (original.edits or original.forwarded_from or original.author is trial.sim.bot)
+    if is_plain and (lost := mistold(trial, unpadded(original.text), quote.body)):
+        return f"{clip(original.text)} was quoted as {clip(quote.body)}: {lost}."
     if not _is_copy(quote, original):
         return f"It answered {clip(original.text)}, and {clip(quote.body)} was quoted."
     return None

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from channels_demo.checks.trial import Said, Trial
+from channels_demo.checks.record import Said
+from channels_demo.checks.trial import Trial
 from channels_demo.rig import Lane
 from channels_demo.toolkit.scene import Post, Room
 from kernel import Result

@@ -3,8 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 
+from channels_demo.checks.record import Said, Turn
 from channels_demo.checks.rules.rule import (
     DOUBTS,
     WAITS,
@@ -18,15 +19,20 @@ from channels_demo.checks.rules.rule import (
 )
 from channels_demo.checks.story import CHOICES
 from channels_demo.checks.texts import answer_marks, lost_in_answer
-from channels_demo.checks.trial import Said, Trial, Turn
+from channels_demo.checks.trial import Trial
 from channels_demo.rig import Lane
 from channels_demo.toolkit.scene import Effect, Post
-from kernel import Settlement
+from kernel import PermanentError, Settlement
+from kernel.extras.causes import causes
 
 MAX_TYPING_LEFT = 10  # Seconds. Some platforms have no way to stop it but to let it expire.
 _ADDRESS = "Put the thread in ReplyPlan, and pass info.reply on for every part, draft and file."
+_SHARED = "Keep nothing about one reply on the adapter: turns run side by side."
 _QUOTED = re.compile("“.*?”")
-_ESCAPE = "Escape the agent's text once, after cutting it, in posts, drafts and edits alike."
+_ESCAPE = (
+    "Escape the agent's text once, after cutting it, in posts, drafts and edits alike. "
+    "(A simulator of your own must give `publish` what people read, not the wire's markup.)"
+)
 
 
 def repeated(said: Iterable[str], shown: Iterable[str]) -> list[str]:
@@ -49,7 +55,7 @@ def right_place(trial: Trial) -> Iterator[Fault]:
             what = {"post": "A post", "typing": "Typing"}.get(effect.kind, f"The {effect.kind}")
             if effect.post and effect.post.pings_room:
                 yield Fault(f"{what} notified the whole room.", _ESCAPE, speaker(said))
-            elif not _is_in_place(effect, said) or (effect.kind == "post" and is_split):
+            elif not _is_in_place(trial, effect, said) or (effect.kind == "post" and is_split):
                 where = f"{what} went to {place(effect.room, effect.thread)}"
                 happened = f"{where}. The question was in {place(asked.room, asked.thread)}"
                 happened += (
@@ -85,7 +91,7 @@ def reported_truly(trial: Trial) -> Iterator[Fault]:
     for said in _all(trial):
         lane = said.turns[0].lane if said.turns else None  # A later attempt resumes this one.
         for settlement in lane.result.deliveries if lane and lane.result else ():
-            if lane and (wrong := _misreported(lane, said, settlement)):
+            if lane and (wrong := _misreported(trial, lane, said, settlement)):
                 yield Fault(*wrong, lane.result)
 
 
@@ -96,6 +102,10 @@ def well_mannered(trial: Trial) -> Iterator[Fault]:
         if (early := sum(call.failure == "too_soon" for call in lane.calls)) > 2:
             fix = "Raise RateLimitedError with the platform's own wait, in seconds, under a Pacer."
             yield Fault(f"It tried {early} more times before the wait was over.", fix, lane.result)
+        for call, again in pairwise(lane.calls):
+            if call.failure == "rate_limit" and again.time - call.time > 60:
+                waited = f"Told to wait 3 seconds, it waited {again.time - call.time:,.0f}."
+                yield Fault(waited, "Give RateLimitedError the wait in seconds.", lane.result)
     is_calm = not (troubles(trial.lanes) or any(map(is_undermined, trial.messages)))
     for where, until in trial.sim.typing_until.items():
         if is_calm and until > trial.clock.now() + MAX_TYPING_LEFT:
@@ -107,11 +117,11 @@ def _all(trial: Trial) -> list[Said]:
     return list(dict.fromkeys(trial.said.values()))
 
 
-def _is_in_place(effect: Effect, said: Said) -> bool:
+def _is_in_place(trial: Trial, effect: Effect, said: Said) -> bool:
     asked = said.post
     if effect.room is not asked.room:
         return False
-    if effect.kind == "typing" and effect.thread is None:  # Most platforms show it by room.
+    if effect.kind == "typing" and effect.thread is None and "thread_typing" not in trial.can:
         return True
     if said.offer:
         return effect.thread in (asked.thread, asked, said.offer.post)
@@ -132,8 +142,10 @@ def _misread(trial: Trial, said: Said) -> Iterator[tuple[str, str]]:
     for effect in (effect for call in said.calls for effect in call.effects):
         for number in {turn for turn, _ in answer_marks(effect.text)}:
             if all(turn.number != number for turn in own_turns):
-                fix = "Keep nothing about one reply on the adapter: turns run side by side."
-                yield f"People read {clip(effect.text)}, from the answer to another message.", fix
+                yield (
+                    f"People read {clip(effect.text)}, from the answer to another message.",
+                    _SHARED,
+                )
             elif wrong := lost_in_answer(written[number], effect.text):
                 yield (
                     f"The agent wrote {clip(wrong[0])}, and people read {clip(wrong[1])}.",
@@ -141,7 +153,7 @@ def _misread(trial: Trial, said: Said) -> Iterator[tuple[str, str]]:
                 )
 
     turn = said.turns[-1]
-    posts = [post for post in said.posts if not _is_stranded_draft(said, post)]
+    posts = [post for post in said.posts if not _is_stranded_draft(trial, said, post)]
     # The kernel's notice of a cut-off answer quotes that answer's start.
     shown = "\n".join(_QUOTED.sub("", post.text) for post in posts)
     marks = answer_marks(shown)
@@ -157,18 +169,29 @@ def _misread(trial: Trial, said: Said) -> Iterator[tuple[str, str]]:
     if len(names) > len(said.turns):
         yield f"People got {len(names)} files for one.", "Send each file once, not with each part."
 
+    if strays := [name for name in names if name.startswith("turn") and not _is_own(said, name)]:
+        yield f"People got {strays[0]}, a file of another answer.", _SHARED
+    elif names and turn.file.endswith(".pdf") and not all(_is_own(said, name) for name in names):
+        yield f"{turn.file} came as {names[0]}.", "Upload a file under Media.name, not its path's."
+    is_calm = not (troubles(said.lanes) or is_undermined(said) or said.lost_its_draft)
+    if is_calm and len(said.turns) == 1 and _was_redone(trial, said):
+        fix = "Keep a draft within the platform's limits for an edit, in size and in number."
+        yield "The platform refused to finish the draft, though nothing was set to fail.", fix
+
     result = speaker(said)
     if not result or result.error or not result.admission.runs_agent:
         return
     if any(each.outcome == "unknown" for each in result.deliveries):
         return
-    yield from _incomplete(said, turn, posts, shown)
+    yield from _incomplete(trial, said, turn, posts, shown)
     if len(own) < len(marks) and not _is_disowned(trial, said, shown):
         fix = "Return the id of every message from deliver, and let delete remove that message."
         yield "Part of an answer that was cut off still stands beside the new one.", fix
 
 
-def _incomplete(said: Said, turn: Turn, posts: list[Post], shown: str) -> Iterator[tuple[str, str]]:
+def _incomplete(
+    trial: Trial, said: Said, turn: Turn, posts: list[Post], shown: str
+) -> Iterator[tuple[str, str]]:
     """What is missing from an answer that was reported as sent."""
     answer = said.answer
     if missing := [mark for mark in answer_marks(turn.text) if mark not in answer_marks(shown)]:
@@ -178,11 +201,12 @@ def _incomplete(said: Said, turn: Turn, posts: list[Post], shown: str) -> Iterat
     elif wrong := lost_in_answer(turn.text, shown):
         fix = "Cut with kernel.chunk, which loses nothing."
         yield f"The agent wrote {clip(wrong[0])}, and people read {clip(wrong[1])}.", fix
-    bodies = str([call.body for call in said.calls])
+    writes = {each.post: call for call in trial.sim.calls for each in call.effects}  # The last.
+    bodies = str([writes[post].body for post in posts])
     for address in re.findall(r"\]\((.*?)\)", answer.odd) if turn.text else ():
         if address not in bodies.replace("\\", ""):
             yield f"The link lost its address, {address}.", "Show a link's address, or link to it."
-    if answer.file and not (any(post.files for post in posts) or answer.file in shown):
+    if answer.file and not (any(post.files for post in posts) or turn.file in shown):
         fix = "Send payload.media, or raise RefusedError if the adapter cannot."
         yield f"It was reported as sent, and {answer.file} never came.", fix
     buttons = [label for post in posts for label in post.buttons]
@@ -194,9 +218,23 @@ def _spell(marks: Iterable[tuple[int, int]]) -> str:
     return " ".join(f"A{turn}_{place}" for turn, place in marks)
 
 
-def _is_stranded_draft(said: Said, post: Post) -> bool:
-    """A draft stays on screen if its id never came back, or if it could not be edited."""
-    if not (said.answer.is_streamed and troubles(said.lanes) - WAITS):
+def _is_own(said: Said, file: str) -> bool:
+    return any(turn.file == file for turn in said.turns)
+
+
+def _was_redone(trial: Trial, said: Said) -> bool:
+    """Was a draft deleted after a send that the platform refused?"""
+    sends = [call for call in said.calls if trial.sim.is_send(call.method)]
+    has_deleted = any(effect.kind == "delete" for call in sends for effect in call.effects)
+    return has_deleted and not all(call.effects for call in sends)
+
+
+def _is_stranded_draft(trial: Trial, said: Said, post: Post) -> bool:
+    """A draft stays on screen if its id never came back, or if nothing could remove it."""
+    trouble = troubles(said.lanes) - WAITS
+    failures = sum(call.failure is not None for call in said.calls)
+    could_delete = hasattr(trial.adapter, "delete") and trouble == {"refused"} and failures == 1
+    if not (said.answer.is_streamed and trouble) or could_delete:
         return False
     marks = set(answer_marks(post.text))
     later = said.posts[said.posts.index(post) + 1 :]
@@ -212,12 +250,14 @@ def _is_disowned(trial: Trial, said: Said, shown: str) -> bool:
     return has_doubt or is_undermined(said) or ("cut off" in shown and not can_delete)
 
 
-def _misreported(lane: Lane, said: Said, settlement: Settlement) -> tuple[str, str] | None:
+def _misreported(
+    trial: Trial, lane: Lane, said: Said, settlement: Settlement
+) -> tuple[str, str] | None:
     wanted = set(answer_marks(settlement.payload.text))
     effects = [effect for call in lane.calls for effect in call.effects]
     arrived = [each.post for each in effects if each.post and wanted & set(answer_marks(each.text))]
     seen = {mark for each in effects for mark in answer_marks(each.text)}
-    has_doubt = troubles(said.lanes) & DOUBTS or is_undermined(said)
+    has_doubt = troubles(said.lanes) & DOUBTS or is_undermined(said) or said.lost_its_draft
     outcome = settlement.outcome
     if outcome in ("not_sent", "suppressed") and arrived:
         fix = "Raise NotDispatchedError only if nothing can have arrived: not after a timeout, a"
@@ -228,6 +268,14 @@ def _misreported(lane: Lane, said: Said, settlement: Settlement) -> tuple[str, s
     if outcome == "unknown" and not has_doubt:
         fix = "Raise NotDispatchedError when the platform said no, and send the parts with a Pacer."
         return "It was reported as in doubt, though the platform had answered every call.", fix
+    is_final = any(isinstance(each, PermanentError) for each in causes(settlement.error))
+    if (
+        is_final
+        and troubles([lane]) in ({"unauthorized"}, {"unreachable"})
+        and not said.answer.file
+    ):
+        fix = "Raise RefusedError only if a repeat would be refused too, else NotDispatchedError."
+        return "A failure that may pass was reported as final, so nobody would try again.", fix
     delivered = settlement.delivered
     if delivered is None or has_doubt:
         return None
@@ -237,7 +285,9 @@ def _misreported(lane: Lane, said: Said, settlement: Settlement) -> tuple[str, s
         fix = "Put only the text that the platform accepted in Delivered.content."
         return f"{clip(delivered.content or '')} was reported as sent, and not all of it was.", fix
     ids = delivered.message_ids
-    standing = [post for post in arrived if not (post.deleted or _is_stranded_draft(said, post))]
+    standing = [
+        post for post in arrived if not (post.deleted or _is_stranded_draft(trial, said, post))
+    ]
     if ids and (lost := [post for post in standing if not any(post.id in id for id in ids)]):
         fix = "Return the platform's id of every message that the payload became."
         return f"The message {lost[0].id!r} was posted, and {list(ids)} reported.", fix

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from channels_demo.checks.record import Said
 from channels_demo.checks.rules.rule import Fault, Rule, clip, is_undermined, speaker, troubles
 from channels_demo.checks.texts import message_marks
-from channels_demo.checks.trial import Said, Trial
+from channels_demo.checks.trial import Trial
+from channels_demo.toolkit.mentions import mask_code
 from channels_demo.toolkit.scene import Person
 from kernel import Result
 
@@ -18,8 +20,14 @@ _NO_TURN = {
     "duplicate": "Give each message an Event.id of its own: the platform's id, with the room's.",
     "self": "Set Sender(is_self=True) only for the bot's own id.",
     "bot": "Set Sender(is_bot=True) only where the platform says that the sender is a bot.",
+    "error": "Catch a look-up's failure, and go on without what it would have told.",
     "not_an_event": "ingest returned None for a message. Return an Event.",
 }
+
+_NOT_FOR_US = (
+    "Count only this bot's own id as a mention or a reply to it, and not in a forward or in code. "
+    "Set is_bot for a bot, and mentions_others when somebody else is named."
+)
 
 
 def why_no_turn(result: Result | None) -> str:
@@ -46,9 +54,7 @@ def one_turn(trial: Trial) -> Iterator[Fault]:
         if is_wanted and not (said.turns or said.deletion or _is_merged(trial, said)):
             yield Fault(f"{text} never reached the agent.", why_no_turn(result), result)
         elif is_wanted is False and said.turns:
-            fix = (
-                "Set is_bot for a bot, and count only this bot's id as a mention or a reply to it."
-            )
+            fix = _NOT_FOR_US
             yield Fault(f"{text} was not for the bot, and started a turn.", fix, result)
         elif _ran_twice(said):
             fix = "Build Event.id from the message's own id alone, the same in each event about it."
@@ -83,14 +89,17 @@ def _is_for_bot(trial: Trial, said: Said) -> bool | None:
     """None where platforms differ, as in a thread that the bot has spoken in."""
     post = said.post
     bot = trial.sim.bot
-    parts = trial.sim.split_mentions(said.versions[0].text)
+    text = said.versions[0].text
+    parts = trial.sim.split_mentions(mask_code(text) if "code" in trial.can else text)
     named = [part for part in parts if isinstance(part, Person)]
-    if post.author.is_bot:
+    if post.author.is_bot or not said.is_heard:
         return False
-    if post.room.partner or bot in named:
+    if post.room.partner or (bot in named and not post.forwarded_from):
         return True
     if post.reply_to and post.reply_to.author is bot:
         return None if named or troubles(said.lanes) or is_undermined(said) else True
+    if any(person in trial.sim.people.values() for person in named) and not post.forwarded_from:
+        return False  # It names only somebody else.
     answered = [each.post for each in trial.said.values() if each is not said and each.turns]
     if post.thread and (
         post.thread.author is bot or any(post.thread in (each, each.thread) for each in answered)
