@@ -6,10 +6,10 @@ import traceback
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from channels_demo.serve.payloads import values_of
+from channels_demo.serve.payloads import leaves
 from channels_demo.serve.tables import Stored
 from channels_demo.toolkit.failures import without_words
-from kernel import Result, Sender, Supplemental
+from kernel import Admission, Result, Sender, Supplemental
 from kernel.extras.safe_text import describe
 
 log = logging.getLogger("channel_kit")
@@ -52,9 +52,17 @@ def sender_in(result: Result) -> Sender | None:
     return known.sender if known else None
 
 
+def admission_of(result: Result) -> Admission:
+    """The detail of `malformed` is an adapter's error, which may quote the event."""
+    admission = result.admission
+    if admission.reason == "malformed" and admission.detail:
+        return admission.replace(detail=without_peoples_words(admission.detail, result))
+    return admission
+
+
 def summary_of(event: Stored, result: Result) -> str:
     """A result's summary, as it can be logged and stored."""
-    summary = result.summary
+    summary = result.summary.replace(result.admission.why, admission_of(result).why)
     if result.error:
         summary = summary.replace(describe(result.error).rstrip("."), explain(result.error, result))
     return without_peoples_words(f"{summary} Set aside." if event.error else summary, None)
@@ -96,11 +104,10 @@ def without_peoples_words(text: str, result: Result | None) -> str:
 
 
 def _peoples_words(result: Result) -> Iterator[str]:
-    yield from values_of(PRIVATE_KEYS, result.raw)
+    # Until an event has been read, any of its values may be somebody's words.
+    yield from (text for key, text in leaves(result.raw) if key in PRIVATE_KEYS or not result.event)
     if result.event:
         yield result.event.raw_text
-    else:
-        yield str(result.raw)
     if facts := result.context or result.resolved:
         extra = facts.supplemental or Supplemental()
         excerpts = [*facts.message.inbound_history, *extra.thread, extra.quote, extra.forwarded]

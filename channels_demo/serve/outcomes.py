@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
-from channels_demo.serve.log import sender_in, without_peoples_words
+from channels_demo.serve.log import admission_of, sender_in, without_peoples_words
 from channels_demo.serve.tables import COUNTERS, Stored
 from channels_demo.toolkit.caches import Recent
 from kernel import (
@@ -146,7 +146,7 @@ def _outcome_of(event: Stored, result: Result, summary: str, rules: str) -> Outc
         summary=summary,
         rules=rules,
         stage=result.stage,
-        admission=result.admission if result.is_decided else None,
+        admission=admission_of(result) if result.is_decided else None,
         gate=result.gate,
         error=event.error,
         warnings=tuple(without_peoples_words(each, result) for each in result.warnings),

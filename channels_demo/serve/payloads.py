@@ -32,16 +32,17 @@ def for_reading(payload: str, private_keys: Collection[str]) -> str:
     return payload
 
 
-def values_of(keys: Collection[str], event: object) -> Iterator[str]:
-    """What these keys hold, at any depth."""
-    unread = [event]
+def leaves(event: object) -> Iterator[tuple[str, str]]:
+    """Each value that holds no others, as text, with the key that it stands under."""
+    unread = [("", event)]
     while unread:
-        value = unread.pop()
+        key, value = unread.pop()
         if isinstance(value, dict):
-            yield from (str(value[key]) for key in keys if key in value)
-            unread += value.values()
+            unread += value.items()
         elif isinstance(value, list):
-            unread += value
+            unread += [(key, item) for item in value]
+        else:
+            yield key, str(value)
 
 
 def _has_any(payload: str, keys: Collection[str]) -> bool:

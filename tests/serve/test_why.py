@@ -12,6 +12,7 @@ import pytest
 from channels_demo.platforms import PLATFORMS
 from channels_demo.serve import SimulatedTransport, find_incidents, operator, outcomes
 from channels_demo.serve.status import read_status
+from channels_demo.telegram import TelegramAdapter
 from channels_demo.why import Explanation
 from kernel import ConfigError, Policy
 from tests.serve.support import command, dm
@@ -227,3 +228,16 @@ async def test_a_released_store_has_a_status_and_begins_to_keep_outcomes(old):  
     await old.say("eve", "dm-eve")
     [found] = await find_incidents(old.bot, sender="@eve:example.org")
     assert found.admission.reason == "pairing_required"
+
+
+async def test_an_adapters_complaint_about_an_event_keeps_none_of_its_words(start, chat, caplog):
+    class Picky(TelegramAdapter):
+        def ingest(self, raw):
+            raise ValueError(f"message.text is no number: {raw['message']['text']}")
+
+    chat.use_adapter(Picky)
+    bot = await start()
+    dm(chat, SECRET)
+    await bot.idle()
+    [row] = stored_outcomes(bot.path)
+    assert b"message.text is no number" in row and SECRET not in row.decode() + caplog.text
