@@ -82,15 +82,15 @@ class Offering:
         await self.store.put(OFFERS, offer.id, offer)
 
     async def settle(self, settlement: Settlement) -> None:
-        """Note which messages show the offer. One that nobody can see cannot be answered."""
+        """Note which messages show the offer. One that was not sent whole cannot be answered."""
         offer = await self.store.get(OFFERS, self.id)
-        if offer and settlement.message_ids:
+        if offer and not offer.choice and settlement.outcome not in ("sent", "unknown"):
+            await self.store.delete(OFFERS, offer.id)  # A further attempt stores it again.
+        elif offer and settlement.message_ids:
             for id in settlement.message_ids:
                 await self.store.put(POINTERS, pointer(offer.room, "message", id), offer.id, False)
             offer = offer.replace(message_ids=settlement.message_ids)
             await self.store.put(OFFERS, offer.id, offer, False)
-        elif offer and not (offer.choice or settlement.may_be_visible):
-            await self.store.delete(OFFERS, offer.id)
 
 
 async def show_choice(adapter: Any, context: Context, clock: Clock, warn: Warn) -> None:

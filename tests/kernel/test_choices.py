@@ -10,6 +10,7 @@ from kernel import (
     Hooks,
     Message,
     NotDispatchedError,
+    PartialDeliveryError,
     Payload,
     Policy,
     ReplyPlan,
@@ -18,7 +19,7 @@ from kernel import (
     Supplemental,
 )
 from tests.kernel.support import OPEN, Chat, Held, event, failure, make, pause, raising, run_all
-from tests.kernel.test_outbox import Disk
+from tests.kernel.test_outbox import Disk, Words
 
 QUESTION = Payload(text="Delete prod?", choices=["Approve", "Deny"], reference="r1", valid_for=600)
 BOT = Sender(id="me", is_self=True)
@@ -245,11 +246,12 @@ async def test_an_offer_that_was_sent_as_a_dm_is_answered_there():
     ("hooks", "options"),
     [
         ({"deliver": raising(NotDispatchedError())}, {}),
+        ({"deliver": raising(PartialDeliveryError(OSError(), Delivered(message_ids=["a"])))}, {}),
         ({"deliver": lambda *_: Delivered(visible_reply_sent=False)}, {}),
         ({}, {"hooks": Hooks(message_sending=lambda *_: CANCEL)}),
     ],
 )
-async def test_an_offer_that_nobody_saw_cannot_be_answered(hooks, options):
+async def test_an_offer_that_nobody_saw_whole_cannot_be_answered(hooks, options):
     inbound = make(ask, **options)
     await asyncio.gather(inbound.run(Chat(**hooks), event("1", "@bot ask")), return_exceptions=True)
     assert not choice(await inbound.run(Chat(), event("2", "1")))
@@ -345,3 +347,13 @@ async def test_an_offer_of_several_messages_is_shown_again_from_the_text_that_wa
     inbound = await offered(chat)
     result = await inbound.run(chat, event("2", "1"))
     assert texts[1] == texts[0] and result.context.offer.text == "Delete prod?"
+
+
+async def test_an_offer_can_be_answered_once_a_retry_has_sent_the_rest_of_it():
+    disk = Disk()
+    inbound = make(ask, store=disk)
+    chat = Words(disk, script=[None, NotDispatchedError()])
+    await failure(inbound.run(chat, event("1", "@bot ask")))
+    assert not choice(await inbound.run(chat, event("2", "1")))
+    await inbound.run(chat, event("1", "@bot ask"))
+    assert choice(await inbound.run(chat, event("3", "1"))) == "Approve"
