@@ -34,6 +34,7 @@ class MatrixSimulator(Simulator):
             "subthreads",
             "replies",
             "files",
+            "code",
             "bots",
             "echoes",
             "broadcasts",
@@ -58,6 +59,9 @@ class MatrixSimulator(Simulator):
 
     def post_id(self, room: Room) -> str:
         return f"$event{next(self.serial)}"
+
+    def handle_of(self, file: File) -> str:
+        return file.id if file.id.startswith("mxc:") else f"mxc://{SERVER}/{file.id}"
 
     def message_events(self, post: Post) -> list[Json]:
         if len(post.files) > 1:
@@ -184,7 +188,7 @@ class MatrixSimulator(Simulator):
             content["msgtype"] = "m.notice"
         for file in post.files:
             caption = {"body": content["body"]} if post.text else {}
-            url = f"mxc://{SERVER}/{file.id}"
+            url = self.handle_of(file)
             content |= file_content(file.name, url, file.content_type, 1024) | caption
         return content
 

@@ -1,6 +1,5 @@
 """Small things that the live tests share."""
 
-import ast
 import asyncio
 import json
 import socket
@@ -110,16 +109,9 @@ async def http_server(handler):
 
 
 def notebook_class(notebook, name):
-    """A class as a notebook builds it: its imports, definitions and constants, in order."""
+    """A class from the notebook's cell that is tagged "adapter", which needs no other cell."""
     cells = json.loads((ROOT / "notebooks" / f"{notebook}.ipynb").read_text())["cells"]
-    definitions = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef)
+    (cell,) = (cell for cell in cells if "adapter" in cell["metadata"].get("tags", ()))
     namespace = {"__name__": "notebook"}
-    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
-        for node in ast.parse("".join(cell["source"])).body:
-            is_constant = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]).isupper()
-            is_view = getattr(node, "module", None) == "channels_demo.lab"
-            if (is_constant or isinstance(node, definitions)) and not is_view:
-                exec(compile(ast.Module([node], []), notebook, "exec"), namespace)
-            if name in namespace:
-                return namespace[name]
-    raise LookupError(f"{notebook} defines no {name}")
+    exec(compile("".join(cell["source"]), notebook, "exec"), namespace)
+    return namespace[name]
