@@ -74,7 +74,7 @@ class Scenario(Rig):
         shown = repr(text) if len(text) < 200 else f"{len(text):,} characters"
         self.scenario.append(f"The agent will answer with {shown}.")
 
-    async def say(self, who: str, text: str = "", **where: Any) -> Result:  # type: ignore[override]
+    async def say(self, who: str, text: str = "", **where: Any) -> Result:
         uses = {"thread": "threads", "reply_to": "replies", "attach": "files"}
         self.needs(*(ability for key, ability in uses.items() if where.get(key)))
         return await super().say(who, text, **where)

@@ -145,7 +145,9 @@ class Trial(Process):
         return Step("react", {"who": beat.who, "emoji": "👍"}, self.sim.react(beat.who, post), post)
 
     def _choose(self, beat: story.Choose, asked: Said) -> Step | None:
-        if not (asked.posts and asked.answer.choices):
+        offers = [each for each in self.messages if each.answer.choices and each.posts]
+        # With a second offer, a typed answer could be for either.
+        if asked not in offers or (len(offers) > 1 and not any(p.buttons for p in asked.posts)):
             return None
         offer = next((post for post in asked.posts if post.buttons), asked.posts[-1])
         is_pressed = bool(offer.buttons)

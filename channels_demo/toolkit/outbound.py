@@ -30,6 +30,10 @@ from kernel.extras.limits import mend
 MAX_DRAFT_CHARACTERS = 32_000
 
 
+class _DraftUnusableError(NotDispatchedError):
+    """The draft is deleted or locked, so its text has to be posted."""
+
+
 @dataclass(kw_only=True)
 class Outbound:
     """An adapter makes one from its own calls, and passes its sending hooks on to it.
@@ -58,7 +62,6 @@ class Outbound:
         for media in payload.media:
             items += self._attached(media, info)
         parts = []
-        outdated: list[str] = []  # A draft that could not be edited, and is to be removed.
         without_buttons = replace(info, buttons={}) if info.buttons else info
         reply_key = info.key
         for number, item in enumerate(items):
@@ -68,16 +71,21 @@ class Outbound:
                 assert self.upload
                 parts.append(Part("", partial(self.upload, item, own, key), self.idempotent))
             elif number == 0 and info.preview_id:
-                finish = partial(self._replace_draft, item, own, key, outdated)
+                finish = partial(self._replace_draft, item, own, f"{key}-edit")
                 parts.append(Part(self.shown(item), finish))
             else:
                 post = partial(self.post, item, own, key)
                 parts.append(Part(self.shown(item), post, self.idempotent))
         self.rate.count(info, calls=len(parts))
-        delivered = await self.pacer.send(parts, info)
-        for draft in outdated:
-            with suppress(Exception):  # The reply has arrived, and must not be reported as failed.
-                await self.delete(draft, info)
+        try:
+            return await self.pacer.send(parts, info)
+        except _DraftUnusableError:
+            draft = str(info.preview_id)
+        # A post is not harmless to repeat as an edit is, so the outbox must see it as a post.
+        info.preview_id = None
+        delivered = await self.deliver(payload, info)
+        with suppress(Exception):  # The reply has arrived, and must not be reported as failed.
+            await self.delete(draft, info)
         return delivered
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
@@ -152,18 +160,13 @@ class Outbound:
             raise RefusedError(f"{info.context.channel} cannot edit messages")
         await self.edit(id, piece, info, key)
 
-    async def _replace_draft(
-        self, piece: Styled, info: DeliveryInfo, key: str, outdated: list[str]
-    ) -> str | None:
-        """Edit the draft. If it is deleted or locked, post the text that people cannot see."""
+    async def _replace_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        """Edit the draft. One that is locked will do, if it says the same already."""
         edit = partial(self._edit, str(info.preview_id), piece, info, key)
         try:
             await self.pacer.attempt(edit, info, idempotent=math.inf)  # A repeat is harmless.
         except RefusedError as error:
             is_current = parse_markdown((info.preview_text or "").strip()) == piece
             if isinstance(error, GoneError) or info.buttons or not is_current:
-                # An earlier attempt may have used `key` for an edit, and a repeat would be ignored.
-                id = await self.post(piece, info, f"{key}-new")
-                outdated.append(str(info.preview_id))
-                return id
+                raise _DraftUnusableError from error
         return info.preview_id

@@ -33,3 +33,12 @@ async def test_half_an_emoji_costs_no_message(platform, as_bytes):
     text = json.dumps(rig.sim.say("ada", "@bot rain X").events[0]).replace("X", "\\ud83c")
     result = await rig.feed(text.encode() if as_bytes else json.loads(text))
     assert result.context.text == "rain \ufffd"
+
+
+@pytest.mark.parametrize("platform", ["slack", "telegram", "matrix", "feishu"])
+async def test_an_answer_that_replaces_a_deleted_draft_is_not_posted_twice(platform):
+    for skip in range(2, 6):
+        ask = Say("ada", "M1", room="dm", answer=Answer("streamed"))
+        story = [Restart(), Fail("timeout", skip), ask, DeleteDraft(1, after=11.5)]
+        found = await hunt(platform, story=story)
+        assert found, found

@@ -162,6 +162,8 @@ def _misread(trial: Trial, said: Said) -> Iterator[tuple[str, str]]:
         has_draft = said.answer.is_streamed and hasattr(trial.adapter, "preview")
         fix = "Edit the draft that info.preview_id names, and return its id from preview. "
         fix = fix * has_draft + "Repeat a send only if it surely failed, or under the same key."
+        if "crash" in troubles(said.lanes) or len(said.lanes) > len(said.step.events):
+            fix += " `idempotent` must not be longer than the platform remembers a key."
         yield f"People read {twice[0].replace('_', '.')} twice, in {len(posts)} messages.", fix
     if own != sorted(own):
         yield "The parts of the answer came out of order.", "Await each send before the next."
