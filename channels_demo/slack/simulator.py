@@ -35,7 +35,7 @@ class SlackSimulator(Simulator):
     limit = 4000
     features = Simulator.features.union(
         ("threads", "subthreads", "replies", "forwards", "files", "albums"),
-        ("bots", "echoes", "broadcasts", "typing", "thread_typing", "code"),
+        ("bots", "echoes", "broadcasts", "typing", "thread_typing", "code", "whole_events"),
     )
 
     def __init__(self, **options: Any) -> None:

@@ -32,6 +32,7 @@ Feature = Literal[
     "broadcasts",  # There is a way to notify a whole room.
     "typing",  # The simulator calls `show_typing` when the bot is shown typing.
     "thread_typing",  # It is shown in one thread, and not in the whole room.
+    "whole_events",  # A message can be judged from its events alone, even if every look-up fails.
     "code",  # A name between backticks is code, and notifies nobody.
     "redelivery",  # Events have ids, so a repeat can be told from the same words said twice.
 ]

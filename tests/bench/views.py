@@ -8,12 +8,16 @@ from channels_demo.lab.views import diagram, drawing
 from channels_demo.replay import generate_workspace
 from channels_demo.slack import SlackAdapter, SlackSimulator
 from kernel import Payload, Policy
+from tests.lab.user import User
 
 _FORMATTER = DisplayFormatter()
 
 
 def _shown(view):
     """Render it as a notebook would, and give the text form."""
+    if hasattr(view, "widget"):  # A live view is displayed as a static form and a widget.
+        assert view.widget and view._repr_html_()
+        return repr(view)
     forms, _ = _FORMATTER.format(view)
     assert "text/html" in forms
     return forms["text/plain"]
@@ -37,7 +41,7 @@ async def _explain(listed):
     result = await lab.say("bob", "@bot will it rain?")
 
     async def work():
-        assert f'"U{listed - 1}"' in _shown(await explain(result))
+        assert "Allow Bob" in _shown(await explain(result))
 
     return work
 
@@ -54,8 +58,6 @@ def _grid(senders):
 
 
 def _sweep(parts):
-    """Each send is failed in four ways, and each of those runs sends the parts before it."""
-
     def agent(context):
         return (Payload(text=f"Part {n}.", kind="block") for n in range(parts))
 
@@ -97,14 +99,14 @@ async def _results(count):
 async def _send(count):
     lab = await _lab_with(count)
     playground = lab.playground()
+    User(playground)
     await playground.idle()
 
     async def work():
         before = len(lab.steps)
-        playground.message.value = "@bot will it rain?"
-        playground.buttons["send"].click()
+        await playground.chat.send("@bot will it rain?")
         await playground.idle()
-        assert lab.steps[before].answers and not playground.problem.value
+        assert lab.steps[before].answers and not playground.notice
 
     return work
 
@@ -143,7 +145,7 @@ VIEWS = {
     "`check`, Slack": (4000, "characters to a message", _check),
     "`explain`": (200, "listed senders", _explain),
     "`lab.grid()`": (3, "senders", _grid),
-    "`lab.sweep()`": (2, "parts in the reply", _sweep),
+    "`lab.sweep()`": (5, "parts in the reply", _sweep),
     "`path` of each result": (20, "results", _paths),
     "`pipeline` with counts": (500, "results", _pipeline),
     "`lab.results`": (200, "messages", _results),

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from channels_demo.checks import hunt
+from channels_demo.checks.story import Answer, DeleteDraft, Fail, Restart, Say
 from tests.platforms.helpers import RICH, rig_on
 
 

@@ -51,7 +51,9 @@ def one_turn(trial: Trial) -> Iterator[Fault]:
         text = clip(said.versions[0].text)
         result = speaker(said)
         is_wanted = _is_for_bot(trial, said)
-        if is_wanted and not (said.turns or said.deletion or _is_merged(trial, said)):
+        # To fail, and be tried again, is right where a look-up says which policy applies.
+        is_held = result and result.retryable and "whole_events" not in trial.can
+        if is_wanted and not (said.turns or said.deletion or is_held or _is_merged(trial, said)):
             yield Fault(f"{text} never reached the agent.", why_no_turn(result), result)
         elif is_wanted is False and said.turns:
             fix = _NOT_FOR_US
