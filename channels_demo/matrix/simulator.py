@@ -35,6 +35,7 @@ class MatrixSimulator(Simulator):
             "replies",
             "files",
             "code",
+            "whole_events",
             "bots",
             "echoes",
             "broadcasts",
