@@ -33,7 +33,7 @@ def hooks_work(trial: Trial) -> Iterator[Fault]:
             yield from own_faults(lane.result, made_calls=bool((said or lane).calls))
             lanes = [lane, *(said.lanes if said else ())]
             lanes += said.offer.lanes if said and said.offer else []
-            is_cut = len(trial.messages) > 20  # An adapter may warn that a long thread was cut.
+            is_cut = len(trial.sim.posts) > 40  # An adapter may warn that a long thread was cut.
             if not (troubles(lanes) or is_cut):
                 yield from _warnings(lane.result)
     if trial.is_stuck:

@@ -99,9 +99,11 @@ def reported_truly(trial: Trial) -> Iterator[Fault]:
 def well_mannered(trial: Trial) -> Iterator[Fault]:
     """The bot waits when it is told to, and stops typing when it is done."""
     for lane in trial.lanes:
-        if (early := sum(call.failure == "too_soon" for call in lane.calls)) > 2:
+        early = [call.time for call in lane.calls if call.failure == "too_soon"]
+        # One such call may be on its way before the wait is known.
+        if any(third - first < 3 for first, third in zip(early, early[2:], strict=False)):
             fix = "Raise RateLimitedError with the platform's own wait, in seconds, under a Pacer."
-            yield Fault(f"It tried {early} more times before the wait was over.", fix, lane.result)
+            yield Fault(f"It tried {len(early)} times before the wait was over.", fix, lane.result)
         for call, again in pairwise(lane.calls):
             if call.failure == "rate_limit" and again.time - call.time > 60:
                 waited = f"Told to wait 3 seconds, it waited {again.time - call.time:,.0f}."
