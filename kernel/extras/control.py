@@ -1,6 +1,7 @@
 """Calling a turn off: by `/stop`, or by deleting the message that asked for it."""
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable, Iterator
 
 from kernel.admission import Admission
@@ -107,7 +108,7 @@ class _InRoom(Place):
 
     def __init__(self, turn: Turn, result: Result) -> None:
         super().__init__(turn.queues, _room(result))
-        self.turn = turn
+        self.turn: Turn = weakref.proxy(turn)  # A cycle would keep every result alive.
 
 
 def _room(result: Result) -> tuple[str | None, ...]:

@@ -229,6 +229,8 @@ class Outbox:
         if number < len(entry.ids):
             return entry.ids[number]
         entry.parts = of
+        if number == 0:  # An adapter clears this when its draft is gone, and it posts instead.
+            entry.preview_id = info.preview_id
         is_edit = number == 0 and entry.preview_id is not None
         idempotent = math.inf if is_edit else part.idempotent
         if (draft := self.reply.draft_in_flight) is not None:  # We never learnt that draft's id.
