@@ -48,14 +48,9 @@ class Kept(Shown):
         """Write it as a pytest file. One that holds something else is left alone."""
         file = Path(path)
         content = self.test.encode()
-        if (
-            not overwrite
-            and file.exists()
-            and file.read_bytes().splitlines() != content.splitlines()
-        ):
-            raise FileExistsError(
-                f"{file} holds other code; save(path, overwrite=True) replaces it"
-            )
+        differs = file.exists() and file.read_bytes().splitlines() != content.splitlines()
+        if differs and not overwrite:
+            raise FileExistsError(f"{file} holds other code; overwrite=True replaces it")
         file.write_bytes(content)
 
     def html(self) -> Html:
@@ -87,17 +82,14 @@ def keep(what: BaseLab | Result, test: str | None = None) -> Kept:
 def _keep_verdict(result: Result, test: str | None) -> Kept:
     """The test has the facts that the gates read, and nothing that anybody wrote."""
     facts = result.resolved
+    prior = result.prior
     admission = result.admission
-    if not (
-        facts and result.prior and Case(facts, result.policy, result.prior).admission == admission
-    ):
+    if not (facts and prior and Case(facts, result.policy, prior).admission == admission):
         raise ValueError(f"the gates did not decide this one ({admission.why})")
     values = facts.model_dump(include=_READ_BY_GATES, exclude_defaults=True, mode="json")
     word = facts.message.first_word
-    values["message"] = {"raw_body": word * (word in result.policy.commands)} | values.get(
-        "message", {}
-    )
-    remembered = {name: True for name, value in result.prior._asdict().items() if value}
+    values.setdefault("message", {})["raw_body"] = word if word in result.policy.commands else ""
+    remembered = {name: True for name, value in prior._asdict().items() if value}
     expected = source.arguments({}, admission.kind, admission.reason)
     body = [
         "# To test your own, write Policy.from_toml(path), and assert what should have happened.",

@@ -18,6 +18,7 @@ from channels_demo.replay import (
     replay,
 )
 from channels_demo.rig import OPEN
+from channels_demo.serve import Config
 from kernel import Binding, Policy, Routing
 from tests.lab.helpers import HOSTILE, Page
 from tests.lab.user import User
@@ -158,7 +159,8 @@ async def test_a_saved_policy_gives_the_same_outcomes(tmp_path):
     await user.click("Policy as code…")
     await user.save(tmp_path / "policy.toml")
     saved = Policy.from_toml(tmp_path / "policy.toml")
-    assert saved.conversations
+    (tmp_path / "bot.toml").write_text('policy = "policy.toml"\n[[channels]]\nplatform = "slack"')
+    assert saved.conversations and Config.read(tmp_path / "bot.toml").policy == saved
     rows = await replay(open_recording(WEEK), "bot", policy=saved)
     assert [row.reason for row in rows] == list(user.view.frame.reason)
 

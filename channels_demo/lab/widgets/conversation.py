@@ -72,7 +72,9 @@ class Conversation:
 
     def aim_at(self, room: str, id: str, aim: Aim) -> None:
         post = self.lab.sim.posts[room, id]
-        self.aim = aim, (post.thread or post if aim == "thread" else post)
+        if aim == "thread":
+            post = post.thread or post
+        self.aim = aim, post
         self.owner.widget.send({"draft": post.text if aim == "edit" else ""})
 
     def open_topic(self) -> None:
@@ -90,10 +92,9 @@ class Conversation:
         if aim == "edit" and post:
             action = self.lab.edit(post, text)
         else:
-            where: dict[str, Any] = {"room": self.room}
-            where[aim or "thread"] = post if aim == "reply_to" else _thread(post)
+            where: dict[str, Any] = {aim: post} if aim == "reply_to" else {"thread": _thread(post)}
             attach = "radar.png" if self.attach else ()
-            action = self.lab.say(self.person, text, attach=attach, **where)
+            action = self.lab.say(self.person, text, room=self.room, attach=attach, **where)
         self.attach = False
         if aim != "thread":
             self.aim = None

@@ -40,8 +40,8 @@ class Playground(Interactive):
         self.keeper = Keeper(self, lambda name: keep(self.lab, name), "test_chat.py")
         more = {"Memory": lambda: self.memory.markup}
         self.detail = Detail(self, self._holder, lambda _: self.policy, self._try, more)
-        self._is_playing = False
-        self._jumped: bool | None = None  # What the clock did before it was put on real time.
+        self._is_drawing = False
+        self._saved_jumps: bool | None = None  # Set while the clock follows real time.
         self._ended = asyncio.Event()
         self._open(lab)
 
@@ -62,12 +62,11 @@ class Playground(Interactive):
         detail = self.detail.render(lambda step: timeline(lab, [step]).html())
         talk = div(panes(ChatPane(self.chat).render(), detail), hidden=self.mode != "Chat")
         parts = [top, self.controls.render(Names.of(lab.sim)), talk]
-        if self.mode != "Chat":
-            page = timeline(lab).html() if self.mode == "Timeline" else self.keeper.render()
-            follow = len(lab.steps) * (self.mode == "Timeline")
-            parts.append(
-                div(page, class_="ck-page ck-whole", data_key=self.mode, data_follow=follow)
-            )
+        whole = partial(div, class_="ck-page ck-whole", data_key=self.mode)
+        if self.mode == "Timeline":
+            parts.append(whole(timeline(lab).html(), data_follow=len(lab.steps)))
+        elif self.mode == "Test":
+            parts.append(whole(self.keeper.render()))
         return look.join(parts)
 
     def html(self) -> Html:
@@ -97,11 +96,11 @@ class Playground(Interactive):
     async def _do(self, action: Awaitable[object]) -> None:
         """The lab's clock follows the real one meanwhile, so that people can watch a reply grow."""
         clock = self.home.clock
-        if self._jumped is None:
-            self._jumped = clock.jumps
+        if self._saved_jumps is None:
+            self._saved_jumps = clock.jumps
             clock.jumps = False
         self.lab.inbound.agent = self.home.inbound.agent
-        self._play()
+        self._keep_drawing()
         with suppress(InboundError):  # Its result is in the chat and the inspector.
             await action
 
@@ -111,7 +110,7 @@ class Playground(Interactive):
         if lab is not self.lab:
             self._open(lab)
         self.chat.follow(step)
-        self._play()
+        self._keep_drawing()
 
     def step_ended(self) -> None:
         self._ended.set()
@@ -129,11 +128,11 @@ class Playground(Interactive):
         self.detail.show(None)
         if lab.steps:
             self.chat.follow(lab.steps[-1])
-        self._play()
+        self._keep_drawing()
 
-    def _play(self) -> None:
-        if not self._is_playing:
-            self._is_playing = True
+    def _keep_drawing(self) -> None:
+        if not self._is_drawing:
+            self._is_drawing = True
             self.start(self._draw_frames)
 
     async def _draw_frames(self) -> None:
@@ -146,14 +145,14 @@ class Playground(Interactive):
                 try:
                     await asyncio.wait_for(self._ended.wait(), FRAME_SECONDS)
                 except TimeoutError:
-                    if self._jumped is not None:
+                    if self._saved_jumps is not None:
                         clock.advance(monotonic() - began)
                     self.draw()
         finally:
-            self._is_playing = False
-            if self._jumped is not None:
-                clock.jumps = self._jumped
-                self._jumped = None
+            self._is_drawing = False
+            if self._saved_jumps is not None:
+                clock.jumps = self._saved_jumps
+                self._saved_jumps = None
                 # What cells alone have said is left as it was stored, for nbval to compare.
                 self.store()
         await self.memory.update()
