@@ -110,6 +110,17 @@ def lost_in_answer(written: str, shown: str) -> tuple[str, str] | None:
     return None
 
 
+def inline_styles(markdown: str) -> set[tuple[str, str]]:
+    """Each style within a line, and its text. A bare address is a link without being told."""
+    text, spans = parse_markdown(markdown)
+    return {
+        (span.style, text[span.start : span.end])
+        for span in spans
+        if span.style in ("bold", "italic", "code", "link")
+        and span.value != text[span.start : span.end]
+    }
+
+
 def _stretches(text: str) -> dict[tuple[str, str], str]:
     """What follows each mark, where the next mark is there to end it."""
     parts = _ANSWER_MARK.split(text.translate(_INVISIBLE))

@@ -20,6 +20,14 @@ SERVER = "example.org"
 TRANSACTION_SECONDS = 24 * 3600
 SIGNED_BYTES = 700  # About what ids, hashes and signatures add to an event's content.
 _ROOM_CALL = re.compile(r"(\w+) /_matrix/client/(v\d)/rooms/([^/?#]+)/(\w+)/([^?#]+)(?:\?(.*))?")
+_STYLES = {
+    "strong": "bold",
+    "b": "bold",
+    "em": "italic",
+    "i": "italic",
+    "code": "code",
+    "a": "link",
+}
 
 
 class _RefusedError(Exception):
@@ -48,6 +56,7 @@ class MatrixSimulator(Simulator):
     def __init__(self, **options: Any) -> None:
         self.events: dict[tuple[str, str], Json] = {}  # By room id and event id.
         self._joined: set[Room] = set()  # Direct rooms that the bot is in.
+        self._html: dict[Post, str] = {}  # Of the bot's messages.
         self._sending: Json = {}  # The content of the bot's event that is being taken.
         self._transactions: dict[str, tuple[float, Json]] = {}  # When, and with what answer.
         super().__init__(**options)
@@ -63,6 +72,14 @@ class MatrixSimulator(Simulator):
 
     def handle_of(self, file: File) -> str:
         return file.id if file.id.startswith("mxc:") else f"mxc://{SERVER}/{file.id}"
+
+    def styles_of(self, post: Post) -> set[tuple[str, str]]:
+        html = self._html.get(post, "")
+        return {
+            (style, html_text(inner))
+            for tag, style in _STYLES.items()
+            for inner in re.findall(rf"<{tag}\b[^<>]*>(.*?)</{tag}>", html, re.DOTALL)
+        }
 
     def message_events(self, post: Post) -> list[Json]:
         if len(post.files) > 1:
@@ -291,6 +308,7 @@ class MatrixSimulator(Simulator):
             files=[File(name, url)] if url else [],
             pings_room=_pings_room(content),
         )
+        self._html[post] = str(content.get("formatted_body"))
         return {"event_id": post.id}
 
     def _take_edit(self, post: Post, content: Json) -> Json:
@@ -298,6 +316,7 @@ class MatrixSimulator(Simulator):
         new = _field(content, "m.new_content")
         if _is_message(new) and post.author is self.bot and not post.deleted:
             post.pings_room |= _pings_room(content)
+            self._html[post] = str(new.get("formatted_body"))
             self.revise(post, _read(new))
             return {"event_id": self.echoes[-1]["event_id"]}
         return {"event_id": self._event("m.room.message", post.room, self.bot, content)["event_id"]}

@@ -69,6 +69,14 @@ class SlackSimulator(Simulator):
 
     # Events.
 
+    def styles_of(self, post: Post) -> set[tuple[str, str]]:
+        text = self._sent.get(post.id, {}).get("text", "")
+        found = [("link", label) for _, label in _TOKEN.findall(text)]
+        found += [("code", inline) for _, inline in _CODE.findall(text)]
+        styles = {"*": "bold", "_": "italic", "~": "strike"}
+        found += [(styles[mark], words) for mark, words in _STYLE.findall(_CODE.sub("", text))]
+        return {(style, display(words, {}, styled=False)[0]) for style, words in found}
+
     def message_events(self, post: Post) -> list[Json]:
         command, _, rest = post.text.partition(" ")
         if command in self.commands and not post.thread and not post.author.is_bot:

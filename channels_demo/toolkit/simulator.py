@@ -149,6 +149,10 @@ class Simulator(ABC):
         """What a file's `Media.id` or `url` must be for the whole of it to be fetched."""
         return None
 
+    def styles_of(self, post: Post) -> set[tuple[str, str]]:
+        """What people see as bold, italic, code or a link in a post of the bot's, and its text."""
+        return set()
+
     def person_id(self, name: str, number: int) -> str:
         return name
 

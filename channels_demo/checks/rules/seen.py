@@ -18,7 +18,7 @@ from channels_demo.checks.rules.rule import (
     troubles,
 )
 from channels_demo.checks.story import CHOICES
-from channels_demo.checks.texts import answer_marks, lost_in_answer
+from channels_demo.checks.texts import answer_marks, inline_styles, lost_in_answer
 from channels_demo.checks.trial import Trial
 from channels_demo.rig import Lane
 from channels_demo.toolkit.scene import Effect, Post
@@ -210,6 +210,11 @@ def _incomplete(
     for address in re.findall(r"\]\((.*?)\)", answer.odd) if turn.text else ():
         if address not in bodies.replace("\\", ""):
             yield f"The link lost its address, {address}.", "Show a link's address, or link to it."
+    styles = {style for post in posts for style in trial.sim.styles_of(post)}
+    is_rendered = styles and "**" not in bodies and "](" not in bodies and not answer.filler
+    if lost := sorted(inline_styles(turn.text) - styles) if is_rendered else None:
+        fix = "Put each span over its own text, counting in the platform's unit."
+        yield f"People did not see {lost[0][1]!r} as {lost[0][0]}.", fix
     if answer.file and not (any(post.files for post in posts) or turn.file in shown):
         fix = "Send payload.media, or raise RefusedError if the adapter cannot."
         yield f"It was reported as sent, and {answer.file} never came.", fix
