@@ -2,8 +2,9 @@
 
 import re
 from datetime import UTC, datetime
+from itertools import pairwise
 
-from channels_demo.feishu.wire import Element, Native, Table
+from channels_demo.feishu.wire import Element, Mention, Native, Table
 from channels_demo.toolkit.mentions import mask_code, without_address
 from kernel import Media
 from kernel.extras.media import MediaKind
@@ -25,7 +26,7 @@ _PARTS = (
 _FACTS = ("name", "address", "latitude", "longitude", "chat_id", "user_id")
 _TIMES = ("start_time", "end_time", "due_time")
 _LANGUAGE = re.compile(r"[a-z]{2}_[a-z]{2}")
-_PLACEHOLDER = re.compile(r"@_user_\d+|@_all(?![a-zA-Z_])")  # Greedy: _10 is never read as _1.
+_PLACEHOLDER = re.compile(r"(@_user_\d+|@_all(?![a-zA-Z_]))")  # Greedy: _10 is never read as _1.
 # "Please upgrade your app". Feishu may give this in place of a newer card's content.
 _STAND_IN = "请升级至最新版本客户端"
 
@@ -38,30 +39,43 @@ class Body:
         self.unread: list[str] = []
         self.others: list[str] = []  # The other people whom it names.
         self._message = message
-        self._names = {"@_all": "@all"}
-        self._ours: set[str] = set()
-        keys = []
+        self._people: dict[str | None, Mention] = {}
         for mention in message.mentions or ():
             # Rich text names somebody by the placeholder or, in its older form, by the open id.
-            ids = {mention.key, mention.open_id or mention.key}
-            self._names |= dict.fromkeys(ids, f"@{mention.name or 'someone'}")
-            if mention.open_id == bot_id:
-                self._ours |= ids
-                keys.append(mention.key)
-        self._parts: list[list[str]] = [[]]  # Other words and the bot's name in turn.
+            self._people[mention.key] = self._people[mention.open_id] = mention
+        self._words: list[str | Mention] = []
         try:
             self._read(message.kind, message.content)
         except (ValueError, RecursionError):
             self.unread.append(f"a message of the type {message.kind}")
-        parts = ["".join(part) for part in self._parts]
-        self.shown = "".join(parts).strip()
+        self.shown = self._joined().strip()
+        parts = self._split_at(bot_id)
         self.text = without_address(parts)
         # A card names people in ways of its own, so there Feishu's list decides.
-        self.mentioned = len(parts) > 1 or any(key not in message.content for key in keys)
+        self.mentioned = len(parts) > 1 or (message.is_card and bot_id in self._people)
+
+    def _joined(self) -> str:
+        return "".join(map(str, self._words))
+
+    def _split_at(self, bot_id: str) -> list[str]:
+        """Other words and the bot's name in turn. A name inside code is no mention."""
+        text = self._joined()
+        masked = mask_code(text)
+        edges = [0]
+        start = 0
+        for each in self._words:
+            end = start + len(str(each))
+            if isinstance(each, Mention) and masked[start] != "`":
+                if each.open_id == bot_id:
+                    edges += [start, end]
+                else:
+                    self.others.append(str(each))
+            start = end
+        return [text[start:end] for start, end in pairwise([*edges, len(text)])]
 
     def _read(self, kind: str, source: str) -> None:
         if kind == "merge_forward":  # Its content is a fixed phrase, and the rest must be fetched.
-            self._write("[merge_forward]")
+            self._words.append("[merge_forward]")
             return
         content = Element.read(source)
         if kind == "text" and isinstance(text := content.rest.get("text"), str):
@@ -71,9 +85,9 @@ class Body:
         elif kind == "post":
             self._add_element(content)
         else:  # A card, a place, a poll, a task, or something newer.
-            self._write(f"[{kind}] ")
+            self._words.append(f"[{kind}] ")
             self._add_other(content)
-        words = "".join(map("".join, self._parts)).removeprefix(f"[{kind}]")
+        words = self._joined().removeprefix(f"[{kind}]")
         if not (words.strip() or self.media or self.unread):
             raise ValueError("nothing in it is known")
 
@@ -85,23 +99,20 @@ class Body:
         times = (int(str(fields.get(name) or 0)[:13]) // 1000 for name in _TIMES)
         facts += [f"{datetime.fromtimestamp(time, UTC):%F %R} UTC" for time in times if time]
         if facts:
-            self._write("\n" if any(map(fields.get, _PARTS)) else "")
-            self._write("; ".join(facts))
-
-    def _write(self, words: str) -> None:
-        self._parts[-1].append(words)
+            self._words.append("\n" if any(map(fields.get, _PARTS)) else "")
+            self._words.append("; ".join(facts))
 
     def _add(self, node: object) -> None:
         """A list is one of lines, and a list inside it is one line."""
         if isinstance(node, str) and self._message.is_card and node.startswith(_STAND_IN):
             self.unread.append("the card's content")
         elif isinstance(node, str):
-            self._write(node)
+            self._words.append(node)
         elif isinstance(node, dict):
             self._add_element(Element.read(node))
         elif isinstance(node, list):
             for number, line in enumerate(node):
-                self._write("\n" if number else "")
+                self._words.append("\n" if number else "")
                 for item in line if isinstance(line, list) else [line]:
                     self._add(item)
 
@@ -113,19 +124,19 @@ class Body:
             id = self._message.message_id
             self.media.append(Media(kind=kind, id=key, name=element.file_name, message_id=id))
         elif element.tag in ("at", "person"):
-            self._add_name(element.user_id or "", element.user_name)
+            self._words.append(self._named(element.user_id or "", element.user_name))
         elif element.tag == "a" and element.url and element.url != text:
-            self._write(f"[{text}]({element.url})")
+            self._words.append(f"[{text}]({element.url})")
         elif element.tag == "code_block":
-            self._write(f"```{(element.language or '').lower()}\n{text.rstrip()}\n```")
+            self._words.append(f"```{(element.language or '').lower()}\n{text.rstrip()}\n```")
         elif element.tag == "md":
             self._add_text(text)
         elif element.tag == "emotion":
-            self._write(f"[{element.emoji_type}]")
+            self._words.append(f"[{element.emoji_type}]")
         elif element.tag == "hr":
-            self._write("---")
+            self._words.append("---")
         elif element.tag == "table":
-            self._write(_table(Table.read(fields)))
+            self._words.append(_table(Table.read(fields)))
         else:
             self._add_parts(element)
 
@@ -136,31 +147,22 @@ class Body:
         newer = "" if fields.get("content") else "content_v2"
         names = list(filter(fields.get, (*_PARTS, newer, first_language)))
         for number, name in enumerate(names):
-            self._write("\n" if number else "")
+            self._words.append("\n" if number else "")
             self._add(fields[name])
         for link in (element, element.link):
             if link and link.url and link.url != fields.get("text"):
-                self._write(f" ({link.url})")
+                self._words.append(f" ({link.url})")
         if not (first_language or element.url or element.tag == "text" or fields.keys() & _PARTS):
             self.unread.append(f"an element of the type {element.tag}")
 
     def _add_text(self, text: str) -> None:
-        masked = mask_code(text)
-        done = 0
-        for found in _PLACEHOLDER.finditer(text):
-            self._write(text[done : found.start()])
-            self._add_name(found[0], in_code=masked[found.start()] == "`")
-            done = found.end()
-        self._write(text[done:])
+        for number, part in enumerate(_PLACEHOLDER.split(text)):
+            self._words.append(self._named(part) if number % 2 else part)
 
-    def _add_name(self, key: str, name: str | None = None, in_code: bool = False) -> None:
-        shown = self._names.get(key) or (f"@{name}" if name else key)
-        if key in self._ours and not in_code:
-            self._parts += [[shown], []]
-            return
-        self._write(shown)
-        if key in self._names and key != "@_all" and not in_code:
-            self.others.append(shown)
+    def _named(self, key: str, name: str | None = None) -> str | Mention:
+        if key == "@_all":
+            return "@all"
+        return self._people.get(key) or (f"@{name}" if name else key)
 
 
 def _table(table: Table) -> str:

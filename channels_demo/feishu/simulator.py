@@ -29,9 +29,10 @@ class FeishuSimulator(Simulator):
     """The app has every scope, so it also hears other bots and talk that does not mention it."""
 
     platform = "feishu"
-    features = frozenset(
-        {"threads", "subthreads", "replies", "files", "albums", "bots", "broadcasts", "redelivery"}
-    )
+    features = frozenset({
+        "threads", "subthreads", "replies", "files", "albums", "bots", "broadcasts", "redelivery",
+        "code",
+    })  # fmt: skip
     limit = 28_000
 
     def __init__(self, **options: Any) -> None:
@@ -49,6 +50,9 @@ class FeishuSimulator(Simulator):
 
     def post_id(self, room: Room) -> str:
         return f"om_{next(self.serial)}"
+
+    def handle_of(self, file: File) -> str:
+        return f"{'img' if file.content_type.startswith('image/') else 'file'}_{file.id}"
 
     def add_post(self, room: Room, author: Person, text: str, id: str = "", **details: Any) -> Post:
         post = super().add_post(room, author, text, id, **details)

@@ -59,6 +59,9 @@ class Mention(Wire):
         None, validation_alias=AliasChoices(AliasPath("id", "open_id"), "id")
     )
 
+    def __str__(self) -> str:
+        return f"@{self.name or 'someone'}"
+
 
 class Native(Wire):
     """A message. Events and responses name some of its fields differently."""

@@ -24,7 +24,7 @@ MAX_UNREAD = 10_000
 
 _REFUSAL = re.compile(r"FAIL|263|[45]\d\d|707|716")
 # What an adapter has no use for: our own housekeeping, and numerics such as the MOTD.
-_NOISE = re.compile(r"PING|PONG|AUTHENTICATE|(?!001|005|396)\d{3}")
+_NOISE = re.compile(r"PING|PONG|AUTHENTICATE|(?!001|005)\d{3}")
 
 
 class RejectedError(ConnectionError):
@@ -123,8 +123,7 @@ class Connection:
         self.network.learn(line)
         if not self._registered:
             self._register(line)
-        is_ours = line.source and self.network.is_me(line.hostmask.nickname)
-        if self._awaited and (is_ours or is_refusal(line)):
+        if self._awaited and (self.network.is_from_me(line) or is_refusal(line)):
             self._answers.append(line)
         match line.command, line.params:
             case ("001" as token, _) | ("PONG", [*_, token]) if token == self._awaited:

@@ -23,7 +23,8 @@ class IrcSimulator(Simulator):
     """A server with the IRCv3 tags. Everybody is logged in to an account, except Eve."""
 
     platform = "irc"
-    features = frozenset({"bots", "echoes", "redelivery", "typing"})  # Bouncers repeat lines.
+    # "redelivery", because a bouncer plays lines back.
+    features = frozenset({"bots", "code", "echoes", "redelivery", "typing"})
     limit = 400
 
     def __init__(
@@ -66,9 +67,7 @@ class IrcSimulator(Simulator):
         if post.author is self.bot:
             texts = [post.text]
         else:  # A person's client sends a long or pasted text as several messages.
-            room = Network(_mask_of(post.author.name)).room_for_text(target) - len(
-                "\x01ACTION \x01"
-            )
+            room = _room_for_text(post.author, target) - len("\x01ACTION \x01")
             texts = [
                 re.sub(r"^/me (.*)", "\x01ACTION \\1\x01", line)
                 for line in to_lines(Styled(self._as_typed(post.text)), room)
@@ -170,7 +169,7 @@ class IrcSimulator(Simulator):
         if not text:
             return self._numeric("412", "No text to send")
         # The line is cut, without a word, where our prefix pushes it past the limit.
-        fits = Network(_mask_of(self.bot.name)).room_for_text(target)
+        fits = _room_for_text(self.bot, target)
         text = text.encode(errors="replace")[:fits].decode(errors="replace")
         if text.startswith("\x01ACTION "):
             text = text.replace("\x01ACTION", f"* {self.bot.name}", 1)
@@ -191,6 +190,10 @@ class IrcSimulator(Simulator):
 
     def _numeric(self, code: str, reason: str) -> Json:
         return {"command": code, "params": [self.bot.name, reason]}
+
+
+def _room_for_text(who: Person, target: str) -> int:
+    return MAX_LINE - len(f":{_mask_of(who.name)} PRIVMSG {target} :\r\n".encode())
 
 
 def _mask_of(nick: str) -> str:

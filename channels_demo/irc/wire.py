@@ -20,7 +20,8 @@ MAX_TAGS = 8191
 # again after a restart, under another nick and after a later JOIN.
 HEARD_AS = "channel-kit/heard-as"
 MAX_CHANNELS = 1000
-LONGEST_USER_AND_HOST = len("!~@") + 20 + 64  # Assumed until the server shows us ours.
+LONG_NICK = 30
+LONGEST_USER_AND_HOST = len("!~@") + 20 + 64
 
 _FOLDS = {
     name: str.maketrans(ascii_uppercase + upper, ascii_lowercase + lower)
@@ -132,11 +133,10 @@ class Network:
     """The rules of one connection. They are the usual ones until the server says otherwise."""
 
     def __init__(self, me: str) -> None:
-        self.nick = self.user_and_host = ""
+        self.nick = hostmask(me).nickname
         self.support = dict(_DEFAULTS)
         self.capabilities: set[str] | None = None  # None: we did not see the registration.
         self.joined_at: Recent[str, int] = Recent(MAX_CHANNELS)  # On the server's clock.
-        self._become(me)
 
     def learn(self, line: Line) -> None:
         if line.tags and HEARD_AS in line.tags:
@@ -144,7 +144,6 @@ class Network:
         match line.command, line.params:
             case "001", [nick, *_] if nick:
                 self.nick = nick
-                self.user_and_host = ""
                 self.support = dict(_DEFAULTS)
                 self.capabilities = self.capabilities or set()
             case "005", [_, *tokens]:
@@ -155,23 +154,10 @@ class Network:
                         self.support[name[1:]] = _DEFAULTS[name[1:]]
             case "CAP", [_, "LS" | "ACK" | "DEL" as verb, *_, names]:
                 self._negotiate(verb, set(names.split()))
-            case "396", _:  # Our host is now a cloak. Our next JOIN or echo will show it.
-                self.user_and_host = ""
-            case command, params if line.source and self.is_me(line.hostmask.nickname):
-                if command == "CHGHOST" and len(params) == 2:
-                    self.user_and_host = f"!{params[0]}@{params[1]}"
-                elif command in ("JOIN", "NICK", "PRIVMSG"):
-                    self._become(line.source)
-                if command == "NICK" and params and params[0]:
-                    self.nick = params[0]
-                elif command == "JOIN" and params:
-                    self.joined_at.put(self.fold(params[0]), sent_at(line.tags or {}) or 0)
-
-    def _become(self, source: str) -> None:
-        mask = hostmask(source)
-        self.nick = mask.nickname
-        if mask.username and mask.hostname:
-            self.user_and_host = source.removeprefix(self.nick)
+            case "NICK", [nick, *_] if nick and self.is_from_me(line):
+                self.nick = nick
+            case "JOIN", [channel, *_] if self.is_from_me(line):
+                self.joined_at.put(self.fold(channel), sent_at(line.tags or {}) or 0)
 
     def _negotiate(self, verb: str, names: set[str]) -> None:
         held = self.capabilities or set()
@@ -190,6 +176,9 @@ class Network:
     def is_me(self, nick: str) -> bool:
         return self.fold(nick) == self.fold(self.nick)
 
+    def is_from_me(self, line: Line) -> bool:
+        return line.source is not None and self.is_me(line.hostmask.nickname)
+
     def is_playback(self, target: str, time: int | None) -> bool:
         """Some servers replay a channel's last lines to whoever joins, old commands included."""
         return time is not None and time < self.joined_at.get(self.fold(target), 0)
@@ -206,10 +195,13 @@ class Network:
         return _mention(self.nick, self.support["CASEMAPPING"])
 
     def room_for_text(self, target: str) -> int:
-        """Bytes left in a PRIVMSG once the server has put our prefix in front of it."""
-        frame = f":{self.nick}{self.user_and_host} PRIVMSG {target} :\r\n"
-        unknown = 0 if self.user_and_host else LONGEST_USER_AND_HOST
-        return MAX_LINE - len(frame.encode()) - unknown
+        """Bytes left in a PRIVMSG once the server has put our prefix in front of it.
+
+        It allows for a long prefix, and not for the real one: a reply that is resumed after a
+        restart, perhaps under another nick or host, must be split at the same places.
+        """
+        prefix = max(len(self.nick.encode()), LONG_NICK) + LONGEST_USER_AND_HOST
+        return MAX_LINE - prefix - len(f": PRIVMSG {target} :\r\n".encode())
 
 
 @lru_cache(maxsize=1024)

@@ -51,9 +51,10 @@ class TelegramSimulator(Simulator):
     """
 
     platform = "telegram"
-    features = frozenset(
-        {"threads", "replies", "forwards", "files", "albums", "bots", "redelivery", "typing"}
-    )
+    features = frozenset({
+        "threads", "replies", "forwards", "files", "albums", "bots", "redelivery", "typing",
+        "thread_typing", "code",
+    })  # fmt: skip
     limit = MAX_UNITS
 
     def __init__(self, *, per_minute: int | None = None, **options: Any) -> None:
@@ -78,6 +79,9 @@ class TelegramSimulator(Simulator):
 
     def post_id(self, room: Room) -> str:
         return str(next(self._message_ids[room.id]))
+
+    def handle_of(self, file: File) -> str:
+        return f"file{file.id}"
 
     def thread(self, thread: str | Post, room: Room) -> Post:
         if room.name == "random":

@@ -168,9 +168,18 @@ async def test_a_topic_that_is_too_long_to_fetch_shows_where_the_gap_is(rig):
     assert [bool(each.unread) for each in thread[:3]] == [False, True, False]
 
 
-async def test_a_name_inside_code_is_no_mention(rig):
-    assert (await rig.say("ada", "try `@bot help`")).admission.reason == "missing_mention"
-    assert (await rig.say("ada", "@bot why `@bot help`?")).context.text == "why `@bot help`?"
+@pytest.mark.parametrize("attach", [(), "radar.png"])
+async def test_a_name_inside_code_is_no_mention(rig, attach):
+    shown = await rig.say("ada", "try `@bot help`", attach=attach)
+    asked = await rig.say("ada", "@bot why `@bot help`?", attach=attach)
+    assert (shown.admission.reason, asked.context.text) == ("missing_mention", "why `@bot help`?")
+
+
+async def test_a_placeholder_in_a_code_block_is_no_mention_but_a_name_in_a_card_is(rig):
+    code = {"content": [[{"tag": "code_block", "text": "@_user_1"}]]}
+    card = {"elements": [{"tag": "markdown", "content": "<at id=ou_bot></at> disk full"}]}
+    raws = [event(rig, "post", code, "@bot"), event(rig, "interactive", card, "@bot")]
+    assert [(await rig.feed(raw)).facts.message.mentioned for raw in raws] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from channels_demo.checks import hunt
+from channels_demo.checks.story import Answer, Fail, Restart, Say
 from channels_demo.irc import IrcAdapter, IrcSimulator
 from channels_demo.irc.markup import to_lines
 from channels_demo.rig import Rig
@@ -52,21 +54,23 @@ async def test_lines_leave_room_for_the_target_and_the_relayed_prefix(room):
     rig = replying("x" * 2000)
     rig.sim.add_room(room)
     await rig.say("ada", "@bot go", room=room)
-    cautious = len(texts(rig)[0])
-    rig.sim.calls.clear()
-    await rig.say("ada", "@bot again", room=room)  # By now an echo has shown our prefix.
-    relayed = rig.sim.sent[0].events[0].partition(" ")[2] + "\r\n"
-    assert len(relayed) == 512 and cautious < len(texts(rig)[0])
     assert "".join(post.text for post in rig.sim.sent) == "x" * 2000
 
 
-def test_a_new_host_changes_the_room_for_text():
-    adapter = IrcAdapter(IrcSimulator(), bot_id="bot!u@h")
-    before = adapter.network.room_for_text("#a")
-    adapter.ingest(":bot!u@h CHGHOST u h123")
-    assert adapter.network.room_for_text("#a") == before - 3
-    adapter.ingest(":server 396 bot some.cloak :is now your host")
-    assert adapter.network.room_for_text("#a") < before - 63
+async def test_a_reply_is_split_at_the_same_places_under_any_nick_and_host():
+    splits = []
+    for learnt in ("PING :x", ":bot!b@h JOIN #general", ":s 001 bot123 :Welcome"):
+        rig = replying("x" * 2000)
+        await rig.feed(learnt)
+        await rig.feed(f":ada!a@h PRIVMSG #general :{rig.adapter.network.nick}: go")
+        splits.append(texts(rig))
+    assert len(splits[0]) > 1 and splits[0] == splits[1] == splits[2]
+
+
+async def test_a_reply_that_is_resumed_after_a_restart_loses_nothing():
+    story = [Fail("unreachable", skip=4), Say("ada", "@bot M1", answer=Answer(filler="雨🌈 "))]
+    found = await hunt(IrcAdapter, "irc", story=[*story, Restart()])
+    assert found, found
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ class TelegramServer(Server):
     def _locate(self, id: str) -> Json:
         for post in self.sim.posts.values():
             for file in post.files:
-                if id.removesuffix("s") == f"file{file.id}":  # A small size ends in "s".
+                if id.removesuffix("s") == self.sim.handle_of(file):  # A small size ends in "s".
                     return {
                         "ok": True,
                         "result": {"file_id": id, "file_path": f"files/{file.name}"},
