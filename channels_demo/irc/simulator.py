@@ -24,7 +24,7 @@ class IrcSimulator(Simulator):
 
     platform = "irc"
     # "redelivery", because a bouncer plays lines back.
-    features = frozenset({"bots", "code", "echoes", "redelivery", "typing"})
+    features = frozenset({"bots", "code", "echoes", "redelivery", "typing", "whole_events"})
     limit = 400
 
     def __init__(

@@ -53,7 +53,7 @@ class TelegramSimulator(Simulator):
     platform = "telegram"
     features = frozenset({
         "threads", "replies", "forwards", "files", "albums", "bots", "redelivery", "typing",
-        "thread_typing", "code",
+        "thread_typing", "code", "whole_events",
     })  # fmt: skip
     limit = MAX_UNITS
 
