@@ -159,5 +159,8 @@ def _label(offer: Offer, message: Message) -> str | None:
 
 
 def _is_operator(facts: Facts, result: Result) -> bool:
+    """Only one who is named as such: to be allowed to talk is no right to approve for others."""
+    if result.policy.command_allow_from is None:
+        return False
     commands = decide_access(facts, result.policy, Prior()).commands
     return commands is not None and commands.authorized

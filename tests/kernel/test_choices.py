@@ -111,7 +111,7 @@ async def test_a_press_starts_a_turn_in_the_offers_session_and_thread_and_is_sho
         (Policy(allow_from=["ada"]), "sender_not_allowed"),
         (Policy(allow_from=["ada", "bob"], command_allow_from=[]), "not_asked"),
         (Policy(allow_from=["ada"], command_allow_from=["bob"]), "sender_not_allowed"),
-        (OPEN.replace(allow_from=["bob"]), "choice"),
+        (Policy(allow_from=["ada", "bob"]), "not_asked"),
         (OPEN.replace(command_allow_from=["bob"]), "choice"),
     ],
 )
@@ -329,7 +329,7 @@ def test_choices_that_cannot_be_shown_or_told_apart_are_refused(choices, problem
 
 async def test_an_operators_second_answer_to_their_own_offer_does_not_go_to_anothers():
     chat = Chat()
-    inbound = await offered(chat, policy=OPEN.replace(allow_from=["ada"]))
+    inbound = await offered(chat, policy=OPEN.replace(command_allow_from=["ada"]))
     await inbound.clock.sleep(300)
     await inbound.run(chat, event("2", "@bot ask", who="bob"))
     assert (await inbound.run(chat, event("3", "1"))).context.offer.asked == "ada"

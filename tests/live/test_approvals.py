@@ -78,7 +78,7 @@ async def test_a_crash_inside_the_tool_does_not_run_it_again(server, start):
 async def test_a_strangers_and_a_bystanders_press_do_nothing(server, start):
     ops = Ops()
     members = [server.sim.person(name).id for name in ("ada", "bob")]
-    policy = Policy(allow_from=members, command_allow_from=[])
+    policy = Policy(allow_from=members)
     bot = await start(server.table, agent=LlmAgent(ops.agent), policy=policy)
     offer = await ask(server)
     assert await press(server, bot, "eve", offer) == "sender_not_allowed"
