@@ -177,7 +177,8 @@ class Sweep(Shown):
             thrown = _chip(LOOKS["failed"].tint(), name, raised) if error else muted(raised)
             ran = "✓ once" if finalized == 1 else badge("failed", f"{finalized} times")
             mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
-            rows.append([fault, seen, thrown, ran, look.join([mark, " ", muted(again)])])
+            what = tag("span", fault, style="overflow-wrap:anywhere")
+            rows.append([what, seen, thrown, ran, look.join([mark, " ", muted(again)])])
         header = ["what failed", "people saw", "raised", "finalize", "a redelivery is"]
         return look.join([look.heading(self._summary()), look.table(rows, header)])
 
@@ -187,7 +188,7 @@ class Sweep(Shown):
 
 
 def _chip(tint: str, words: str, tooltip: str) -> Html:
-    style = f"background:{tint};border-radius:5px;padding:1px 6px;white-space:nowrap"
+    style = f"background:{tint};border-radius:5px;padding:1px 6px;display:inline-block;overflow-wrap:anywhere"
     return tag("span", words, title=tooltip, style=style)
 
 

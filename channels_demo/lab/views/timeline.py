@@ -81,7 +81,7 @@ class Timeline(Shown):
             tag("span", name, style=f"border-left:{_LINES[state][1]};padding:0 14px 0 6px")
             for state, name in zip(_LINES, ("stages", _WAITS, "turn"), strict=True)
         ]
-        body = div(*lines, style=f"min-width:{74 + 170 * self.width}px;font-size:12.5px")
+        body = div(*lines, style=f"min-width:{74 + 90 * self.width}px;font-size:12.5px")
         footer = div(*key, muted(self.note), style="margin:8px 0 0 74px;font-size:12px")
         return look.join([div(body, style="overflow-x:auto"), footer])
 
