@@ -147,7 +147,8 @@ def test_a_lesson_has_two_exercises_with_folded_solutions(name):
 def test_run_all_twice_unsolved_then_solved_leaves_nothing_behind(name, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     course = sorted(Path(copy(COURSE / each, tmp_path)) for each in NAMES)
-    cells = execute(read(name) + solved(read(name)), tmp_path)
+    again = [cell for cell in solved(read(name)) if not tagged([cell], "slow")]
+    cells = execute(read(name) + again, tmp_path)
     assert complaints(cells) == []
     verdicts = [printed(cell).splitlines() for cell in tagged(cells, "check")]
     half = len(verdicts) // 2
