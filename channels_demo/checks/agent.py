@@ -40,7 +40,8 @@ async def _take_time(
         if len(fragments) == 1 and turn.is_cut_off:
             raise AgentError("the model's connection was lost")
         yield fragments.pop(0)
-        await asyncio.sleep(PAUSE)
+        if answer.how != "hastily" or len(fragments) > 1:  # Then no draft shows its end.
+            await asyncio.sleep(PAUSE)
     if answer.how == "in blocks":
         yield Payload(text="".join(fragments[:-1]), kind="block")
         del fragments[:-1]

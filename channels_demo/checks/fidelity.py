@@ -224,6 +224,7 @@ async def conversations_at_once_stay_apart(t: Scenario) -> None:
         await t.play(
             Say("ada", "@bot M1", thread=t.threads[-1], answer=answer),
             Say("bob", "M2", room="dm", answer=answer, after=0),
+            Say("ada", "M6", room="dm", answer=answer, after=0),
             Say("eve", "@bot M3", room="random", answer=answer, after=0.05),
             Say("bob", "@bot M4", answer=answer, after=0),
             Say("eve", "@bot M5", thread=t.threads[-1], after=0.05),
@@ -233,7 +234,12 @@ async def conversations_at_once_stay_apart(t: Scenario) -> None:
 @check("stress")
 async def any_call_may_fail(t: Scenario) -> None:
     """Whichever call fails, however, nothing is doubled or misplaced, and the report is true."""
-    answers = {STREAM: 5, LONG: 2, Answer(file="a.png" * ("uploads" in t.can)): 2}
+    answers = {
+        STREAM: 5,
+        Answer("hastily"): 4,
+        LONG: 2,
+        Answer(file="a.png" * ("uploads" in t.can)): 2,
+    }
     for how, (answer, sends) in product(ways_to_fail(t.can), answers.items()):
         ask = Say("ada", "@bot M1", thread=t.threads[-1], answer=answer)
         failures = [Fail(how, skip) for skip in range(sends)] + [Fail(how, sends=False)]
@@ -251,7 +257,8 @@ async def a_restart_forgets_nothing(t: Scenario) -> None:
     """A new process knows which rooms are private, what was said, and what has been answered."""
     t.needs("restarts")
     again = [Redeliver(1)] if "redelivery" in t.can else []
-    await t.play(Say("ada", "M1", room="dm"), Restart(), *again, Say("ada", "M2", room="dm"))
+    private = [Say("ada", f"M{number}", room="dm") for number in (1, 2, 3)]
+    await t.play(private[0], Restart(), *again, private[1], Restart(), private[2])
     for thread in t.threads:
         past = Say("ada", "@bot M1", thread=thread), Say("bob", "M2", thread=thread), Restart()
         link = {"reply_to": 1, "at_answer": True} if "replies" in t.can else {}

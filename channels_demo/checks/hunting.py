@@ -4,6 +4,7 @@ import asyncio
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from random import Random
+from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any
 
@@ -59,6 +60,7 @@ def play(subject: Subject, story: Sequence[Beat]) -> Finding:
 
 def search(subject: Subject, count: int, seed: int, stop: Event | None = None) -> Finding:
     from hypothesis import Phase, find, settings  # Slow to import, and only the hunt needs it.
+    from hypothesis.configuration import set_hypothesis_home_dir
     from hypothesis.errors import NoSuchExample
 
     from channels_demo.checks.stories import BACKEND, stories
@@ -81,12 +83,16 @@ def search(subject: Subject, count: int, seed: int, stop: Event | None = None) -
         phases=[Phase.generate, Phase.shrink],
         deadline=None,
     )
+    home = TemporaryDirectory()  # Hypothesis would leave a cache in the user's folder.
+    set_hypothesis_home_dir(home.name)
     try:
         shortest = find(stories(subject.can), breaks_a_rule, settings=options, random=Random(seed))
     except NoSuchExample:
         return Finding(subject, progress.played)
     finally:
         progress.end()
+        set_hypothesis_home_dir(None)
+        home.cleanup()
     return play(subject, shortest)
 
 

@@ -73,7 +73,7 @@ def _steps(can: Set[str]) -> st.SearchStrategy[Beat]:
     odd = _rarely("", *fits, *offered("broadcasts", "@everyone look"), odds=1)
     files = offered("files", *_FILES, *offered("albums", *_ALBUMS))
     files = [each for each in files if "captions" in can or each[0].endswith(".png")]
-    manners = ["streamed"] * 3 + ["slowly", "in blocks", "without words", "cut off"] * 2
+    manners = ["streamed"] * 2 + ["hastily", "slowly", "in blocks", "without words", "cut off"] * 2
     shapes = ["@bot {}"] * 3 + offered("chatter", "{}", "{}", "{}", *offered("code", "`@bot` {}"))
     answers = st.builds(
         Answer,

@@ -10,7 +10,7 @@ from typing import Literal
 from channels_demo.toolkit.simulator import Failure, RareFailure
 
 Manner = Literal[
-    "at once", "slowly", "streamed", "dripping", "in blocks", "cut off", "without words"
+    "at once", "slowly", "streamed", "hastily", "dripping", "in blocks", "cut off", "without words"
 ]
 CHOICES = ("Yes", "No <&>")
 
@@ -39,7 +39,7 @@ class Answer(_AsCode):
 
     @property
     def is_streamed(self) -> bool:
-        return self.how in ("streamed", "dripping", "cut off")
+        return self.how in ("streamed", "hastily", "dripping", "cut off")
 
     @property
     def sentence(self) -> str:

@@ -188,7 +188,8 @@ class Sweep(Shown):
 
 
 def _chip(tint: str, words: str, tooltip: str) -> Html:
-    style = f"background:{tint};border-radius:5px;padding:1px 6px;display:inline-block;overflow-wrap:anywhere"
+    wrap = "display:inline-block;overflow-wrap:anywhere"
+    style = f"background:{tint};border-radius:5px;padding:1px 6px;{wrap}"
     return tag("span", words, title=tooltip, style=style)
 
 

@@ -189,8 +189,9 @@ def _describe(call: Call, lane: Lane) -> str:
             text = repr("…" + short(scrub(effect.text)[-30:]))
         verbs = {"post": f"posts {text}", "edit": f"edits it to {text}", "delete": "deletes a post"}
         deeds.append(verbs.get(effect.kind, "shows typing"))
-    # A path may hold an id that differs on every run.
-    words = ", ".join(deeds) or f"calls {'the platform' if '/' in call.method else call.method}"
+    # The end of a long path may be a key that differs on every run.
+    method = call.method if len(call.method) < 50 else f"{call.method[:40]}…"
+    words = ", ".join(deeds) or f"calls {scrub(method)}"
     before = lane.calls[: lane.calls.index(call)]
     if any(each.failure and each.body == call.body for each in before):
         words = f"again: {words}"
