@@ -31,7 +31,7 @@ class FeishuSimulator(Simulator):
     platform = "feishu"
     features = frozenset({
         "threads", "subthreads", "replies", "files", "albums", "bots", "broadcasts", "redelivery",
-        "code",
+        "code", "whole_events",
     })  # fmt: skip
     limit = 28_000
 

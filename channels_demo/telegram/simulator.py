@@ -83,6 +83,14 @@ class TelegramSimulator(Simulator):
     def handle_of(self, file: File) -> str:
         return f"file{file.id}"
 
+    def styles_of(self, post: Post) -> set[tuple[str, str]]:
+        units = post.text.encode("utf-16-le", "replace")
+        styles = set()
+        for entity in self._entities.get(post, ()):
+            covered = units[2 * entity["offset"] :][: 2 * entity["length"]].decode("utf-16-le")
+            styles.add((entity["type"].replace("text_link", "link"), covered))
+        return styles
+
     def thread(self, thread: str | Post, room: Room) -> Post:
         if room.name == "random":
             raise UnsupportedError('"random" is no forum, so it has no topics; use "general"')

@@ -50,6 +50,7 @@ async def test_a_post_is_what_a_reader_sees(sim):
     response = await send(sim, text="🌧 <b>a &amp; b</b>", parse_mode="HTML")
     assert sim.sent[0].text == "🌧 a & b"
     assert response["result"]["entities"] == [entity("bold", 3, 5)]
+    assert sim.styles_of(sim.sent[0]) == {("bold", "a & b")}
     assert not sim.take_echoes()
 
 
