@@ -57,6 +57,7 @@ def test_json_is_one_line_per_event_and_the_default_policy_is_announced(run):
     _, line, _ = map(json.loads, out.splitlines())
     ts = TALK[1]["event"]["ts"]
     body = {"channel": "C1", "text": "You said: hello", "thread_ts": ts}
+    body |= {"unfurl_links": False, "unfurl_media": False}
     assert line == {
         "id": f"C1:{ts}", "admission": "dispatch", "reason": "mentioned", "stage": "finalize",
         "sender": "U1", "kind": "channel", "conversation": "C1", "thread": None,
