@@ -16,11 +16,8 @@ import pytest
 from channels_demo.lab.views.results import result_view
 from kernel import Result
 from tests.refresh_notebooks import COURSE
-from tests.test_course import NAMES as COURSE_NAMES
-from tests.test_course import START, code, read, solution_code, tagged
+from tests.test_course import NAMES, START, code, read, solution_code, tagged
 
-# The IRC walk-through guards its claims with bare asserts, and has no wrong answers below.
-NAMES = [name for name in COURSE_NAMES if name != "09-your-own-adapter.ipynb"]
 LESSONS = [name for name in NAMES if name != START]
 ADAPTER_LESSONS = [name for name in NAMES if tagged(read(name), "adapter")]
 
@@ -39,6 +36,10 @@ SLIPS = {
     "06": [
         ('"m.mentions": {}, ', "", "notif"),
         ("relation.is_falling_back or ", "", "quoted"),
+    ],
+    "09": [
+        ('{"content": text} | QUIET', '{"content": text}', "notified the whole room"),
+        ('f"{info.key[:20]}-{number}"', 'f"{info.key}-{number}"[:25]', "its own key"),
     ],
 }
 
@@ -100,6 +101,18 @@ WRONG_ANSWERS = {
     "08": (
         [('response["retry_after"]', "1"), (', "fatal_error"', ",")],
         [('context.conversation.kind == "direct" and info.', ""), ('"$3" in text and ', "")],
+    ),
+    "09": (
+        [(" edit {number}", " edit"), ("edit {number}", "{event.text}"), (", edits=original", "")],
+        [
+            ("if on:", "if True:"),
+            ("info.reply.to", "info.context.conversation.id"),
+            ("self.show_typing(room, thread, 10)", "pass"),
+        ],
+    ),
+    "09b": (
+        [('bulk["ids"]]', 'bulk["ids"][:1]]'), ("super().events_in(frame)", "[frame]")],
+        [("await intake.accept([])", "pass"), ('await ack(frame["id"])', "pass")],
     ),
     "10": (
         [('dm="open", ', "")],
@@ -215,6 +228,8 @@ async def test_a_slip_in_the_whole_adapter_shows_its_diagnosis(name, slip):
     cells = code(read(name))
     notebook = Notebook()
     await notebook.run(cells[0].source)
+    for simulator in tagged(cells, "simulator"):
+        await notebook.run(simulator.source)
     await notebook.run(replaced(tagged(cells, "adapter")[-1].source, old, new))
     shown = await notebook.run(tagged(cells, "card")[-1].source, may_fail=True)
     card, _, complaint = shown.rpartition("Expected the failed checks")
