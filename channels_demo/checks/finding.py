@@ -90,10 +90,11 @@ def _who(post: Post) -> str:
 
 
 def _words(post: Post) -> str:
+    text = " ".join(post.text.split())
     notes = [file.name for file in post.files] + [f"[{label}]" for label in post.buttons]
     notes += ["(deleted)"] if post.deleted else ["(edited)"] if post.edits else []
     notes += ["(notified everybody)"] if post.pings_room else []
-    return " ".join([clip(post.text.strip(), 120), *notes])
+    return " ".join([text if len(text) <= 120 else f"{text[:60]} … {text[-60:]}", *notes])
 
 
 def _bubble(post: Post) -> str:

@@ -52,9 +52,8 @@ def stories(can: Set[str]) -> st.SearchStrategy[list[Beat]]:
     """Steps are drawn alone and then joined, so that Hypothesis can drop any one of them."""
     everything = {*can, "talk", "answers", "rooms", "chatter"}
     themes = [_steps(everything - left_out) for left_out in _LEFT_OUT]
-    return st.one_of([st.lists(steps, min_size=5, max_size=MAX_STEPS) for steps in themes]).map(
-        _join
-    )
+    drawn = [st.lists(steps, min_size=5, max_size=MAX_STEPS) for steps in themes]
+    return st.one_of(drawn).map(_join)
 
 
 def _rarely(plain: Any, *others: Any, odds: int = 2) -> st.SearchStrategy[Any]:
@@ -159,9 +158,8 @@ def _settle(say: Any, earlier: list[Say]) -> Any:
         shape = "{}" if say.room == "dm" else shape
     shape = shape or "@bot {}" * (not say.attach)
     text = shape.format(f"M{len(earlier) + 1} {odd}".strip())
-    say = replace(
-        say, text=text, length=say.length if text and not (say.attach or say.forward_from) else 0
-    )
+    may_be_long = text and not (say.attach or say.forward_from)
+    say = replace(say, text=text, length=say.length if may_be_long else 0)
 
     back = say.reply_to or (say.thread if isinstance(say.thread, int) else None)
     if back and earlier:

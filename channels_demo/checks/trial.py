@@ -35,6 +35,11 @@ class Trial(Process):
         self.scenario: list[str] = []
         self.is_stuck = False
 
+    @property
+    def all_said(self) -> list[Said]:
+        """The messages and the choices."""
+        return list(dict.fromkeys(self.said.values()))
+
     async def play(self) -> None:
         for beat in self.beats:
             if beat.after is None and not await self.finish():

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from channels_demo.checks.rules.seen import repeated
+from channels_demo.checks.rules.answer import repeated
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import chat, look
 from channels_demo.lab.views.look import LOOKS, Html, Shown, badge, muted, tag

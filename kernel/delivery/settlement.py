@@ -43,8 +43,12 @@ class Send:
         if draft and draft.message_ids:
             self.info.preview_id = draft.message_ids[0]
             self.info.preview_text = draft.content
-        if not await self._prepare():
-            return None
+        try:
+            if not await self._prepare():
+                return None
+        except Exception as error:
+            self._fail(error)  # With a draft on screen, it is not true that nothing was sent.
+            raise
         if settlement.payload.choices and self.offers:
             self.offering = Offering(self.offers, settlement.payload, self.info)
             settlement.payload = await self.offering.open(self.delivery)

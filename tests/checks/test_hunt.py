@@ -29,7 +29,7 @@ def test_a_finding_is_shrunk_to_the_one_step_that_shows_it(found):
     assert not found
     assert found.story == [Say("ada", "@bot M1", answer=Answer("streamed"))]
     assert "All that the bot shows is where the question was asked" in found.summary
-    assert "Ada in general: '@bot M1'" in repr(found)
+    assert "Ada in general: @bot M1" in repr(found)
 
 
 async def test_its_code_repeats_it_until_the_adapter_is_mended(found):
@@ -48,7 +48,7 @@ async def test_the_same_seed_plays_the_same_stories_and_another_does_not():
                 seen.append(raw)
                 return super().ingest(raw)
 
-        await hunt(Spy, stories=15, seed=seed)
+        await hunt(Spy, stories=15, seed=seed, without="choices")  # Their ids are random.
         return seen
 
     assert await events(3) == await events(3) != await events(4)
@@ -80,7 +80,7 @@ async def test_an_adapters_own_sleep_takes_no_real_time_and_counts_as_waiting():
         async def call(self, method, body):
             answer = await self.api.call(method, body)
             if answer.get("error_code") == 429:
-                await asyncio.sleep(answer["parameters"]["retry_after"] + 600)
+                await asyncio.sleep(answer["parameters"]["retry_after"] + 50)
                 return await self.api.call(method, body)
             return answer
 

@@ -44,3 +44,10 @@ async def test_an_answer_that_replaces_a_deleted_draft_is_not_posted_twice(platf
         story = [Restart(), Fail("timeout", skip), ask, DeleteDraft(1, after=11.5)]
         found = await hunt(platform, story=story)
         assert found, found
+
+
+async def test_a_draft_that_cannot_be_found_again_is_not_reported_as_unsent():
+    ask = Say("ada", "@bot M1", answer=Answer("streamed"))
+    found = await hunt("matrix", story=[Restart(), Fail("timeout", times=9), Fail("refused"), ask])
+    assert found, found
+    assert found.trial.messages[0].turns[0].lane.result.deliveries[0].outcome == "partial"

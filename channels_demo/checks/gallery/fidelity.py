@@ -17,7 +17,7 @@ class CountsInSeconds(TelegramAdapter):
 
     def ingest(self, raw: Any) -> Any:
         event: Any = super().ingest(raw)
-        return event.replace(timestamp=event.timestamp // 1000)
+        return event.replace(timestamp=event.timestamp and event.timestamp // 1000)
 
 
 @caught_by("every_file_arrives")
