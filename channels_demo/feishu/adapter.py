@@ -8,25 +8,15 @@ import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from channels_demo.feishu import markup, wire
 from channels_demo.feishu.content import Body
 from channels_demo.feishu.features import Archive
+from channels_demo.toolkit.api import Api, Json, checked_id, checked_mode, unseen
 from channels_demo.toolkit.caches import Recent, shared_conversation
-from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE
+from channels_demo.toolkit.events import EDIT, LIFECYCLE, MESSAGE, OWN_EDIT, own_echo
+from channels_demo.toolkit.files import Download, lazy_files, to_upload
 from channels_demo.toolkit.outbound import Outbound
-from channels_demo.toolkit.packaged import (
-    Api,
-    Download,
-    checked_id,
-    checked_mode,
-    file_size,
-    lazy_files,
-    own_echo,
-    unseen,
-)
-from channels_demo.toolkit.scene import Json
 from kernel import (
     Conversation,
     Delivered,
@@ -97,7 +87,7 @@ class FeishuAdapter:
         self.download = download
         self.archive = Archive(self._call, self.bot_id, self.bot_name)
         self.outbound = Outbound(
-            split=lambda text, info: markup.split(text),
+            split=self.split,
             post=self.send,
             edit=self.edit,
             upload=self.upload,
@@ -127,7 +117,7 @@ class FeishuAdapter:
             raw_text=body.shown,
             text_for_agent=body.text,
             conversation_id=message.chat_id,
-            raw=Said(message, body, self.who(received.sender), self.where(message, header)),
+            raw=Said(message, body, self.who(received), self.where(message, header)),
         )
 
     def classify(self, event: Event) -> EventClass:
@@ -177,8 +167,8 @@ class FeishuAdapter:
             media=tuple(said.body.media),
         )
 
-    def who(self, sender: wire.EventSender) -> Sender:
-        return self.archive.sender(sender.sender_id.open_id, sender.sender_type)
+    def who(self, received: wire.Received) -> Sender:
+        return self.archive.sender(received.sender_id, received.sender_type)
 
     def where(self, message: wire.Incoming, header: wire.Header) -> Conversation:
         topic = message.thread_id or None  # A plain reply has a root_id too, but is in no topic.
@@ -245,6 +235,9 @@ class FeishuAdapter:
     async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
         await self.outbound.show_choice(offer, info)
 
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        return markup.split(text)
+
     async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         return await self._send("post", markup.write_post(piece), info, key)
 
@@ -256,8 +249,7 @@ class FeishuAdapter:
         await self._call(f"DELETE {wire.message_path(id)}", {})
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
-        path = Path(media.path or "")
-        kind, form = wire.upload_form(path, await file_size(path), media.name or path.name)
+        kind, form = wire.upload_form(await to_upload(media))
         with unseen("the upload"):
             handle = (await self._call(f"POST /open-apis/im/v1/{kind}s", form))[f"{kind}_key"]
         return await self._send(kind, json.dumps({f"{kind}_key": handle}), info, key)
@@ -272,8 +264,7 @@ class FeishuAdapter:
         updated = wire.Updated.read(event)
         message = updated.message
         body = Body(message, self.bot_id)
-        editor = updated.sender and updated.sender.sender_id.open_id
-        is_ours = editor == self.bot_id or self.archive.is_ours.get(message.message_id)
+        is_ours = updated.sender_id == self.bot_id or self.archive.is_ours.get(message.message_id)
         return Event(
             # A redelivery can come under a new event_id, so the time of the edit is the better id.
             id=f"{message.message_id}:edit:{message.update_time or header.event_id}",
@@ -281,7 +272,7 @@ class FeishuAdapter:
             raw_text=body.shown,
             text_for_agent=body.text,
             conversation_id=message.chat_id,
-            raw=EDIT.replace(reason="self") if is_ours else EDIT.replace(edits=message.message_id),
+            raw=OWN_EDIT if is_ours else EDIT.replace(edits=message.message_id),
         )
 
     async def _fetch(self, id: str, said: Said) -> Excerpt:

@@ -1,12 +1,11 @@
 """Earlier messages, which events name only by id: quotes, merged forwards and a topic's past."""
 
-from collections.abc import Awaitable, Callable
 from urllib.parse import urlencode
 
 from channels_demo.feishu import wire
 from channels_demo.feishu.content import Body
+from channels_demo.toolkit.api import Call
 from channels_demo.toolkit.caches import Recent, shared_sender
-from channels_demo.toolkit.scene import Json
 from kernel import Excerpt, Sender
 from kernel.extras.envelope import format_excerpt
 
@@ -17,9 +16,7 @@ PAGE_SIZE = 50
 class Archive:
     """Fetches messages as excerpts, and remembers which of them the bot wrote."""
 
-    def __init__(
-        self, call: Callable[[str, Json], Awaitable[Json]], bot_id: str, bot_name: str | None
-    ) -> None:
+    def __init__(self, call: Call, bot_id: str, bot_name: str | None) -> None:
         self._call = call
         self._bot = Sender(id=bot_id, name=bot_name, is_bot=True, is_self=True)
         self.app_id: str | None = None  # Fetched messages name the bot by this. Events tell it.
@@ -73,7 +70,7 @@ class Archive:
     def _excerpt(self, message: wire.Fetched) -> Excerpt:
         excerpt = Excerpt(
             id=message.message_id,
-            sender=self.sender(message.sender.id, message.sender.sender_type),
+            sender=self.sender(message.sender_id, message.sender_type),
             timestamp=message.create_time,
         )
         if message.deleted:

@@ -214,10 +214,9 @@ class FeishuSimulator(Simulator):
         if post is None:
             raise _RefusedError(230001, "invalid message_id")
         if verb == "GET":
-            inside = [self._item(each) for each in self._forwarded.get(post, ())]
-            return {
-                "items": [self._item(post), *(each | {"upper_message_id": id} for each in inside)]
-            }
+            forwarded = self._forwarded.get(post, ())
+            inside = [self._item(each) | {"upper_message_id": id} for each in forwarded]
+            return {"items": [self._item(post), *inside]}
         if post.deleted:
             raise _RefusedError(230011, "the message was recalled")
         if verb == "PUT":
@@ -336,7 +335,6 @@ def _show(element: Json) -> tuple[str, bool]:
         return f"@{element['user_id']}", element["user_id"] == "all"
     if element["tag"] == "md":  # Like a whole text message, it is parsed for tags.
         pings = any(id == "all" for id, _ in _AT.findall(element["text"]))
-        return _STYLE_TAG.sub(
-            r"\2", _AT.sub(lambda at: f"@{at[2] or at[1]}", element["text"])
-        ), pings
+        named = _AT.sub(lambda at: f"@{at[2] or at[1]}", element["text"])
+        return _STYLE_TAG.sub(r"\2", named), pings
     return element["text"] if element["tag"] in ("text", "a", "code_block") else "", False

@@ -3,15 +3,12 @@
 No model has a field for the verification token, so nothing that holds one can print it.
 """
 
-from pathlib import Path
 from urllib.parse import quote
 
-from pydantic import AliasChoices, AliasPath, Field
-
-from channels_demo.toolkit.event_classes import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
-from channels_demo.toolkit.packaged import GoneError
-from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire
-from channels_demo.toolkit.scene import Json
+from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.events import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
+from channels_demo.toolkit.files import Upload
+from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire, at
 from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedError
 
 MESSAGES = "/open-apis/im/v1/messages"
@@ -55,9 +52,7 @@ class Mention(Wire):
     key: Id
     name: str | None = None
     # An event has an object of several ids here, and a response has the one.
-    open_id: Maybe[str] = Field(
-        None, validation_alias=AliasChoices(AliasPath("id", "open_id"), "id")
-    )
+    open_id: Maybe[str] = at("id/open_id", "id")
 
     def __str__(self) -> str:
         return f"@{self.name or 'someone'}"
@@ -67,8 +62,8 @@ class Native(Wire):
     """A message. Events and responses name some of its fields differently."""
 
     message_id: Id
-    kind: str = Field(validation_alias=AliasChoices("message_type", "msg_type"))
-    content: str = Field(validation_alias=AliasChoices("content", AliasPath("body", "content")))
+    kind: str = at("message_type", "msg_type", default=...)
+    content: str = at("content", "body/content", default=...)
     create_time: int | None = None
     update_time: int | None = None
     root_id: str | None = None
@@ -89,27 +84,19 @@ class Incoming(Changed):
     chat_type: str
 
 
-class UserIds(Wire):
-    open_id: Id
-
-
-class EventSender(Wire):
-    sender_id: UserIds
-    sender_type: str
-
-
 class Received(Wire):
     """The `event` of im.message.receive_v1."""
 
     message: Incoming
-    sender: EventSender
+    sender_id: Id = at("sender/sender_id/open_id", default=...)
+    sender_type: str = at("sender/sender_type", default=...)
 
 
 class Updated(Wire):
     """The `event` of im.message.updated_v1. It may have no sender."""
 
     message: Changed
-    sender: Maybe[EventSender] = None
+    sender_id: Maybe[str] = at("sender/sender_id/open_id")
 
 
 class Recall(Wire):
@@ -119,15 +106,11 @@ class Recall(Wire):
     chat_id: str | None = None
 
 
-class FetchedSender(Wire):
-    id: Id  # A bot's is its app id, not its open id.
-    sender_type: str
-
-
 class Fetched(Native):
     """A message from the API."""
 
-    sender: FetchedSender
+    sender_id: Id = at("sender/id", default=...)  # A bot's is its app id, not its open id.
+    sender_type: str = at("sender/sender_type", default=...)
     deleted: bool = False
 
 
@@ -140,15 +123,13 @@ class Element(Wire, extra="allow"):
     """A message's `content`, which is JSON inside a string, or one node of the tree in it."""
 
     tag: str = "text"
-    url: Maybe[str] = Field(None, validation_alias=AliasChoices("href", "url", "default_url"))
-    link: "Maybe[Element]" = Field(
-        None, validation_alias=AliasChoices("multi_url", "card_link", AliasPath("behaviors", 0))
-    )
+    url: Maybe[str] = at("href", "url", "default_url")
+    link: "Maybe[Element]" = at("multi_url", "card_link", "behaviors/0")
     user_id: Maybe[str] = None
     user_name: Maybe[str] = None
     language: Maybe[str] = None
     emoji_type: Maybe[str] = None
-    image_key: Maybe[str] = Field(None, validation_alias=AliasChoices("image_key", "img_key"))
+    image_key: Maybe[str] = at("image_key", "img_key")
     file_key: Maybe[str] = None
     file_name: Maybe[str] = None
 
@@ -189,11 +170,11 @@ def sort_bare(envelope: Envelope) -> EventClass | None:
     return {"url_verification": HANDSHAKE, "event_callback": UNKNOWN}.get(envelope.type or "")
 
 
-def upload_form(path: Path, size: int, name: str) -> tuple[str, Json]:
+def upload_form(file: Upload) -> tuple[str, Json]:
     """Whether a file goes as an "image" or as a "file", and the form that uploads it."""
-    if name.lower().endswith(_PICTURES) and size <= _MAX_PICTURE_BYTES:
-        return "image", {"image_type": "message", "image": path}
-    return "file", {"file_type": "stream", "file_name": name, "file": path}
+    if file.name.lower().endswith(_PICTURES) and file.size <= _MAX_PICTURE_BYTES:
+        return "image", {"image_type": "message", "image": file.path}
+    return "file", {"file_type": "stream", "file_name": file.name, "file": file.path}
 
 
 def message_path(message_id: str) -> str:

@@ -12,13 +12,11 @@ from secrets import token_hex
 from irctokens.line import Line
 
 from channels_demo.irc import markup, wire
+from channels_demo.toolkit.api import Api, Json, checked_id, checked_mode
 from channels_demo.toolkit.caches import shared_conversation, shared_sender
-from channels_demo.toolkit.event_classes import MESSAGE
+from channels_demo.toolkit.events import MESSAGE, Pastes, own_echo
 from channels_demo.toolkit.mentions import split_mentions, without_address
 from channels_demo.toolkit.outbound import Outbound
-from channels_demo.toolkit.packaged import Api, checked_id, checked_mode, own_echo
-from channels_demo.toolkit.pastes import Pastes
-from channels_demo.toolkit.scene import Json
 from kernel import (
     Admission,
     Conversation,

@@ -14,7 +14,7 @@ from pydantic import Field
 from channels_demo.irc import IrcAdapter
 from channels_demo.irc.connection import STAMP, Connection, RejectedError, is_refusal
 from channels_demo.irc.wire import MAX_LINE, write_line
-from channels_demo.toolkit.scene import Json
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Intake, Transport, secret
 from kernel import NotDispatchedError, RefusedError
 from kernel.facts import ReplyMode

@@ -113,7 +113,8 @@ class IrcSimulator(Simulator):
         if who.is_bot:
             tags["bot"] = ""
         # Somebody who takes another's name gets their nick too, but not their host or account.
-        posing, mask = who.display_name.lower(), _mask_of(who.name)
+        posing = who.display_name.lower()
+        mask = _mask_of(who.name)
         if posing in self.people:
             mask = posing + mask.removeprefix(who.name)
         if command != "PRIVMSG":
@@ -181,7 +182,8 @@ class IrcSimulator(Simulator):
         return {"command": line.command, "params": [target, text], "tags": {"msgid": post.id}}
 
     def _room_at(self, target: str) -> Room | None:
-        fold, place = self.network.fold, self.network.channel_of(target)
+        fold = self.network.fold
+        place = self.network.channel_of(target)
         name = fold(place[1] if place else target)
         for person in self.people.values():
             if fold(person.name) == name:

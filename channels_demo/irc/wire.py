@@ -9,9 +9,9 @@ from string import ascii_lowercase, ascii_uppercase
 from irctokens.hostmask import hostmask
 from irctokens.line import Line, build, tokenise
 
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.event_classes import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
-from channels_demo.toolkit.scene import Json
+from channels_demo.toolkit.events import LIFECYCLE, MESSAGE, NOTICE, REACTION, UNKNOWN
 from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedError
 
 MAX_LINE = 512  # Bytes, with the sender's prefix and the CRLF.
@@ -217,5 +217,6 @@ def _mention(nick: str, mapping: str) -> re.Pattern[str]:
         return f"[{re.escape(''.join(dict.fromkeys(same)))}]"
 
     # Not inside a longer nick, an address, a path, a channel's name or a file's.
-    before, after = rf"(?<!{_IN_NICK})(?<![@/#=~])(?<!\w\.)", rf"(?!{_IN_NICK}|[.@/]\w|://)"
+    before = rf"(?<!{_IN_NICK})(?<![@/#=~])(?<!\w\.)"
+    after = rf"(?!{_IN_NICK}|[.@/]\w|://)"
     return re.compile(rf"{before}(@?{''.join(map(spellings, nick))}){after}", re.IGNORECASE)

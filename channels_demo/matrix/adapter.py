@@ -1,38 +1,26 @@
 """The Matrix adapter: events become facts, and replies become calls of the client-server API."""
 
 import asyncio
-import mimetypes
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
 from channels_demo.matrix import features, wire
-from channels_demo.matrix.features import Messages, Posted
-from channels_demo.matrix.markup import Address, address, json_bytes, render, written_ids
+from channels_demo.matrix.content import Posted, with_new_content
+from channels_demo.matrix.features import Incoming, Messages
+from channels_demo.matrix.markup import address, json_bytes, render, written_ids
 from channels_demo.matrix.rooms import MAX_ROOMS, MatrixState, RoomState
-from channels_demo.matrix.wire import AUTOMATED, ENCRYPTED, RoomEvent, check, room_path, segment
+from channels_demo.matrix.wire import AUTOMATED, ENCRYPTED, RoomEvent, room_path, segment
+from channels_demo.toolkit.api import Api, GoneError, Json, checked_id, checked_mode, unseen
 from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
 from channels_demo.toolkit.draft_rate import DraftRate
-from channels_demo.toolkit.event_classes import EDIT, LIFECYCLE, MESSAGE, REACTION, UNKNOWN
+from channels_demo.toolkit.events import EDIT, LIFECYCLE, MESSAGE, REACTION, UNKNOWN, own_echo
+from channels_demo.toolkit.files import Download, lazy_files, to_upload
 from channels_demo.toolkit.outbound import Outbound
-from channels_demo.toolkit.packaged import (
-    Api,
-    Download,
-    GoneError,
-    Json,
-    checked_id,
-    checked_mode,
-    file_size,
-    lazy_files,
-    own_echo,
-    unseen,
-)
 from kernel import (
     Admission,
     Conversation,
@@ -40,14 +28,12 @@ from kernel import (
     DeliveryInfo,
     Event,
     EventClass,
-    Excerpt,
     Facts,
     Media,
     Message,
     Offer,
     Payload,
     Preflight,
-    RefusedError,
     ReplyPlan,
     Result,
     Sender,
@@ -71,17 +57,6 @@ UNDECRYPTED = (
     "In Element, type /discardsession first."
 )
 _USER_ID = r"@\S+:\S+"
-
-
-@dataclass(slots=True)
-class Incoming:
-    """A message on its way from one hook to the next."""
-
-    posted: Posted
-    address: Address
-    edit: Posted | None = None  # An m.replace as it came. `posted` then has its new content.
-    quote: Excerpt | None = None
-    failure: Exception | None = None  # Why an earlier message could not be fetched.
 
 
 class MatrixAdapter:
@@ -119,12 +94,12 @@ class MatrixAdapter:
         self.download = download
         self.bots = _checked_bots(bots)
         self.state = MatrixState()
-        self.messages = Messages(api)
+        self.messages = Messages(self.call, self.who)
         self.room_names: Recent[str, str | None] = Recent(MAX_ROOMS)
         self.display_names: Recent[tuple[str, str], str | None] = Recent(MAX_NAMES)
         self.outbound = Outbound(
             split=self.split,
-            post=self.post,
+            post=self.send,
             edit=self.edit,
             upload=self.upload,
             remove=self.remove,
@@ -147,7 +122,7 @@ class MatrixAdapter:
         edit = None
         if posted.replaces and event.sender != self.bot_id:
             with suppress(ValueError):  # Clients ignore an edit that has no new content.
-                posted, edit = features.with_new_content(event, event), posted
+                posted, edit = with_new_content(event, event), posted
         names = self.bot_name, self.display_names.get((event.room_id, self.bot_id))
         to = address(posted.text, posted.html, posted.content.mentions, self.bot_id, *names)
         return Event(
@@ -169,22 +144,12 @@ class MatrixAdapter:
         if posted.event.type == "m.reaction":  # It may answer an offer of choices.
             return REACTION.replace(can_start_agent_turn=True) if posted.reacts_to else REACTION
         if event.raw.edit:
-            return self._classify_edit(event.raw.edit)
+            return self.messages.classify_edit(event.raw.edit)
         if posted.rel_type == "m.replace":
             return EDIT
         if posted.event.type == ENCRYPTED and posted.rel_type not in (None, "m.thread"):
             return EDIT.replace(reason="encrypted")  # A reaction or a vote needs no answer.
         return wire.BY_MSGTYPE.get(posted.content.msgtype, MESSAGE)
-
-    def preflight(self, event: Event) -> MaybeAsync[Preflight | Admission | None]:
-        posted: Posted = event.raw.posted
-        if posted.event.sender == self.bot_id:
-            return own_echo(self.who(posted.event), self.where(posted))
-        if self.state.is_backlog(posted.event):
-            return Admission.drop("backlog")
-        if posted.reply_to or posted.thread_id or posted.media:
-            return self._hydrate(event.raw)
-        return None
 
     def resolve(self, event: Event) -> Facts:
         incoming: Incoming = event.raw
@@ -205,31 +170,6 @@ class MatrixAdapter:
             admission=self._undecrypted(posted, where, message) if is_locked else None,
             channel_context=extras,
         )
-
-    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
-        return await self.outbound.deliver(payload, info)
-
-    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
-        return await self.outbound.preview(text, info)
-
-    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
-        await self.outbound.delete(message_id, info)
-
-    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
-        await self.outbound.show_choice(offer, info)
-
-    async def typing(self, on: bool, info: DeliveryInfo) -> None:
-        target = _target(info)
-        if room := self.state.room_with(target) if target.startswith("@") else target:
-            body = {"typing": True, "timeout": TYPING_MS} if on else {"typing": False}
-            check(await self.api.call(f"PUT {room_path(room)}/typing/{segment(self.bot_id)}", body))
-
-    def finalize(self, result: Result) -> None:
-        """Even if the message was dropped: it may have been a reply to the bot."""
-        if failure := getattr(result.event and result.event.raw, "failure", None):
-            result.warn("fetching an earlier message", failure)
-
-    # The facts
 
     def who(self, event: RoomEvent) -> Sender:
         return shared_sender(
@@ -302,21 +242,50 @@ class MatrixAdapter:
             unread=posted.unread,
         )
 
-    # The calls
+    async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
+        return await self.outbound.deliver(payload, info)
 
     def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
         return list(chunk(text, LIMIT, json_bytes))
 
-    async def post(self, piece: Styled, info: DeliveryInfo, key: str) -> str:
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str:
         content = self._content(piece) | features.relation(info.reply)
-        return await self.send(await self._room(info), content, key)
+        return await self._put(await self._room(info), content, key)
 
-    async def send(self, room: str, content: Json, key: str) -> str:
-        """The key is the transaction id, so a repeat shows nothing twice."""
-        method = f"PUT {room_path(room)}/send/m.room.message/{key}"
-        id = await self._ask(method, content, "event_id")
-        self.messages.sent.put((room, id), True)
-        return id
+    async def call(self, method: str, body: Json) -> Json:
+        return wire.check(await self.api.call(method, body))
+
+    # The optional hooks, and the calls behind them.
+
+    def preflight(self, event: Event) -> MaybeAsync[Preflight | Admission | None]:
+        posted: Posted = event.raw.posted
+        if posted.event.sender == self.bot_id:
+            return own_echo(self.who(posted.event), self.where(posted))
+        if self.state.is_backlog(posted.event):
+            return Admission.drop("backlog")
+        if posted.reply_to or posted.thread_id or posted.media:
+            return self._hydrate(event.raw)
+        return None
+
+    async def preview(self, text: str, info: DeliveryInfo) -> str | None:
+        return await self.outbound.preview(text, info)
+
+    async def delete(self, message_id: str, info: DeliveryInfo) -> None:
+        await self.outbound.delete(message_id, info)
+
+    async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
+        await self.outbound.show_choice(offer, info)
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        target = _target(info)
+        if room := self.state.room_with(target) if target.startswith("@") else target:
+            body = {"typing": True, "timeout": TYPING_MS} if on else {"typing": False}
+            await self.call(f"PUT {room_path(room)}/typing/{segment(self.bot_id)}", body)
+
+    def finalize(self, result: Result) -> None:
+        """Even if the message was dropped: it may have been a reply to the bot."""
+        if failure := getattr(result.event and result.event.raw, "failure", None):
+            result.warn("fetching an earlier message", failure)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         room = await self._room(info)
@@ -325,7 +294,7 @@ class MatrixAdapter:
                 await self.messages.find(room, id)
         if (room, id) in self.messages.redacted:  # The server would take the edit and show nothing.
             raise GoneError("the message was redacted")
-        await self.send(room, features.as_edit(id, self._content(piece)), key)
+        await self._put(room, features.as_edit(id, self._content(piece)), key)
 
     async def remove(self, id: str, info: DeliveryInfo) -> None:
         room = await self._room(info)
@@ -335,19 +304,24 @@ class MatrixAdapter:
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str:
         """The transport needs the room: for an encrypted one it encrypts, and gives the keys."""
-        path = Path(media.path or "")
-        size = await file_size(path)
-        name = media.name or path.name
-        mime = media.content_type or mimetypes.guess_type(name)[0] or "application/octet-stream"
+        file = await to_upload(media)
         room = await self._room(info)
-        method = f"POST /_matrix/media/v3/upload?{urlencode({'filename': name})}"
+        method = f"POST /_matrix/media/v3/upload?{urlencode({'filename': file.name})}"
         with unseen("the upload"):
-            body = {"file": path, "content_type": mime, "room_id": room}
-            stored = check(await self.api.call(method, body))
-            file = features.file_content(
-                name, stored["content_uri"], mime, size, stored.get("keys")
-            )
-        return await self.send(room, file | OURS | features.relation(info.reply), key)
+            body = {"file": file.path, "content_type": file.content_type, "room_id": room}
+            stored = await self.call(method, body)
+            url = stored["content_uri"]
+        content = features.file_content(
+            file.name, url, file.content_type, file.size, stored.get("keys")
+        )
+        return await self._put(room, content | OURS | features.relation(info.reply), key)
+
+    async def _put(self, room: str, content: Json, key: str) -> str:
+        """The key is the transaction id, so a repeat shows nothing twice."""
+        method = f"PUT {room_path(room)}/send/m.room.message/{key}"
+        id = await self._ask(method, content, "event_id")
+        self.messages.sent.put((room, id), True)
+        return id
 
     def _content(self, piece: Styled) -> Json:
         return {"msgtype": self.msgtype, **render(piece)} | OURS
@@ -366,12 +340,10 @@ class MatrixAdapter:
         return room
 
     async def _ask(self, method: str, body: Json, field: str) -> str:
-        value = check(await self.api.call(method, body)).get(field)
+        value = (await self.call(method, body)).get(field)
         if not isinstance(value, str):
             raise wire.MatrixError(f"the homeserver's answer has no {field}")
         return value
-
-    # Events that are no new message
 
     def _ingest_other(self, event: RoomEvent) -> Event:
         room = event.room_id
@@ -390,23 +362,15 @@ class MatrixAdapter:
             id=id, timestamp=event.origin_server_ts, conversation_id=room or None, raw=sort
         )
 
-    def _classify_edit(self, edit: Posted) -> MaybeAsync[EventClass]:
-        """It names its target only if it is the author's own."""
-        key = edit.event.room_id, edit.replaces or ""
-
-        def judge() -> EventClass:
-            original = self.messages.known.get(key)
-            is_valid = original and features.may_edit(edit.event, original.event)
-            return EDIT.replace(edits=edit.replaces) if is_valid else EDIT
-
-        async def fetch_and_judge() -> EventClass:
-            # In an outage this raises, so that the edit is tried again and not lost.
-            with suppress(RefusedError), unseen("fetching the edited message"):
-                await self.messages.find(*key)
-            self.messages.keep(edit)  # The server may not have bundled this edit with the message.
-            return judge()
-
-        return judge() if key in self.messages.known else fetch_and_judge()
+    async def _hydrate(self, incoming: Incoming) -> Preflight:
+        """The quote is needed now, to tell a reply to the bot. The rest can wait for a turn."""
+        posted = incoming.posted
+        if posted.reply_to:
+            incoming.quote = await self.messages.quote(incoming, posted.reply_to, posted.fallback)
+        quoted = incoming.quote.media if incoming.quote else ()
+        root = posted.thread_id
+        thread = partial(self.messages.thread, incoming, root) if root else None
+        return lazy_files(self.download, posted.media, quoted, thread=thread)
 
     def _undecrypted(self, posted: Posted, where: Conversation, message: Message) -> Admission:
         """In a group it may not be for the bot, so its sender is told once for each missing key."""
@@ -415,46 +379,6 @@ class MatrixAdapter:
         notice = UNDECRYPTED if is_for_bot or key not in self._missing_keys else None
         self._missing_keys.put(key, True)
         return Admission.drop("encrypted", record_history=True, notice=notice)
-
-    # Context that may have to be fetched
-
-    async def _hydrate(self, incoming: Incoming) -> Preflight:
-        """The quote is needed now, to tell a reply to the bot. The rest can wait for a turn."""
-        posted = incoming.posted
-        if posted.reply_to:
-            incoming.quote = await self._look_up(incoming, posted.reply_to, posted.fallback)
-        quoted = incoming.quote.media if incoming.quote else ()
-        thread = partial(self._thread, incoming) if posted.thread_id else None
-        return lazy_files(self.download, posted.media, quoted, thread=thread)
-
-    async def _look_up(self, incoming: Incoming, id: str, fallback: str = "") -> Excerpt:
-        room = incoming.posted.event.room_id
-        try:
-            if found := await self.messages.find(room, id):
-                return self._excerpt(found)
-        except Exception as error:  # A missing quote is no reason to lose the message.
-            incoming.failure = error
-        if (room, id) in self.messages.redacted:  # A reply's fallback must not stand in for it.
-            return Excerpt(id=id)
-        # Anybody can type any author into a fallback, so it has none.
-        return Excerpt(id=id, body=fallback, unread=("the original message",))
-
-    async def _thread(self, incoming: Incoming) -> list[Any]:
-        """The root, then the latest replies. An error stands for those that are left out."""
-        replies, has_more = await self.messages.replies_before(incoming.posted)
-        root = await self._look_up(incoming, incoming.posted.thread_id or "")
-        gap = [LookupError(f"only the last {features.THREAD_LIMIT} replies are read")] * has_more
-        return [root, *gap, *map(self._excerpt, replies)]
-
-    def _excerpt(self, posted: Posted) -> Excerpt:
-        return Excerpt(
-            id=posted.event.event_id,
-            sender=self.who(posted.event),
-            body=posted.text,
-            media=posted.media,
-            timestamp=posted.event.origin_server_ts,
-            unread=posted.unread,
-        )
 
 
 def _target(info: DeliveryInfo) -> str:

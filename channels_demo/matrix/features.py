@@ -1,142 +1,41 @@
-"""Messages beyond their text: files, polls, places, replies, threads, edits and redactions."""
+"""How messages relate to each other: quotes, threads, edits and redactions, in and out."""
 
-import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any
 
-from channels_demo.matrix.markup import inline_images, read_text
-from channels_demo.matrix.wire import (
-    ENCRYPTED,
-    HTML,
-    Attachment,
-    Content,
-    EncryptedMedia,
-    Relation,
-    RoomEvent,
-    check,
-    room_path,
-    segment,
-)
+from channels_demo.matrix.content import Posted, after_edit, may_edit
+from channels_demo.matrix.markup import Address
+from channels_demo.matrix.wire import ENCRYPTED, RoomEvent, room_path, segment
+from channels_demo.toolkit.api import Call, Json, unseen
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.packaged import Api, Json
-from kernel import Media, ReplyPlan
-from kernel.extras.media import MediaKind
+from channels_demo.toolkit.events import EDIT
+from kernel import EventClass, Excerpt, RefusedError, ReplyPlan, Sender
+from kernel.calls import MaybeAsync
 
 MAX_MESSAGES = 1_000
 MAX_SENT = 10_000
 THREAD_LIMIT = 50
 
-_MEDIA: dict[str | None, MediaKind] = {
-    "m.image": "image",
-    "m.video": "video",
-    "m.audio": "audio",
-    "m.file": "document",
-    "m.sticker": "sticker",
-}
-# A fallback opens with its author's id, which tells it from a blockquote that somebody typed.
-_FALLBACK = re.compile(r"> (?:\* )?<@[^\s>]+> ?(.*(?:\n>.*)*+)\n{0,2}")
-
 
 @dataclass(slots=True)
-class Posted:
-    """Any kind of message, as text and files."""
+class Incoming:
+    """A message on its way from one hook to the next."""
 
-    event: RoomEvent
-    content: Content
-    text: str  # The sender's own words: no fallback, no file name.
-    html: str = ""  # Without its fallback, whose pills address nobody.
-    media: tuple[Media, ...] = ()
-    unread: tuple[str, ...] = ()
-    rel_type: str | None = None
-    thread_id: str | None = None
-    reply_to: str | None = None
-    fallback: str = ""  # What the sender claims that the quoted message said.
-    edit: RoomEvent | None = None  # The edit that gave it its present text.
-
-    @classmethod
-    def of(cls, event: RoomEvent) -> Self:
-        content = Content.read(event.content)
-        posted = cls(event, content, content.body or "")
-        if content.relation:
-            posted._relate(content.relation)
-        if event.type == ENCRYPTED or content.msgtype == "m.bad.encrypted":
-            posted.text = ""
-            posted.unread = ("an encrypted message",)
-        elif event.type == "m.reaction":
-            posted.text = (content.relation and content.relation.key) or ""
-        else:
-            posted._read()
-        return posted
-
-    @property
-    def replaces(self) -> str | None:
-        """The id of the message that this one claims to edit."""
-        relation = self.content.relation
-        return relation.event_id if relation and self.rel_type == "m.replace" else None
-
-    @property
-    def reacts_to(self) -> str | None:
-        relation = self.content.relation
-        return relation.event_id if relation and self.event.type == "m.reaction" else None
-
-    def _relate(self, relation: Relation) -> None:
-        self.rel_type = relation.rel_type
-        self.thread_id = relation.event_id if relation.rel_type == "m.thread" else None
-        if relation.in_reply_to is None:
-            return
-        # Every thread message poses as a reply, for clients that know no threads.
-        if not (self.thread_id and relation.is_falling_back):
-            self.reply_to = relation.in_reply_to.event_id
-        if found := _FALLBACK.match(self.text):
-            self.text = self.text[found.end() :]
-            self.fallback = re.sub(r"\n> ?", "\n", found[1])
-
-    def _read(self) -> None:
-        content = self.content
-        msgtype = "m.sticker" if self.event.type == "m.sticker" else content.msgtype
-        if msgtype in _MEDIA or ((content.url or content.file) and msgtype != "m.text"):
-            # The body is the file's name, unless `filename` holds another: then it is a caption.
-            name = content.filename or self.text
-            self.text = "" if name == self.text else self.text
-            self._attach(content, msgtype, name)
-        for item in content.gallery or ():
-            self._attach(item, item.itemtype, item.filename or item.body)
-        if content.formatted_body and content.format == HTML:
-            self.html = content.formatted_body.rpartition("</mx-reply>")[2]
-            self.text = read_text(self.text, self.html)
-            for url in inline_images(self.html):
-                self._attach(Attachment.read({"url": url}), "m.image", None)
-        if poll := content.poll:
-            answers = (f"\n- {answer.body}" for answer in poll.answers if answer.body)
-            self.text = f"[Poll] {poll.question.body or ''}" + "".join(answers)
-        if content.geo_uri and content.geo_uri not in self.text:
-            self.text = f"{self.text} ({content.geo_uri})".lstrip()
-        if not (self.text or self.media):
-            if content.body is None and msgtype == "m.text":
-                raise ValueError("a text message needs a body")
-            if msgtype != "m.text":
-                self.unread = (f"a message of type {msgtype or self.event.type}",)
-
-    def _attach(self, item: Attachment, msgtype: str | None, name: str | None) -> None:
-        url = item.file.url if item.file else item.url
-        media = Media(
-            kind=_MEDIA.get(msgtype),
-            content_type=item.info.mimetype if item.info else None,
-            name=name or None,
-            id=url,
-            url=url,
-            message_id=self.event.event_id,
-            error=None if url else "the file has no mxc:// address",
-        )
-        self.media += (EncryptedMedia(**dict(media), file=item.file) if item.file else media,)
+    posted: Posted
+    address: Address
+    edit: Posted | None = None  # An m.replace as it came. `posted` then has its new content.
+    quote: Excerpt | None = None
+    failure: Exception | None = None  # Why an earlier message could not be fetched.
 
 
 class Messages:
     """Recent messages as they now read. Keys hold the room, so nothing crosses between rooms."""
 
-    def __init__(self, api: Api) -> None:
-        self.api = api
+    def __init__(self, call: Call, who: Callable[[RoomEvent], Sender]) -> None:
+        self.call = call
+        self.who = who
         self.known: Recent[tuple[str, str], Posted] = Recent(MAX_MESSAGES)
         self.redacted: Recent[tuple[str, str], bool] = Recent(MAX_MESSAGES)
         self.sent: Recent[tuple[str, str], bool] = Recent(MAX_SENT)  # Known before their echo.
@@ -148,7 +47,7 @@ class Messages:
             return
         if posted.rel_type == "m.replace":
             if key in self.known:
-                self.known[key] = _edited(self.known[key], event)
+                self.known[key] = after_edit(self.known[key], event)
         # A redelivery must not undo an edit or a redaction.
         elif key not in self.known and key not in self.redacted:
             self.known.put(key, posted)
@@ -172,26 +71,67 @@ class Messages:
         """From memory, or else from the server. None if it is redacted, or is no message."""
         if (room, id) in self.known or (room, id) in self.redacted:
             return self.known.get((room, id))
-        raw = check(await self.api.call(f"GET {room_path(room)}/event/{segment(id)}", {}))
+        raw = await self.call(f"GET {room_path(room)}/event/{segment(id)}", {})
         if fetched := _read_fetched(raw, room):
             self.keep(fetched)
         elif raw.get("content") == {}:
             self.redact(room, id)
         return None if (room, id) in self.redacted else fetched
 
-    async def replies_before(self, posted: Posted) -> tuple[list[Posted], bool]:
-        """The latest replies in a message's thread, oldest first, and whether there are more."""
-        room = posted.event.room_id
-        root = segment(posted.thread_id or "")
-        path = f"/_matrix/client/v1/rooms/{segment(room)}/relations/{root}/m.thread"
-        page = check(await self.api.call(f"GET {path}?dir=b&limit={THREAD_LIMIT}", {}))
-        replies = []
+    def classify_edit(self, edit: Posted) -> MaybeAsync[EventClass]:
+        """An edit counts only if it is the author's own, so its target may have to be fetched."""
+        is_known = (edit.event.room_id, edit.replaces) in self.known
+        return self._judge_edit(edit) if is_known else self._fetch_and_judge(edit)
+
+    async def quote(self, incoming: Incoming, id: str, fallback: str = "") -> Excerpt:
+        """An earlier message of the room. `fallback` is what a reply claims that it said."""
+        room = incoming.posted.event.room_id
+        try:
+            if found := await self.find(room, id):
+                return self._excerpt(found)
+        except Exception as error:  # A missing quote is no reason to lose the message.
+            incoming.failure = error
+        if (room, id) in self.redacted:  # A reply's fallback must not stand in for it.
+            return Excerpt(id=id)
+        # Anybody can type any author into a fallback, so it has none.
+        return Excerpt(id=id, body=fallback, unread=("the original message",))
+
+    async def thread(self, incoming: Incoming, root: str) -> list[Any]:
+        """The root, then the latest replies. An error stands for those that are left out."""
+        event = incoming.posted.event
+        path = f"/_matrix/client/v1/rooms/{segment(event.room_id)}/relations/{segment(root)}"
+        page = await self.call(f"GET {path}/m.thread?dir=b&limit={THREAD_LIMIT}", {})
+        past: list[Any] = [await self.quote(incoming, root)]
+        if "next_batch" in page:
+            past.append(LookupError(f"only the last {THREAD_LIMIT} replies are read"))
         for raw in reversed(page.get("chunk", [])[:THREAD_LIMIT]):
-            if reply := _read_fetched(raw, room):
-                if reply.event.event_id == posted.event.event_id:
+            if reply := _read_fetched(raw, event.room_id):
+                if reply.event.event_id == event.event_id:
                     break
-                replies.append(reply)
-        return replies, "next_batch" in page
+                past.append(self._excerpt(reply))
+        return past
+
+    def _judge_edit(self, edit: Posted) -> EventClass:
+        original = self.known.get((edit.event.room_id, edit.replaces or ""))
+        is_valid = original and may_edit(edit.event, original.event)
+        return EDIT.replace(edits=edit.replaces) if is_valid else EDIT
+
+    async def _fetch_and_judge(self, edit: Posted) -> EventClass:
+        # In an outage this raises, so that the edit is tried again and not lost.
+        with suppress(RefusedError), unseen("fetching the edited message"):
+            await self.find(edit.event.room_id, edit.replaces or "")
+        self.keep(edit)  # The server may not have bundled this edit with the message.
+        return self._judge_edit(edit)
+
+    def _excerpt(self, posted: Posted) -> Excerpt:
+        return Excerpt(
+            id=posted.event.event_id,
+            sender=self.who(posted.event),
+            body=posted.text,
+            media=posted.media,
+            timestamp=posted.event.origin_server_ts,
+            unread=posted.unread,
+        )
 
 
 def _read_fetched(raw: Json, room: str) -> Posted | None:
@@ -202,31 +142,9 @@ def _read_fetched(raw: Json, room: str) -> Posted | None:
             posted = Posted.of(event)
             bundled = (event.unsigned and event.unsigned.relations) or {}
             with suppress(ValueError, KeyError):  # Older servers bundle only an edit's id.
-                posted = _edited(posted, RoomEvent.read(bundled["m.replace"]))
+                posted = after_edit(posted, RoomEvent.read(bundled["m.replace"]))
             return posted
     return None
-
-
-def _edited(original: Posted, edit: RoomEvent) -> Posted:
-    """A message after an edit. An edit that is late, broken or not its author's changes nothing."""
-    latest = original.edit.origin_server_ts if original.edit else None
-    is_late = (edit.origin_server_ts or 0) < (latest or 0)
-    if may_edit(edit, original.event) and not is_late:
-        with suppress(ValueError):
-            posted = with_new_content(original.event, edit)
-            posted.edit = edit
-            return posted
-    return original
-
-
-def may_edit(edit: RoomEvent, original: RoomEvent) -> bool:
-    """Servers pass on edits by anybody, and leave this check to each client."""
-    return edit.sender == original.sender and edit.type == original.type
-
-
-def with_new_content(event: RoomEvent, edit: RoomEvent) -> Posted:
-    """`event` as an edit rewrites it. An edit's own `body` is only a fallback for old clients."""
-    return Posted.of(event.model_copy(update={"content": edit.content.get("m.new_content")}))
 
 
 def as_edit(id: str, new: Json) -> Json:

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 from pydantic_core import to_json
 
 from channels_demo.matrix.wire import HTML, Mentions, localpart
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.markdown import PIECES_KEPT, weave
 from channels_demo.toolkit.mentions import mask_code, split_mentions, without_address
-from channels_demo.toolkit.packaged import Json
 from kernel import Span, Styled
 
 MAX_PILLS = 10  # The bot's own, in one message.

@@ -288,7 +288,8 @@ class MatrixSimulator(Simulator):
             raise _RefusedError("M_TOO_LARGE", "Event is too large")
         self._sending = content = json.loads(data)
         relation = _field(content, "m.relates_to")
-        kind, target = relation.get("rel_type"), self.find_post(room, relation.get("event_id"))
+        kind = relation.get("rel_type")
+        target = self.find_post(room, relation.get("event_id"))
         if kind and target is None:
             raise _RefusedError("M_UNKNOWN", "Can't send relation to unknown event")
         if target and kind == "m.replace":
@@ -297,7 +298,8 @@ class MatrixSimulator(Simulator):
         if root and root.thread:
             raise _RefusedError("M_UNKNOWN", "Cannot start threads from an event with a relation")
         quoted = self.find_post(room, _field(relation, "m.in_reply_to").get("event_id"))
-        name, url = content.get("filename") or content["body"], content.get("url")
+        name = content.get("filename") or content["body"]
+        url = content.get("url")
         if room.partner:
             self._joined.add(room)
         post = self.publish(

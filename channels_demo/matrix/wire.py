@@ -4,16 +4,15 @@ A homeserver checks an event's envelope but not its content, which any member ca
 anything. So an optional field of the wrong shape counts as absent, and costs no message.
 """
 
-from collections.abc import Awaitable, Callable
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 from urllib.parse import quote
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
-from channels_demo.toolkit.event_classes import LIFECYCLE, NOTICE, REACTION, UNKNOWN
-from channels_demo.toolkit.packaged import GoneError, Json
-from channels_demo.toolkit.parsing import Maybe, Spare, Wire, parsed
+from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.events import LIFECYCLE, NOTICE, REACTION, UNKNOWN
+from channels_demo.toolkit.parsing import Maybe, Spare, Wire, at, parsed
 from kernel import EventClass, Media, NotDispatchedError, RateLimitedError, RefusedError
 
 MAX_SYNC_BYTES = 32 * 1024 * 1024
@@ -24,7 +23,8 @@ KEY_TYPE = "signed_curve25519"
 ONE_TIME_KEYS = 50
 MEGOLM = "m.megolm.v1.aes-sha2"
 HTML = "org.matrix.custom.html"
-AUTOMATED = "org.matrix.msc1767.automated"  # MSC3955: a bot wrote this, whatever its msgtype.
+EXTENSIBLE = "org.matrix.msc1767"  # The proposal for newer events, whose names clients still send.
+AUTOMATED = f"{EXTENSIBLE}.automated"  # MSC3955: a bot wrote this, whatever its msgtype.
 POLL = "org.matrix.msc3381.poll"  # Clients still send polls under the proposal's name.
 
 MESSAGE_TYPES = {
@@ -53,29 +53,20 @@ def _plain_text(value: Any) -> Any:
     """Newer events give a text in several forms, as a list. The plain one is taken."""
     if isinstance(value, list):
         forms = [each for each in value if isinstance(each, dict)]
-        return min(forms, key=lambda form: form.get("mimetype") == "text/html", default={}).get(
-            "body"
-        )
+        plain = [form for form in forms if form.get("mimetype") != "text/html"]
+        return next((form.get("body") for form in plain or forms), None)
     return value
 
 
-Ask = Callable[[str, Json], Awaitable[Json]]  # An API call whose answer has passed `check`.
 EventId = Annotated[str, Field(pattern=r"^\$", max_length=255)]
 Mxc = Annotated[str, Field(pattern=r"^mxc://[\w.:\[\]-]+/[\w-]+$")]  # Never a stranger's web host.
 Text = Annotated[str, BeforeValidator(_plain_text)]
-_TEXT_NAMES = AliasChoices(
-    "body", "m.text", "org.matrix.msc1767.text", "org.matrix.msc1767.message"
-)
-
-
-class Pointer(Wire):
-    event_id: EventId
 
 
 class Relation(Wire):
     rel_type: Maybe[str] = None
     event_id: Maybe[EventId] = None
-    in_reply_to: Maybe[Pointer] = Field(None, alias="m.in_reply_to")
+    in_reply_to: Maybe[EventId] = at("m.in_reply_to/event_id")
     is_falling_back: Maybe[bool] = None
     key: Maybe[str] = None  # A reaction's emoji.
 
@@ -84,23 +75,11 @@ class Mentions(Wire):
     user_ids: Maybe[list[Spare[str]]] = None
 
 
-class FileInfo(Wire):
-    mimetype: Maybe[str] = None
-
-
-class FileKey(Wire):
-    k: str = Field(repr=False)
-
-
-class FileHashes(Wire):
-    sha256: str
-
-
 class EncryptedFile(Wire):
     url: Mxc
-    key: FileKey
+    key: Annotated[str, Field(repr=False)] = at("key/k", default=...)
     iv: str
-    hashes: FileHashes
+    sha256: str = at("hashes/sha256", default=...)
 
 
 class EncryptedMedia(Media):
@@ -110,7 +89,7 @@ class EncryptedMedia(Media):
 
 
 class Words(Wire):
-    body: Maybe[Text] = Field(None, validation_alias=_TEXT_NAMES)
+    body: Maybe[Text] = at("body", "m.text", f"{EXTENSIBLE}.text", f"{EXTENSIBLE}.message")
 
 
 class Poll(Wire):
@@ -125,7 +104,7 @@ class Attachment(Words):
     filename: Maybe[str] = None
     url: Maybe[Mxc] = None
     file: Maybe[EncryptedFile] = None
-    info: Maybe[FileInfo] = None
+    mimetype: Maybe[str] = at("info/mimetype")
 
 
 class Content(Attachment):
@@ -134,11 +113,11 @@ class Content(Attachment):
     msgtype: Maybe[str] = None
     format: Maybe[str] = None
     formatted_body: Maybe[str] = None
-    relation: Maybe[Relation] = Field(None, alias="m.relates_to")
-    mentions: Maybe[Mentions] = Field(None, alias="m.mentions")
+    relation: Maybe[Relation] = at("m.relates_to")
+    mentions: Maybe[Mentions] = at("m.mentions")
     geo_uri: Maybe[str] = None
-    poll: Maybe[Poll] = Field(None, validation_alias=AliasChoices("m.poll", f"{POLL}.start"))
-    gallery: Maybe[list[Spare[Attachment]]] = Field(None, alias="itemtypes")
+    poll: Maybe[Poll] = at("m.poll", f"{POLL}.start")
+    gallery: Maybe[list[Spare[Attachment]]] = at("itemtypes")
     session_id: Maybe[str] = None  # The key that an encrypted message needs.
 
 
@@ -162,7 +141,7 @@ class Unsigned(Wire):
     membership: Maybe[str] = None  # The bot's, when the event was sent.
     prev_content: Maybe[Member] = None
     prev_sender: Maybe[str] = None
-    relations: Maybe[Json] = Field(None, alias="m.relations")
+    relations: Maybe[Json] = at("m.relations")
 
 
 class Place(NamedTuple):
@@ -212,14 +191,13 @@ def read_event(raw: bytes | str | Json) -> RoomEvent:
         raise
 
 
-class _Section(Wire):
-    events: list[Spare[Json]]
+_Events: TypeAlias = Maybe[list[Spare[Json]]]
 
 
 class _SyncRoom(Wire):
-    timeline: Maybe[_Section] = None
-    state: Maybe[_Section] = None
-    invite_state: Maybe[_Section] = None
+    timeline: _Events = at("timeline/events")
+    state: _Events = at("state/events")
+    invite_state: _Events = at("invite_state/events")
 
 
 class _SyncRooms(Wire):
@@ -229,7 +207,7 @@ class _SyncRooms(Wire):
 
 
 class _Sync(Wire):
-    account_data: Maybe[_Section] = None
+    account_data: _Events = at("account_data/events")
     rooms: _SyncRooms = Field(default_factory=_SyncRooms)
 
 
@@ -246,12 +224,12 @@ def sync_events(response: bytes | Json) -> list[Json]:
         sync = _Sync.read(response)
     except ValueError as error:
         raise ValueError(f"not a Matrix sync response: {error}") from None
-    events = _events(sync.account_data)
+    events = sync.account_data or []
     for rooms in (sync.rooms.invite, sync.rooms.join, sync.rooms.leave):
         for room_id, room in rooms.items():
-            events += _stripped(_events(room.invite_state), room_id)
-            state = _events(room.state)
-            timeline = _events(room.timeline)
+            events += _stripped(room.invite_state or [], room_id)
+            state = room.state or []
+            timeline = room.timeline or []
             if not (ordered := state + timeline):
                 continue
             last = str(ordered[-1].get("event_id"))
@@ -261,10 +239,6 @@ def sync_events(response: bytes | Json) -> list[Json]:
             events += state
             events += sorted(timeline, key=lambda event: event.get("type") not in _FIRST)
     return events
-
-
-def _events(section: _Section | None) -> list[Json]:
-    return section.events if section else []
 
 
 def _stripped(events: list[Json], room_id: str) -> list[Json]:

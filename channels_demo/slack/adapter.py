@@ -4,20 +4,13 @@ from functools import partial
 
 from channels_demo.slack import features, markup, wire
 from channels_demo.slack.wire import Incoming, Post, Press, SlashCommand
+from channels_demo.toolkit.api import Api, Json, checked_id, checked_mode, unseen
 from channels_demo.toolkit.caches import shared_conversation
 from channels_demo.toolkit.draft_rate import DraftRate
+from channels_demo.toolkit.events import own_echo
+from channels_demo.toolkit.files import Download, lazy_files
 from channels_demo.toolkit.mentions import mask_code
 from channels_demo.toolkit.outbound import Outbound
-from channels_demo.toolkit.packaged import (
-    Api,
-    Download,
-    Json,
-    checked_id,
-    checked_mode,
-    lazy_files,
-    own_echo,
-    unseen,
-)
 from kernel import (
     Conversation,
     Delivered,

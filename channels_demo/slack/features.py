@@ -1,17 +1,16 @@
 """What the course's adapter leaves out: names, shares, a thread's past, files and the status."""
 
 import re
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from channels_demo.slack.markup import escape, readable
 from channels_demo.slack.wire import File, Page, Post, Share, User
+from channels_demo.toolkit.api import Call, Json, unseen
 from channels_demo.toolkit.caches import Recent, shared_sender
+from channels_demo.toolkit.files import Download, download_all, to_upload
 from channels_demo.toolkit.mentions import split_mentions, without_address
-from channels_demo.toolkit.packaged import Download, Json, download_all, file_size, unseen
 from kernel import Excerpt, Media, RefusedError, Sender, Supplemental
 from kernel.extras.safe_text import describe
 
@@ -19,8 +18,6 @@ MAX_NAMES = 10_000
 MAX_LOOKUPS = 10  # People asked about on account of one message.
 MAX_THREAD_REPLIES = 50
 MAX_THREAD_PAGES = 5
-
-Call = Callable[[str, Json], Awaitable[Json]]  # A Web API call that raises unless it succeeds.
 
 
 class People:
@@ -158,27 +155,39 @@ class Files:
 
     async def upload(self, media: Media, place: Json) -> None:
         """Slack shares the file a moment later, and does not tell the message's ts."""
-        path = Path(media.path or "")
-        name = media.name or path.name
-        length = await file_size(path)
+        file = await to_upload(media)
         with unseen("the upload"):
-            wanted = {"filename": name, "length": length}
+            wanted = {"filename": file.name, "length": file.size}
             slot = await self.call("files.getUploadURLExternal", wanted)
-            await self.call("upload", {"url": slot.get("upload_url"), "file": path})
-        files = [{"id": slot.get("file_id"), "title": name}]
+            await self.call("upload", {"url": slot.get("upload_url"), "file": file.path})
+        files = [{"id": slot.get("file_id"), "title": file.name}]
         await self.call("files.completeUploadExternal", {"files": files} | place)
 
 
 async def load_thread(asked: Post, own_app: str | None, people: People, files: Files) -> list[Any]:
     """The starter and the latest replies before this one, and an error where some are missing."""
-    starter, replies, skipped, failure = await _list_thread(asked, people.call)
-    posts = [*starter, *replies]
-    await people.look_up(post.user for post in posts if people.may_be_person_in_app(post))
+    posts, failure = await _list_thread(asked, people.call)
+    starter = [post for post in posts if post.ts == asked.thread]
+    replies = [post for post in posts if post.ts != asked.thread]
+    latest = replies[-MAX_THREAD_REPLIES:]
+    await people.look_up(p.user for p in starter + latest if people.may_be_person_in_app(p))
     past: list[Any] = []
+    # To ask in a message's thread is to point at it, so the starter counts as a quote.
+    for each in _excerpts(starter, asked.channel, own_app, people):
+        past.append(each.replace(is_quoted=True, media=await download_all(files.fetch, each.media)))
+    if skipped := len(replies) - len(latest):
+        past.append(Excerpt(unread=(f"{skipped} earlier replies",), sender_allowed=True))
+    past += _excerpts(latest, asked.channel, own_app, people)
+    return [*past, failure] if failure else past
+
+
+def _excerpts(
+    posts: list[Post], channel: str, own_app: str | None, people: People
+) -> Iterator[Excerpt]:
+    """Each share is an excerpt of its own, so that the policy judges it by its own author."""
     for post in posts:
-        id = f"{asked.channel}:{post.ts}"
-        is_starter = post.ts == asked.thread  # To ask in a message's thread is to point at it.
-        own = Excerpt(
+        id = f"{channel}:{post.ts}"
+        yield Excerpt(
             id=id,
             sender=people.sender(post, own_app) if post.user or post.bot_id else None,
             body=people.clean(post.source),
@@ -186,43 +195,27 @@ async def load_thread(asked: Post, own_app: str | None, people: People, files: F
             timestamp=post.millis,
             unread=post.unread,
         )
-        # Each share is an excerpt of its own, so that the policy judges it by its own author.
-        shared = (_shared(share, people) for share in post.shares)
-        for each in [own, *(e.replace(id=id, body=f"[Shared] {e.body}") for e in shared)]:
-            media = await download_all(files.fetch, each.media) if is_starter else each.media
-            past.append(each.replace(is_quoted=is_starter, media=media))
-    if skipped:
-        gap = Excerpt(unread=(f"{skipped} earlier replies",), sender_allowed=True)
-        past.insert(sum(each.is_quoted for each in past), gap)
-    return [*past, failure] if failure else past
+        for share in post.shares:
+            shared = _shared(share, people)
+            yield shared.replace(id=id, body=f"[Shared] {shared.body}", is_quoted=False)
 
 
-async def _list_thread(
-    asked: Post, call: Call
-) -> tuple[list[Post], deque[Post], int, Exception | None]:
+async def _list_thread(asked: Post, call: Call) -> tuple[list[Post], Exception | None]:
     """Slack lists the oldest first. Some apps get only 15 messages, and one page a minute."""
     query = {"channel": asked.channel, "ts": asked.thread, "latest": asked.ts, "limit": 200}
-    starter: list[Post] = []
-    replies: deque[Post] = deque(maxlen=MAX_THREAD_REPLIES)
-    count = 0
-    failure: Exception | None = LookupError(f"the thread has over {MAX_THREAD_PAGES} pages")
+    posts: dict[str, Post] = {}  # By ts, because every page repeats the starter.
     for _ in range(MAX_THREAD_PAGES):
         try:
             page = Page.read(await call("conversations.replies", query))
         except Exception as error:
-            failure = error
-            break
+            return list(posts.values()), error
         for post in page.messages:
-            if post.is_talk and post.ts == asked.thread:  # Every page starts with it.
-                starter = [post]
-            elif post.is_talk and float(post.ts) < float(asked.ts):
-                replies.append(post)
-                count += 1
+            if post.is_talk and (post.ts == asked.thread or float(post.ts) < float(asked.ts)):
+                posts[post.ts] = post
         if not page.next_cursor:
-            failure = None
-            break
+            return list(posts.values()), None
         query = query | {"cursor": page.next_cursor}
-    return starter, replies, count - len(replies), failure
+    return list(posts.values()), LookupError(f"the thread has over {MAX_THREAD_PAGES} pages")
 
 
 async def set_status(call: Call, place: Json, is_working: bool) -> None:

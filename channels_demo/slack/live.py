@@ -20,7 +20,7 @@ from yarl import URL
 
 from channels_demo.slack import SlackAdapter
 from channels_demo.slack.wire import DEAD_TOKEN
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import (
     Answer,

@@ -6,15 +6,16 @@ from functools import lru_cache, partial
 from html import escape as escape_html
 from typing import Any
 
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.markdown import PIECES_KEPT, weave
-from channels_demo.toolkit.packaged import Json
 from kernel import Span, Styled, chunk, utf8_bytes
 
 MAX_SECTION = 3000
 
 # Mrkdwn has no backslash. A mark such as * counts only at the edge of a word, so invisible
 # characters decide: a zero-width space makes an edge, and a soft hyphen takes one away.
-EDGE, GLUE = "\u200b", "\u00ad"
+EDGE = "\u200b"
+GLUE = "\u00ad"
 
 _MARKS = {"bold": "*", "italic": "_", "strike": "~"}
 _EDGES = " \n.,:;!?()"
@@ -82,7 +83,9 @@ def _defuse(found: re.Match[str]) -> str:
 
 def _wrap(text: str, span: Span, inner: str) -> str:
     start, end, style, value = span
-    own, before, after = text[start:end], text[start - 1 : start], text[end : end + 1]
+    own = text[start:end]
+    before = text[start - 1 : start]
+    after = text[end : end + 1]
     if style == "pre":  # Slack would show a language's name as a line of the code.
         return "```\n" + _TICK_BEFORE_TICK.sub("`" + EDGE, escape(own)) + "\n```"
     if style == "link":

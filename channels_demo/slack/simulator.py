@@ -67,8 +67,6 @@ class SlackSimulator(Simulator):
         seconds, micros = divmod(next(self.serial), 1_000_000)
         return f"{int(self.clock.now()) + seconds}.{micros:06}"
 
-    # Events.
-
     def styles_of(self, post: Post) -> set[tuple[str, str]]:
         text = self._sent.get(post.id, {}).get("text", "")
         found = [("link", label) for _, label in _TOKEN.findall(text)]
@@ -76,6 +74,8 @@ class SlackSimulator(Simulator):
         styles = {"*": "bold", "_": "italic", "~": "strike"}
         found += [(styles[mark], words) for mark, words in _STYLE.findall(_CODE.sub("", text))]
         return {(style, display(words, {}, styled=False)[0]) for style, words in found}
+
+    # Events.
 
     def message_events(self, post: Post) -> list[Json]:
         command, _, rest = post.text.partition(" ")
@@ -358,25 +358,18 @@ class SlackSimulator(Simulator):
         end = start + min(int(body.get("limit") or 1000), self.page_size)
         more = {"response_metadata": {"next_cursor": str(end)}} if posts[end:] else {}
         first = _tombstone(root) if root.deleted else self._message(root) | {"thread_ts": root.id}
-        return {
-            "messages": [first, *map(self._message, posts[start:end])],
-            "has_more": bool(more),
-        } | more
+        messages = [first, *map(self._message, posts[start:end])]
+        return {"messages": messages, "has_more": bool(more)} | more
 
     def _user_info(self, body: Json) -> Json:
         who = self._person(body.get("user"))
-        user = {
-            "id": who.id,
-            "name": who.name,
-            "is_bot": who.is_bot,
-            "profile": _profile_object(who),
-        }
-        return {"user": user}
+        user = {"id": who.id, "name": who.name, "is_bot": who.is_bot}
+        return {"user": user | {"profile": _profile_object(who)}}
 
     def _set_session_status(self, body: Json) -> Json:
         if body.get("status") not in ("processing", "active", "suspended", "closed"):
             raise _RefusedError("invalid_arguments")
-        return self._set_status(body, "processing" * (body["status"] == "processing"), 3600)
+        return self._set_status(body, "processing" if body["status"] == "processing" else "", 3600)
 
     def _set_thread_status(self, body: Json) -> Json:
         return self._set_status(body, body.get("status") or "", 120)

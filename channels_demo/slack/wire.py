@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, AliasPath, Field
+from pydantic import Field
 from pydantic_core import to_json
 
 from channels_demo.slack.markup import escape, from_blocks, from_card, join_once, link, with_blocks
-from channels_demo.toolkit import event_classes as sorts
-from channels_demo.toolkit.packaged import GoneError, Json
-from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire, parsed
+from channels_demo.toolkit import events as sorts
+from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire, at, parsed
 from kernel import EventClass, Media, NotDispatchedError, RateLimitedError, RefusedError, is_button
 
 # A message's id in its channel. It looks like a number, but a float would drop its last zeros.
@@ -52,15 +52,6 @@ _MAY_PASS = (
 _IN_DOUBT = ("internal_error", "fatal_error", "request_timeout", "service_unavailable")
 
 
-def at(*paths: str, default: Any = None) -> Any:
-    """A field whose value is at the first of these dotted paths that a payload has."""
-    choices = []
-    for path in paths:
-        first, *rest = path.split(".")
-        choices.append(AliasPath(first, *(int(step) if step.isdigit() else step for step in rest)))
-    return Field(default, validation_alias=AliasChoices(*choices))
-
-
 class Profile(Wire):
     """A person's or a bot's names."""
 
@@ -94,7 +85,7 @@ class File(Wire):
     url_private: Maybe[str] = None
     url_private_download: Maybe[str] = None  # For a PDF, the other one leads off Slack's hosts.
     external_url: Maybe[str] = None
-    words: Maybe[str] = at("plain_text", "transcription.preview.content")  # An email, or a clip.
+    words: Maybe[str] = at("plain_text", "transcription/preview/content")  # An email, or a clip.
 
     @property
     def source(self) -> str:
@@ -142,7 +133,7 @@ class Content(Wire):
     def unread(self) -> tuple[str, ...]:
         """The kinds of block, such as a call or a chart, that show something and give no words."""
         unusual = [each for each in self.blocks or () if each.get("type") not in _WORDLESS]
-        return tuple([f"a {each.get('type')} block" for each in unusual if not from_blocks(each)])
+        return tuple(f"a {each.get('type')} block" for each in unusual if not from_blocks(each))
 
     @property
     def shares(self) -> list[Share]:
@@ -158,7 +149,7 @@ class Share(Content):
     """A message inside another: one that was forwarded, or whose link was pasted."""
 
     text: Maybe[str] = None
-    original: Maybe[Content] = at("message_blocks.0.message")  # Often all that has the words.
+    original: Maybe[Content] = at("message_blocks/0/message")  # Often all that has the words.
     pretext: Maybe[str] = None
     title: Maybe[str] = None
     title_link: Maybe[str] = None
@@ -207,10 +198,10 @@ class Post(Content):
     channel: str = ""
     thread_ts: str | None = None
     parent_user_id: str | None = None
-    user: str | None = at("user", "comment.user")
+    user: str | None = at("user", "comment/user")
     user_profile: Maybe[Profile] = None
     bot_id: str | None = None  # Whatever is posted through an app has these, a person's post too.
-    app_id: Maybe[str] = at("app_id", "bot_profile.app_id")
+    app_id: Maybe[str] = at("app_id", "bot_profile/app_id")
     bot_profile: Maybe[Profile] = None
     username: Maybe[str] = None
     edited: Any = None
@@ -248,12 +239,12 @@ class SlashCommand(Wire):
 class Press(Wire):
     """A `block_actions` payload: somebody has pressed a button under a message."""
 
-    user: Id = at("user.id", default=...)
-    username: Maybe[str] = at("user.username")
-    channel: Id = at("channel.id", "container.channel_id", default=...)
-    thread: Maybe[str] = at("container.thread_ts", "message.thread_ts")
-    value: str = at("actions.0.value", default=...)
-    ts: Ts = at("actions.0.action_ts", default=...)
+    user: Id = at("user/id", default=...)
+    username: Maybe[str] = at("user/username")
+    channel: Id = at("channel/id", "container/channel_id", default=...)
+    thread: Maybe[str] = at("container/thread_ts", "message/thread_ts")
+    value: str = at("actions/0/value", default=...)
+    ts: Ts = at("actions/0/action_ts", default=...)
 
 
 class Envelope(Wire):
@@ -264,18 +255,18 @@ class Envelope(Wire):
     event: Json | None = None
     event_id: str | None = at("event_id", "trigger_id")
     api_app_id: Maybe[str] = None
-    team_id: Maybe[str] = at("team_id", "team.id")
+    team_id: Maybe[str] = at("team_id", "team/id")
     # In a shared channel, `team_id` can be the other organisation's.
-    own_team_id: Maybe[str] = at("authorizations.0.team_id")
+    own_team_id: Maybe[str] = at("authorizations/0/team_id")
     command: str | None = None
-    button: Any = at("actions.0.value")
+    button: Any = at("actions/0/value")
 
 
 class Page(Wire):
     """An answer from `conversations.replies`."""
 
     messages: tuple[Spare[Post], ...] = ()
-    next_cursor: Maybe[str] = at("response_metadata.next_cursor")
+    next_cursor: Maybe[str] = at("response_metadata/next_cursor")
 
 
 @dataclass(slots=True)
@@ -327,7 +318,8 @@ def _from_post(post: Post, bot_id: str) -> Incoming:
     text = post.source
     new = post.message
     # A deleted message that has replies is changed into a tombstone.
-    if deleted := new.ts if new and new.subtype == "tombstone" else post.deleted_ts:
+    deleted = new.ts if new and new.subtype == "tombstone" else post.deleted_ts
+    if deleted:
         id = f"{post.channel}:{deleted}:deleted"
         sort = sorts.LIFECYCLE.replace(retracts=f"{post.channel}:{deleted}")
     # An edit that adds a mention is reported as a mention too, under the old message's ts.

@@ -1,28 +1,17 @@
 """The Telegram adapter: from an update to facts, and from a reply to Bot API calls."""
 
 import asyncio
-import mimetypes
 from dataclasses import dataclass
-from pathlib import Path
 
 from channels_demo.telegram import features, markup, wire
 from channels_demo.telegram.content import Body, Name
+from channels_demo.toolkit.api import Api, Json, checked_id, checked_mode
 from channels_demo.toolkit.caches import shared_conversation
 from channels_demo.toolkit.draft_rate import DraftRate
-from channels_demo.toolkit.event_classes import EDIT, MESSAGE
+from channels_demo.toolkit.events import EDIT, MESSAGE, OWN_EDIT, PRESS, Pastes, own_echo
+from channels_demo.toolkit.files import Download, lazy_files, to_upload
 from channels_demo.toolkit.mentions import without_address
 from channels_demo.toolkit.outbound import Outbound
-from channels_demo.toolkit.packaged import (
-    Api,
-    Download,
-    checked_id,
-    checked_mode,
-    file_size,
-    lazy_files,
-    own_echo,
-)
-from channels_demo.toolkit.pastes import Pastes
-from channels_demo.toolkit.scene import Json
 from kernel import (
     Conversation,
     Delivered,
@@ -95,7 +84,7 @@ class TelegramAdapter:
         self.link_previews = link_previews
         self.state = features.TelegramState()
         self.outbound = Outbound(
-            split=lambda text, info: markup.split(text),
+            split=self.split,
             post=self.send,
             edit=self.edit,
             upload=self.upload,
@@ -135,7 +124,7 @@ class TelegramAdapter:
     def classify(self, event: Event) -> EventClass:
         if isinstance(event.raw, EventClass):
             return event.raw
-        return wire.PRESS if isinstance(event.raw, wire.Press) else MESSAGE
+        return PRESS if isinstance(event.raw, wire.Press) else MESSAGE
 
     async def preflight(self, event: Event) -> Preflight | None:
         if isinstance(event.raw, wire.Press):
@@ -296,6 +285,9 @@ class TelegramAdapter:
             place["reply_parameters"] = quoted
         return place
 
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        return markup.split(text)
+
     async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         return await self._post("sendMessage", self._text(piece, info), info)
 
@@ -310,17 +302,15 @@ class TelegramAdapter:
         await self._call("deleteMessage", self._locate(id, info))
 
     async def upload(self, media: Media, info: DeliveryInfo, key: str) -> str | None:
-        path = Path(media.path or "")
-        await file_size(path)  # A missing file is known not to be sent, whatever the client says.
+        file = await to_upload(media)
         name = {"filename": media.name} if media.name else {}
-        mime = media.content_type or mimetypes.guess_type(media.name or path.name)[0] or ""
-        if media.kind != "document" and (field := wire.SHOWN_AS.get(mime)):
+        if media.kind != "document" and (field := wire.SHOWN_AS.get(file.content_type)):
             try:
-                return await self._post(f"send{field.title()}", {field: path, **name}, info)
+                return await self._post(f"send{field.title()}", {field: file.path, **name}, info)
             except wire.TelegramRefusedError as error:
                 if error.code not in (400, 413):  # Too big or too thin for a photo is still a file.
                     raise
-        return await self._post("sendDocument", {"document": path, **name}, info)
+        return await self._post("sendDocument", {"document": file.path, **name}, info)
 
     def _other_event(
         self, update: wire.Update, note: wire.Note, body: Body, sort: EventClass
@@ -328,7 +318,7 @@ class TelegramAdapter:
         """An edit or a notice. It has an id of its own, so that it is no repeat of the message."""
         self.state.learn(note)
         if sort is EDIT:
-            sort = wire.OWN_EDIT if self._is_ours(note) else EDIT.replace(edits=note.id)
+            sort = OWN_EDIT if self._is_ours(note) else EDIT.replace(edits=note.id)
         message = self.what(note, body)
         return Event(
             id=f"{note.id}:{sort.reason or sort.kind}:{update.update_id}",

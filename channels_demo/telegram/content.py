@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from channels_demo.telegram import wire
-from channels_demo.toolkit.scene import Json
+from channels_demo.toolkit.api import Json
 from kernel import Media
 from kernel.extras.media import MediaKind
 

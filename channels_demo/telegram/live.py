@@ -16,8 +16,8 @@ from pydantic import Field
 from yarl import URL
 
 from channels_demo.telegram import TelegramAdapter
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.downloads import DownloadError
-from channels_demo.toolkit.scene import Json
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, as_form, read_upload
 from kernel import Media, NotDispatchedError

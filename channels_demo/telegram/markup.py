@@ -4,8 +4,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise
+from math import ceil
 
-from channels_demo.toolkit.scene import Json
+from channels_demo.toolkit.api import Json
 from kernel import Span, Styled, chunk, utf16_units
 
 MAX_UNITS = 4096
@@ -35,7 +36,7 @@ def _size(piece: Styled) -> int:
         return utf16_units(piece)
     link_bytes = len("".join([span.value for span in piece.spans]).encode())
     share = max(len(piece.spans) / MAX_ENTITIES, link_bytes / MAX_LINK_BYTES)
-    return max(utf16_units(piece), int(share * MAX_UNITS + 0.999))
+    return max(utf16_units(piece), ceil(share * MAX_UNITS))
 
 
 def render(piece: Styled) -> Json:
@@ -45,7 +46,8 @@ def render(piece: Styled) -> Json:
     wide = [found.start() + 1 for found in _TWO_UNITS.finditer(piece.text)]
     entities = []
     for start, end, style, value in piece.spans:
-        start, end = start + bisect_right(wide, start), end + bisect_right(wide, end)
+        start += bisect_right(wide, start)
+        end += bisect_right(wide, end)
         entity = {"type": _TYPES.get(style, style), "offset": start, "length": end - start}
         if value:
             entity[_VALUES[style]] = value
@@ -62,7 +64,9 @@ def keyboard(buttons: Mapping[str, str]) -> Json:
 def _spell_out_odd_links(styled: Styled) -> Styled:
     """One link to localhost or to mailto: fails the whole message, so its address becomes text."""
     text, spans = styled
-    kept, places, additions = [], [], []
+    kept = []
+    places = []
+    additions = []
     for span in spans:
         if span.style != "link" or _WEB_ADDRESS.match(span.value):
             kept.append(span)
@@ -87,7 +91,9 @@ def _untangle(styled: Styled) -> Styled:
     """Code shares no text with other styles. In a link it gives way; bold and the like go round."""
     if _are_apart(styled.spans):
         return styled
-    kept, code, link_end = [], [], 0
+    kept = []
+    code = []
+    link_end = 0
     for span in styled.spans:
         if span.style == "link":
             link_end = span.end
@@ -110,6 +116,7 @@ def _around(span: Span, code: list[Span]) -> Iterator[Span]:
         while index < len(code) and code[index].start < span.end:
             if start < code[index].start:
                 yield span._replace(start=start, end=code[index].start)
-            start, index = code[index].end, index + 1
+            start = code[index].end
+            index += 1
     if start < span.end:
         yield span._replace(start=start)

@@ -143,10 +143,12 @@ class TelegramSimulator(Simulator):
 
     def migrate(self, name: str = "random") -> list[Any]:
         """Turn a group into a supergroup, which has a new id. Returns the two notices."""
-        room, owner = self.room(name), self.person("ada")
+        room = self.room(name)
+        owner = self.person("ada")
         if _chat(room)["type"] != "group":
             raise ValueError(f"only an ordinary group can migrate, and {name} is not one")
-        old, new = int(room.id), SUPERGROUPS + int(room.id)
+        old = int(room.id)
+        new = SUPERGROUPS + old
         farewell = self._notice(owner, room, migrate_to_chat_id=new)
         self._moved[str(old)] = room.id = str(new)
         return [farewell, self._notice(owner, room, migrate_from_chat_id=old)]
@@ -213,7 +215,8 @@ class TelegramSimulator(Simulator):
 
     def _post(self, body: Json, file_field: str | None) -> Post:
         room = self._room(body)
-        topic, quoted = self._topic(room, body), self._quoted(room, body)
+        topic = self._topic(room, body)
+        quoted = self._quoted(room, body)
         text, entities = accept_text(body, "caption" if file_field else "text")
         files = [self._upload(body, file_field)] if file_field else []
         topic = topic or (quoted and quoted.thread)  # A reply follows its target into a topic.
@@ -481,12 +484,11 @@ def _check(text: str, entities: list[Json]) -> None:
     for (_, end, outer), (start, inner_end, inner) in combinations(
         sorted(ranges[:100], key=lambda each: (each[0], -each[1])), 2
     ):
-        if start < end and (inner_end > end or not _may_nest({outer}, {inner})):
+        if start < end and (inner_end > end or not _may_nest({outer, inner})):
             raise ApiError(f"can't parse entities: {outer} can't overlap {inner} at {start}")
 
 
-def _may_nest(one: set[str], other: set[str]) -> bool:
-    both = one | other
+def _may_nest(both: set[str]) -> bool:
     if both & _QUOTES:
         return not both <= _QUOTES
     return bool(both & _STYLES) and not both & _CODE

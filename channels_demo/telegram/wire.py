@@ -5,9 +5,10 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pydantic import AliasChoices, AliasPath, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
-from channels_demo.toolkit.event_classes import (
+from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.events import (
     EDIT,
     INTERACTION,
     LIFECYCLE,
@@ -15,9 +16,7 @@ from channels_demo.toolkit.event_classes import (
     REACTION,
     UNKNOWN,
 )
-from channels_demo.toolkit.packaged import GoneError
-from channels_demo.toolkit.parsing import Maybe, Spare, Wire, parsed
-from channels_demo.toolkit.scene import Json
+from channels_demo.toolkit.parsing import Maybe, Spare, Wire, at, parsed
 from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedError
 from kernel.facts import ConversationKind
 
@@ -33,8 +32,6 @@ SHOWN_AS = {
     "audio/mp4": "audio",
 }
 
-PRESS = INTERACTION.replace(can_start_agent_turn=True)
-OWN_EDIT = EDIT.replace(reason="self")
 # An ordinary answer to one of these would go to another chat with the same id, speak in somebody
 # else's name, or show everybody what was for one person.
 BUSINESS = EDIT.replace(reason="business_message")
@@ -80,9 +77,7 @@ class Entity(Wire):
     type: str
     offset: NonNegativeInt
     length: NonNegativeInt
-    url: str | None = Field(
-        None, validation_alias=AliasChoices("url", "email_address", "phone_number")
-    )
+    url: str | None = at("url", "email_address", "phone_number")
     user: User | None = None
     language: str | None = None
 
@@ -104,15 +99,7 @@ class Link(Wire):
 
 class Button(Wire):
     text: str
-    target: str | None = Field(
-        None,
-        validation_alias=AliasChoices(
-            "url",
-            AliasPath("web_app", "url"),
-            AliasPath("login_url", "url"),
-            AliasPath("copy_text", "text"),
-        ),
-    )
+    target: str | None = at("url", "web_app/url", "login_url/url", "copy_text/text")
 
     def __str__(self) -> str:
         return f"{self.text} ({self.target})" if self.target else self.text
@@ -148,14 +135,14 @@ class Card(Open):
     title_entities: tuple[Spare[Entity], ...] = ()
     question: str = ""
     question_entities: tuple[Spare[Entity], ...] = ()
-    description: str = Field("", validation_alias=AliasChoices("description", "prize_description"))
+    description: str = at("description", "prize_description", default="")
     description_entities: tuple[Spare[Entity], ...] = ()
     text: str = ""
     text_entities: tuple[Spare[Entity], ...] = ()
     explanation: str = ""
     explanation_entities: tuple[Spare[Entity], ...] = ()
-    items: tuple[Card, ...] = Field((), validation_alias=AliasChoices("options", "tasks"))
-    id: int | str | None = Field(None, validation_alias=AliasChoices("persistent_id", "id"))
+    items: tuple[Card, ...] = at("options", "tasks", default=())
+    id: int | str | None = at("persistent_id", "id")
     voter_count: int = 0
     completion_date: int = 0
     first_name: str = ""
@@ -180,7 +167,7 @@ class Origin(Wire):
     date: int = 0
     sender_user: User | None = None
     sender_user_name: str | None = None
-    chat: Chat | None = Field(None, validation_alias=AliasChoices("chat", "sender_chat"))
+    chat: Chat | None = at("chat", "sender_chat")
     message_id: int | None = None
     author_signature: str | None = None
 
@@ -201,7 +188,7 @@ class Note(Content):
     message_id: int
     date: int
     chat: Chat
-    user: User | None = Field(None, alias="from")
+    user: User | None = at("from")
     sender_chat: Chat | None = None
     author_signature: str | None = None
     edit_date: int | None = None
@@ -262,11 +249,9 @@ class Update(Open):
     """An id and one more field, whose name says what happened."""
 
     update_id: int
-    new: Note | None = Field(None, validation_alias=AliasChoices("message", "channel_post"))
-    edited: Note | None = Field(
-        None, validation_alias=AliasChoices("edited_message", "edited_channel_post")
-    )
-    press: Maybe[Press] = Field(None, alias="callback_query")
+    new: Note | None = at("message", "channel_post")
+    edited: Note | None = at("edited_message", "edited_channel_post")
+    press: Maybe[Press] = at("callback_query")
 
 
 def read_update(raw: object) -> Update:

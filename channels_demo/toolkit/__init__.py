@@ -1,1 +1,1 @@
-"""What every platform shares: Markdown, sending, a simulator's base and its clock."""
+"""What the platforms share: reading events, Markdown, sending, files, HTTP and simulation."""

@@ -11,9 +11,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 # The same people and rooms come up again and again. Facts are frozen, so events can share them.
-shared = lru_cache(maxsize=8192)
-shared_sender = shared(Sender)
-shared_conversation = shared(Conversation)
+shared_sender = lru_cache(maxsize=8192)(Sender)
+shared_conversation = lru_cache(maxsize=8192)(Conversation)
 
 
 class Recent(OrderedDict[K, V]):

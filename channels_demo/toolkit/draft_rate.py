@@ -23,7 +23,7 @@ class DraftRate:
         return all(budget.allows(info.key, now) for budget in self._budgets(info))
 
     def count(self, info: DeliveryInfo, calls: int = 1) -> None:
-        """Note calls that are about to be made. The first is an edit if there is a draft."""
+        """Note calls that are about to be made. Only the first can be an edit, of a draft."""
         now = info.clock.now()
         for budget in self._budgets(info):
             budget.spend(info.key, now, 1 if budget is self._account else calls)
@@ -40,9 +40,8 @@ class _Budget:
     def __init__(self, interval: float) -> None:
         self.interval = interval
         self._spent_until = float("-inf")
-        self._waiting: dict[
-            str, float
-        ] = {}  # When each draft last asked, the longest waiter first.
+        # When each draft last asked. The one that has waited longest comes first.
+        self._waiting: dict[str, float] = {}
 
     def allows(self, draft: str, now: float) -> bool:
         self._waiting[draft] = now

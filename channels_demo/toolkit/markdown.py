@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 
 from kernel import Span, Styled
 
@@ -21,37 +20,26 @@ def parse_markdown(source: str) -> Styled:
     """Lists get bullets, headings bold, and tables a monospaced block. HTML stays text."""
     if not _MAY_BE_MARKDOWN.search("\n" + source):
         return Styled(source)
-    styled = _parser()(source)
+    from channels_demo.toolkit.flatten import flatten  # Plain replies never load the parser.
+
+    styled = flatten(source)
     return styled if styled.text.strip() else Styled(source)  # A lone "#" is still an answer.
 
 
 def weave(piece: Styled, wrap: Callable[[Span, str], str], escape: Callable[[str], str]) -> str:
     """Markup for a piece: `escape` gets each run of text, `wrap` each span and its inner markup."""
-    text, spans = piece
-    return _weave(text, 0, len(text), [*spans[::-1]], wrap, escape) if spans else escape(text)
+    upcoming = list(reversed(piece.spans))
 
+    def write(at: int, end: int) -> str:
+        out = []
+        while upcoming and upcoming[-1].start < end:
+            span = upcoming.pop()
+            out.append(escape(piece.text[at : span.start]))
+            out.append(wrap(span, write(span.start, span.end)))
+            at = span.end
+        return "".join(out) + escape(piece.text[at:end])
 
-def _weave(
-    text: str,
-    at: int,
-    end: int,
-    upcoming: list[Span],
-    wrap: Callable[[Span, str], str],
-    escape: Callable[[str], str],
-) -> str:
-    out = []
-    while upcoming and upcoming[-1].start < end:
-        start, stop, _, _ = span = upcoming.pop()
-        if at < start:
-            out.append(escape(text[at:start]))
-        if upcoming and upcoming[-1].start < stop:
-            out.append(wrap(span, _weave(text, start, stop, upcoming, wrap, escape)))
-        else:
-            out.append(wrap(span, escape(text[start:stop])))
-        at = stop
-    if at < end:
-        out.append(escape(text[at:end]))
-    return "".join(out)
+    return write(0, len(piece.text))
 
 
 def to_markdown(piece: Styled) -> str:
@@ -75,10 +63,3 @@ def to_markdown(piece: Styled) -> str:
         return inner.replace(words, mark + words + mark, 1) if words else inner
 
     return weave(piece, wrap, lambda text: _MARKUP.sub(r"\\\g<0>", text))
-
-
-@cache
-def _parser() -> Callable[[str], Styled]:
-    from channels_demo.toolkit.flatten import flatten  # Plain replies never pay for loading it.
-
-    return flatten

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
 
+from channels_demo.toolkit.api import GoneError
 from channels_demo.toolkit.draft_rate import DraftRate
 from channels_demo.toolkit.markdown import parse_markdown
-from channels_demo.toolkit.packaged import GoneError
 from kernel import (
     Delivered,
     DeliveryInfo,
@@ -63,9 +63,8 @@ class Outbound:
             items += self._attached(media, info)
         parts = []
         without_buttons = replace(info, buttons={}) if info.buttons else info
-        reply_key = info.key
         for number, item in enumerate(items):
-            key = f"{reply_key}-{number}"
+            key = f"{info.key}-{number}"
             own = info if number == len(pieces) - 1 else without_buttons
             if isinstance(item, Media):
                 assert self.upload

@@ -4,7 +4,15 @@ import json
 from contextlib import suppress
 from typing import Annotated, Any, Self, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, OnErrorOmit
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    OnErrorOmit,
+)
 from pydantic_core import core_schema, from_json
 
 from kernel.extras.limits import mend_json
@@ -23,6 +31,18 @@ _NONE_ON_ERROR = GetPydanticSchema(
 Maybe: TypeAlias = Annotated[T | None, _NONE_ON_ERROR]
 Spare: TypeAlias = OnErrorOmit[T]
 Id = Annotated[str, Field(min_length=1)]
+
+
+def at(*paths: str, default: Any = None) -> Any:
+    """A field whose value is at the first of these paths, such as "actions/0/value", that exists.
+
+    With `default=...` the field is required.
+    """
+    choices = []
+    for path in paths:
+        first, *rest = path.split("/")
+        choices.append(AliasPath(first, *(int(step) if step.isdigit() else step for step in rest)))
+    return Field(default, validation_alias=AliasChoices(*choices))
 
 
 class Wire(BaseModel):

@@ -14,8 +14,8 @@ import aiohttp
 from pydantic import AfterValidator, Field
 from yarl import URL
 
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.downloads import DownloadError, Downloads, Folder, read_at_most
-from channels_demo.toolkit.packaged import Json
 from channels_demo.toolkit.transport import ChannelOptions, FatalError, Transport, secret
 from kernel import Media, NotDispatchedError, RefusedError
 

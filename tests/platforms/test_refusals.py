@@ -3,7 +3,7 @@
 import pytest
 
 from channels_demo.platforms import PLATFORMS
-from channels_demo.toolkit.packaged import unseen
+from channels_demo.toolkit.api import unseen
 from kernel import Media, NotDispatchedError, Payload, RefusedError
 from tests.platforms.helpers import RICH, rig_on
 

@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from channels_demo.toolkit.parsing import Maybe, Spare, Wire, parsed
+from channels_demo.toolkit.parsing import Maybe, Spare, Wire, at, parsed
 
 
 class File(Wire):
@@ -43,6 +43,19 @@ def test_a_spare_part_of_the_wrong_shape_counts_as_absent(read):
 
 def test_only_the_innermost_spare_part_is_lost(read):
     assert read(text="hi", cover={"id": "a", "size": "big"}).cover == File(id="a")
+
+
+def test_a_field_takes_the_first_of_its_paths_that_exists():
+    class Press(Wire):
+        user: str = at("user/id", "user", default=...)
+        value: str | None = at("m.actions/0/value")
+
+    press = Press.read({"user": {"id": "ada"}, "m.actions": [{"value": "yes"}]})
+    assert (press.user, press.value) == ("ada", "yes")
+    press = Press.read({"user": "bob", "m.actions": []})
+    assert (press.user, press.value) == ("bob", None)
+    with pytest.raises(ValueError, match=r"user\.id\n.*required"):
+        Press.read({})
 
 
 def test_numbers_and_truths_may_be_spelt_as_text(read):

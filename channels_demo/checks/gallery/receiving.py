@@ -8,7 +8,7 @@ from channels_demo.irc import IrcAdapter
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.slack import SlackAdapter
 from channels_demo.telegram import TelegramAdapter
-from channels_demo.toolkit.event_classes import MESSAGE
+from channels_demo.toolkit.events import MESSAGE
 from kernel import Admission, Event, EventClass, Facts, Route
 
 

@@ -26,13 +26,12 @@ from channels_demo.matrix.wire import (
     ENCRYPTED,
     KEY_TYPE,
     MEGOLM,
-    Ask,
     EncryptedFile,
     missing_keys,
     room_path,
 )
+from channels_demo.toolkit.api import Call, Json
 from channels_demo.toolkit.downloads import DownloadError
-from channels_demo.toolkit.scene import Json
 from kernel import RefusedError
 
 log = logging.getLogger("channel_kit.matrix")
@@ -48,7 +47,7 @@ IN_THE_CLEAR = ("m.relates_to", AUTOMATED)
 class Device:
     """One login's keys, in `folder`. Each change is on disk before the server hears of it."""
 
-    def __init__(self, ask: Ask, folder: Path, user_id: str, device_id: str) -> None:
+    def __init__(self, ask: Call, folder: Path, user_id: str, device_id: str) -> None:
         self.ask = ask
         self.folder = folder
         self.user_id = user_id
@@ -140,7 +139,7 @@ class Device:
     def decrypt_file(path: Path, file: EncryptedFile) -> None:
         """Replace a download with what it holds."""
         try:
-            data = decrypt_attachment(path.read_bytes(), file.key.k, file.hashes.sha256, file.iv)
+            data = decrypt_attachment(path.read_bytes(), file.key, file.sha256, file.iv)
         except (EncryptionError, ValueError):
             path.unlink()
             raise DownloadError("the file does not match the keys in its message") from None

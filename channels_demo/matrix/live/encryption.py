@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 
-from channels_demo.matrix.wire import ENCRYPTED, Ask, missing_keys, room_path, segment, state_events
+from channels_demo.matrix.wire import ENCRYPTED, missing_keys, room_path, segment, state_events
+from channels_demo.toolkit.api import Call, GoneError, Json, unseen
 from channels_demo.toolkit.caches import Recent
-from channels_demo.toolkit.packaged import GoneError, Json, unseen
 from channels_demo.toolkit.transport import FatalError
 from kernel import RefusedError
 from kernel.extras.safe_text import describe
@@ -42,7 +42,7 @@ class Waiting(BaseModel):
 class Encryption:
     """If the bot can have no device, it stays out of encrypted rooms, and `problem` says why."""
 
-    def __init__(self, ask: Ask, folder: Path) -> None:
+    def __init__(self, ask: Call, folder: Path) -> None:
         self.ask = ask
         self.folder = folder
         self.problem: str | None = "the bot has not connected yet"

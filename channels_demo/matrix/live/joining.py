@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from channels_demo.matrix.live.encryption import Encryption
-from channels_demo.matrix.wire import CLIENT, Ask, room_path, segment, state_events
-from channels_demo.toolkit.packaged import GoneError, Json
+from channels_demo.matrix.wire import CLIENT, room_path, segment, state_events
+from channels_demo.toolkit.api import Call, GoneError, Json
 from channels_demo.toolkit.transport import Intake
 from kernel import RateLimitedError, RefusedError
 
@@ -25,7 +25,7 @@ class Join(NamedTuple):
 class Joining:
     """Joins run beside the sync, because over federation they can be slow, or fail for a while."""
 
-    def __init__(self, ask: Ask, encryption: Encryption) -> None:
+    def __init__(self, ask: Call, encryption: Encryption) -> None:
         self.ask = ask
         self.encryption = encryption
         self.user_id = ""

@@ -31,9 +31,9 @@ from channels_demo.matrix.wire import (
     segment,
     sync_events,
 )
+from channels_demo.toolkit.api import Json, unseen
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.downloads import DownloadError, climbs
-from channels_demo.toolkit.packaged import Json, unseen
 from channels_demo.toolkit.transport import FatalError, Intake
 from channels_demo.toolkit.web import JSON, BaseUrl, WebOptions, WebTransport, bearer, read_upload
 from kernel import Media, NotDispatchedError, RefusedError

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from aiohttp import web
 
-from channels_demo.toolkit.packaged import Json
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.scene import Post
 from channels_demo.toolkit.simulator import Simulator
 from kernel import Clock, NotDispatchedError

@@ -11,8 +11,8 @@ from typing import Any
 
 from aiohttp import ClientError, ClientSession, web
 
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.hosting.server import Server
-from channels_demo.toolkit.packaged import Json
 
 _FILES = "https://files.slack.com"
 MAX_SOCKETS = 10

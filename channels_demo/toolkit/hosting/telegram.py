@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from channels_demo.toolkit.api import Json
 from channels_demo.toolkit.hosting.server import Server
-from channels_demo.toolkit.scene import Json
 
 _TEXTS = ("text", "caption", "file_id")  # In a form, any other value may be JSON.
 _ON_REQUEST = {"chat_member", "message_reaction", "message_reaction_count"}

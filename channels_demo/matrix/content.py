@@ -1,0 +1,145 @@
+"""All that a message shows, as words and files: text, attachments, polls, places and edits."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from channels_demo.matrix.markup import inline_images, read_text
+from channels_demo.matrix.wire import (
+    ENCRYPTED,
+    HTML,
+    Attachment,
+    Content,
+    EncryptedMedia,
+    Relation,
+    RoomEvent,
+)
+from kernel import Media
+from kernel.extras.media import MediaKind
+
+_MEDIA: dict[str | None, MediaKind] = {
+    "m.image": "image",
+    "m.video": "video",
+    "m.audio": "audio",
+    "m.file": "document",
+    "m.sticker": "sticker",
+}
+# A fallback opens with its author's id, which tells it from a blockquote that somebody typed.
+_FALLBACK = re.compile(r"> (?:\* )?<@[^\s>]+> ?(.*(?:\n>.*)*+)\n{0,2}")
+
+
+@dataclass(slots=True)
+class Posted:
+    """Any kind of message, as text and files."""
+
+    event: RoomEvent
+    content: Content
+    text: str  # The sender's own words: no fallback, no file name.
+    html: str = ""  # Without its fallback, whose pills address nobody.
+    media: tuple[Media, ...] = ()
+    unread: tuple[str, ...] = ()
+    rel_type: str | None = None
+    thread_id: str | None = None
+    reply_to: str | None = None
+    fallback: str = ""  # What the sender claims that the quoted message said.
+    edit: RoomEvent | None = None  # The edit that gave it its present text.
+
+    @classmethod
+    def of(cls, event: RoomEvent) -> Self:
+        content = Content.read(event.content)
+        posted = cls(event, content, content.body or "")
+        if content.relation:
+            posted._relate(content.relation)
+        if event.type == ENCRYPTED or content.msgtype == "m.bad.encrypted":
+            posted.text = ""
+            posted.unread = ("an encrypted message",)
+        elif event.type == "m.reaction":
+            posted.text = (content.relation and content.relation.key) or ""
+        else:
+            posted._read()
+        return posted
+
+    @property
+    def replaces(self) -> str | None:
+        """The id of the message that this one claims to edit."""
+        relation = self.content.relation
+        return relation.event_id if relation and self.rel_type == "m.replace" else None
+
+    @property
+    def reacts_to(self) -> str | None:
+        relation = self.content.relation
+        return relation.event_id if relation and self.event.type == "m.reaction" else None
+
+    def _relate(self, relation: Relation) -> None:
+        self.rel_type = relation.rel_type
+        self.thread_id = relation.event_id if relation.rel_type == "m.thread" else None
+        if relation.in_reply_to is None:
+            return
+        # Every thread message poses as a reply, for clients that know no threads.
+        if not (self.thread_id and relation.is_falling_back):
+            self.reply_to = relation.in_reply_to
+        if found := _FALLBACK.match(self.text):
+            self.text = self.text[found.end() :]
+            self.fallback = re.sub(r"\n> ?", "\n", found[1])
+
+    def _read(self) -> None:
+        content = self.content
+        msgtype = "m.sticker" if self.event.type == "m.sticker" else content.msgtype
+        if msgtype in _MEDIA or ((content.url or content.file) and msgtype != "m.text"):
+            # The body is the file's name, unless `filename` holds another: then it is a caption.
+            name = content.filename or self.text
+            self.text = "" if name == self.text else self.text
+            self._attach(content, msgtype, name)
+        for item in content.gallery or ():
+            self._attach(item, item.itemtype, item.filename or item.body)
+        if content.formatted_body and content.format == HTML:
+            self.html = content.formatted_body.rpartition("</mx-reply>")[2]
+            self.text = read_text(self.text, self.html)
+            for url in inline_images(self.html):
+                self._attach(Attachment.read({"url": url}), "m.image", None)
+        if poll := content.poll:
+            answers = (f"\n- {answer.body}" for answer in poll.answers if answer.body)
+            self.text = f"[Poll] {poll.question.body or ''}" + "".join(answers)
+        if content.geo_uri and content.geo_uri not in self.text:
+            self.text = f"{self.text} ({content.geo_uri})".lstrip()
+        if not (self.text or self.media):
+            if content.body is None and msgtype == "m.text":
+                raise ValueError("a text message needs a body")
+            if msgtype != "m.text":
+                self.unread = (f"a message of type {msgtype or self.event.type}",)
+
+    def _attach(self, item: Attachment, msgtype: str | None, name: str | None) -> None:
+        url = item.file.url if item.file else item.url
+        media = Media(
+            kind=_MEDIA.get(msgtype),
+            content_type=item.mimetype,
+            name=name or None,
+            id=url,
+            url=url,
+            message_id=self.event.event_id,
+            error=None if url else "the file has no mxc:// address",
+        )
+        self.media += (EncryptedMedia(**dict(media), file=item.file) if item.file else media,)
+
+
+def after_edit(original: Posted, edit: RoomEvent) -> Posted:
+    """A message after an edit. An edit that is late, broken or not its author's changes nothing."""
+    latest = original.edit.origin_server_ts if original.edit else None
+    is_late = (edit.origin_server_ts or 0) < (latest or 0)
+    if may_edit(edit, original.event) and not is_late:
+        with suppress(ValueError):
+            posted = with_new_content(original.event, edit)
+            posted.edit = edit
+            return posted
+    return original
+
+
+def may_edit(edit: RoomEvent, original: RoomEvent) -> bool:
+    """Servers pass on edits by anybody, and leave this check to each client."""
+    return edit.sender == original.sender and edit.type == original.type
+
+
+def with_new_content(event: RoomEvent, edit: RoomEvent) -> Posted:
+    """`event` as an edit rewrites it. An edit's own `body` is only a fallback for old clients."""
+    return Posted.of(event.model_copy(update={"content": edit.content.get("m.new_content")}))
