@@ -62,10 +62,20 @@ async def test_a_long_question_is_whole_and_has_its_buttons_at_the_end(length):
     assert shown.removesuffix("(Ada)").count("a") == length
 
 
-async def test_a_question_that_lost_a_piece_gets_its_note_as_a_message():
+async def test_a_question_that_lost_a_piece_cannot_be_answered():
     rig = asking("a" * 5000, raises=False)
     rig.sim.fail("refused", after=1)
     await rig.say("ada", "go", room="dm")
+    assert (await rig.say("ada", "Approve", room="dm")).context.choice is None
+
+
+async def test_a_question_with_a_piece_of_unknown_id_gets_its_note_as_a_message():
+    rig = asking("a" * 5000)
+    answer = rig.sim.answer
+    rig.sim.answer = lambda method, body: (
+        answer(method, body) | ({"ts": None} if body.get("blocks") else {})
+    )
+    await rig.say("ada", "go", room="dm")
     assert not (await rig.say("ada", "Approve", room="dm")).warnings
     shown = [post.text for post in rig.sim.sent]
-    assert shown == ["a" * 4000, "✓ Approve (Ada)", "You chose Approve"]
+    assert shown == ["a" * 4000, "a" * 1000, "✓ Approve (Ada)", "You chose Approve"]
