@@ -123,40 +123,6 @@ class FeishuAdapter:
     def classify(self, event: Event) -> EventClass:
         return event.raw if isinstance(event.raw, EventClass) else MESSAGE
 
-    async def preflight(self, event: Event) -> Preflight | None:
-        """An event holds only the ids of what its message quotes, forwards or follows."""
-        said: Said = event.raw
-        if said.sender.is_self:
-            return own_echo(said.sender, said.conversation)
-        message = said.message
-        if message.is_card and said.body.unread:
-            with suppress(Exception):  # The mark of what is unread then stays.
-                said.body = await self.archive.body(message.message_id)
-        quote = forwarded = thread = None
-        if message.thread_id and message.root_id:
-            thread = partial(self.archive.earlier_in_topic, message)
-            if message.root_id not in self.archive.is_ours:
-                await self._fetch(message.root_id, said)
-            if self.archive.is_ours.get(message.root_id):
-                said.implicit += ("bot_thread_participant",)
-        # In a topic, every message names the first as its parent without quoting it.
-        if message.parent_id and not (thread and message.parent_id == message.root_id):
-            quote = await self._fetch(message.parent_id, said)
-            if self.archive.is_ours.get(message.parent_id):
-                said.implicit += ("reply_to_bot",)
-        if message.kind == "merge_forward":
-            forwarded = (await self._fetch(message.message_id, said)).replace(is_quoted=True)
-        if not (quote or forwarded or thread or said.body.media):
-            return None
-        return lazy_files(
-            self.download,
-            said.body.media,
-            quote.media if quote else (),
-            forwarded.media if forwarded else (),
-            supplemental=(quote or forwarded) and Supplemental(quote=quote, forwarded=forwarded),
-            thread=thread,
-        )
-
     def resolve(self, event: Event) -> Facts:
         said: Said = event.raw
         return Facts(
@@ -212,13 +178,50 @@ class FeishuAdapter:
             unread=tuple(body.unread),
         )
 
-    def finalize(self, result: Result) -> None:
-        if result.event and isinstance(result.event.raw, Said):
-            for error in result.event.raw.failures:
-                result.warn("fetching an earlier message", error)
-
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
         return await self.outbound.deliver(payload, info)
+
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        return markup.split(text)
+
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        return await self._send("post", markup.write_post(piece), info, key)
+
+    # The optional hooks, and the calls behind them.
+
+    async def preflight(self, event: Event) -> Preflight | None:
+        """An event holds only the ids of what its message quotes, forwards or follows."""
+        said: Said = event.raw
+        if said.sender.is_self:
+            return own_echo(said.sender, said.conversation)
+        message = said.message
+        if message.is_card and said.body.unread:
+            with suppress(Exception):  # The mark of what is unread then stays.
+                said.body = await self.archive.body(message.message_id)
+        quote = forwarded = thread = None
+        if message.thread_id and message.root_id:
+            thread = partial(self.archive.earlier_in_topic, message)
+            if message.root_id not in self.archive.is_ours:
+                await self._fetch(message.root_id, said)
+            if self.archive.is_ours.get(message.root_id):
+                said.implicit += ("bot_thread_participant",)
+        # In a topic, every message names the first as its parent without quoting it.
+        if message.parent_id and not (thread and message.parent_id == message.root_id):
+            quote = await self._fetch(message.parent_id, said)
+            if self.archive.is_ours.get(message.parent_id):
+                said.implicit += ("reply_to_bot",)
+        if message.kind == "merge_forward":
+            forwarded = (await self._fetch(message.message_id, said)).replace(is_quoted=True)
+        if not (quote or forwarded or thread or said.body.media):
+            return None
+        return lazy_files(
+            self.download,
+            said.body.media,
+            quote.media if quote else (),
+            forwarded.media if forwarded else (),
+            supplemental=(quote or forwarded) and Supplemental(quote=quote, forwarded=forwarded),
+            thread=thread,
+        )
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         """A message takes 20 edits. The draft stands still in time to leave some for the end."""
@@ -235,11 +238,10 @@ class FeishuAdapter:
     async def show_choice(self, offer: Offer, info: DeliveryInfo) -> None:
         await self.outbound.show_choice(offer, info)
 
-    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
-        return markup.split(text)
-
-    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
-        return await self._send("post", markup.write_post(piece), info, key)
+    def finalize(self, result: Result) -> None:
+        if result.event and isinstance(result.event.raw, Said):
+            for error in result.event.raw.failures:
+                result.warn("fetching an earlier message", error)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         body = {"msg_type": "post", "content": markup.write_post(piece)}

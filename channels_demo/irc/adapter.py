@@ -115,18 +115,6 @@ class IrcAdapter:
     def classify(self, event: Event) -> EventClass:
         return event.raw if isinstance(event.raw, EventClass) else MESSAGE
 
-    def preflight(self, event: Event) -> Preflight | None:
-        said: Said = event.raw
-        who = said.facts.sender
-        where = said.facts.conversation
-        if who.is_self:
-            return own_echo(who, where)
-        if not said.heard_live and self.network.is_playback(where.id, event.timestamp):
-            return Preflight(admission=Admission.drop("backlog"), sender=who, conversation=where)
-        if self._pastes.may_be_part((where.id, who.id), len(event.raw_text.encode())):
-            return Preflight(debounce_key="text", debounce=PASTE_WAIT)
-        return None
-
     def resolve(self, event: Event) -> Facts:
         said: Said = event.raw
         return said.facts
@@ -185,19 +173,6 @@ class IrcAdapter:
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
         return await self.outbound.deliver(payload, info)
 
-    async def typing(self, on: bool, info: DeliveryInfo) -> None:
-        if self._takes_tags(info):
-            tags = {"+typing": "active" if on else "done"}
-            await self._call("TAGMSG", {"params": [self.place(info)], "tags": tags})
-
-    def place(self, info: DeliveryInfo) -> str:
-        target = info.reply.target
-        if info.reply.mode == "direct" and self.network.channel_of(target):
-            target = info.context.sender.username or ""
-        if not wire.ONE_TARGET.fullmatch(target):
-            raise RefusedError(f"{target!r} is not one IRC nick or channel")
-        return target
-
     def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
         """Unlike elsewhere, how much fits in a message depends on where it goes."""
         room = self.network.room_for_text(self.place(info))
@@ -212,6 +187,33 @@ class IrcAdapter:
             # A server or a client may know only one of the tag's two names.
             body["tags"] = {"+reply": plan.reply_to_id, "+draft/reply": plan.reply_to_id}
         return (await self._call("PRIVMSG", body)).get("msgid")
+
+    def place(self, info: DeliveryInfo) -> str:
+        target = info.reply.target
+        if info.reply.mode == "direct" and self.network.channel_of(target):
+            target = info.context.sender.username or ""
+        if not wire.ONE_TARGET.fullmatch(target):
+            raise RefusedError(f"{target!r} is not one IRC nick or channel")
+        return target
+
+    # The optional hooks, and the calls behind them.
+
+    def preflight(self, event: Event) -> Preflight | None:
+        said: Said = event.raw
+        who = said.facts.sender
+        where = said.facts.conversation
+        if who.is_self:
+            return own_echo(who, where)
+        if not said.heard_live and self.network.is_playback(where.id, event.timestamp):
+            return Preflight(admission=Admission.drop("backlog"), sender=who, conversation=where)
+        if self._pastes.may_be_part((where.id, who.id), len(event.raw_text.encode())):
+            return Preflight(debounce_key="text", debounce=PASTE_WAIT)
+        return None
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        if self._takes_tags(info):
+            tags = {"+typing": "active" if on else "done"}
+            await self._call("TAGMSG", {"params": [self.place(info)], "tags": tags})
 
     def _takes_tags(self, info: DeliveryInfo) -> bool:
         if (capabilities := self.network.capabilities) is None:

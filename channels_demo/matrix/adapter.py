@@ -122,7 +122,9 @@ class MatrixAdapter:
         edit = None
         if posted.replaces and event.sender != self.bot_id:
             with suppress(ValueError):  # Clients ignore an edit that has no new content.
-                posted, edit = with_new_content(event, event), posted
+                new = with_new_content(event, event)
+                edit = posted
+                posted = new
         names = self.bot_name, self.display_names.get((event.room_id, self.bot_id))
         to = address(posted.text, posted.html, posted.content.mentions, self.bot_id, *names)
         return Event(
@@ -222,7 +224,7 @@ class MatrixAdapter:
         mentioned = to.mentioned
         others = to.others
         implicit: list[ImplicitMention] = []
-        # Clients list the quoted author in m.mentions by themselves. That is the reply, again.
+        # Clients add the quoted author to m.mentions unasked, so that alone is no mention.
         if posted.reply_to and (is_ours(posted.reply_to) or (quoted and quoted.is_self)):
             implicit.append("reply_to_bot")
             mentioned = to.in_text
@@ -278,12 +280,13 @@ class MatrixAdapter:
 
     async def typing(self, on: bool, info: DeliveryInfo) -> None:
         target = _target(info)
-        if room := self.state.room_with(target) if target.startswith("@") else target:
+        room = self.state.room_with(target) if target.startswith("@") else target
+        if room:
             body = {"typing": True, "timeout": TYPING_MS} if on else {"typing": False}
             await self.call(f"PUT {room_path(room)}/typing/{segment(self.bot_id)}", body)
 
     def finalize(self, result: Result) -> None:
-        """Even if the message was dropped: it may have been a reply to the bot."""
+        """Warn of a failed look-up even after a drop: it may have hidden a reply to the bot."""
         if failure := getattr(result.event and result.event.raw, "failure", None):
             result.warn("fetching an earlier message", failure)
 

@@ -101,7 +101,7 @@ class SlackAdapter:
         return incoming.sort
 
     def resolve(self, event: Event) -> Facts:
-        """Nothing may depend on the event's type or channel_type: the twins differ in those."""
+        """A mention comes as `message` and as `app_mention`, and both must give the same facts."""
         incoming: Incoming = event.raw
         post = incoming.body
         if isinstance(post, SlashCommand):

@@ -144,7 +144,7 @@ class Files:
             return media.replace(error=describe(error))
 
     async def fetch_for_mention(self, mention: Post, message_id: str) -> list[Media]:
-        """An `app_mention` can lack its message's files, and the twin that has them is dropped."""
+        """An `app_mention` can lack the files, and its `message` is then dropped as a repeat."""
         query = {"channel": mention.channel, "ts": mention.thread or mention.ts, "inclusive": True}
         query |= {"oldest": mention.ts, "latest": mention.ts}
         with suppress(Exception):  # Nearly always there is no file, and so nothing to warn of.

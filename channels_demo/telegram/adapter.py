@@ -126,30 +126,6 @@ class TelegramAdapter:
             return event.raw
         return PRESS if isinstance(event.raw, wire.Press) else MESSAGE
 
-    async def preflight(self, event: Event) -> Preflight | None:
-        if isinstance(event.raw, wire.Press):
-            return None
-        said: Said = event.raw
-        note = said.note
-        if self._is_ours(note):
-            return own_echo(said.sender, said.conversation)
-        if not self.bot_name and "@" in said.body.text:
-            await self._ask_name(said.body)
-        # An album is one update per file, and a long text one per part. Nothing marks the last.
-        writer = note.chat.id, note.topic, said.sender.id
-        is_paste = self._pastes.may_be_part(writer, utf16_units(Styled(note.text)))
-        key = note.media_group_id or ("text" if is_paste else None)
-        quote = said.supplemental and said.supplemental.quote
-        if not (key or said.body.media or quote):
-            return None
-        return lazy_files(
-            self.download,
-            said.body.media,
-            quote.media if quote else (),
-            debounce_key=key,
-            debounce=self.album_wait if key else None,
-        )
-
     def resolve(self, event: Event) -> Facts:
         if isinstance(event.raw, wire.Press):
             return self._press_facts(event.raw)
@@ -230,14 +206,60 @@ class TelegramAdapter:
                 parts += [[each.text], []]
         return without_address(["".join(part) for part in parts])
 
-    def finalize(self, result: Result) -> None:
-        said = result.event and result.event.raw
-        verdict = (result.merged_into or result).admission
-        if isinstance(said, Said) and verdict.kind == "drop" and verdict.reason != "duplicate":
-            self._channel_posts.give_back(said.note)
-
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:
         return await self.outbound.deliver(payload, info)
+
+    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
+        return markup.split(text)
+
+    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
+        return await self._post("sendMessage", self._text(piece, info), info)
+
+    def place(self, info: DeliveryInfo) -> Json:
+        """The fields that say where a call goes. Text, drafts and files all take them from here."""
+        plan = info.reply
+        mode = plan.source_reply_delivery_mode
+        if mode == "direct" and info.context.conversation.kind != "direct":
+            person = plan.delivery_target or plan.reply_target or info.context.sender.id
+            if person.startswith("-"):  # Sending there would show a private answer to everybody.
+                raise RefusedError("the sender wrote as a group or channel, which has no DM")
+            return {"chat_id": wire.native_id(person)}
+        place: Json = {"chat_id": wire.native_id(plan.target)}
+        if mode == "channel":
+            return place
+        if plan.message_thread_id and (topic := int(plan.message_thread_id)) != wire.GENERAL:
+            place["message_thread_id"] = topic
+        if plan.reply_to_id:
+            # Every part quotes it: under a channel's post, only a reply is among the comments.
+            quoted = {"message_id": int(plan.reply_to_id), "allow_sending_without_reply": True}
+            place["reply_parameters"] = quoted
+        return place
+
+    # The optional hooks, and the calls behind them.
+
+    async def preflight(self, event: Event) -> Preflight | None:
+        if isinstance(event.raw, wire.Press):
+            return None
+        said: Said = event.raw
+        note = said.note
+        if self._is_ours(note):
+            return own_echo(said.sender, said.conversation)
+        if not self.bot_name and "@" in said.body.text:
+            await self._ask_name(said.body)
+        # An album is one update per file, and a long text one per part. Nothing marks the last.
+        writer = note.chat.id, note.topic, said.sender.id
+        is_paste = self._pastes.may_be_part(writer, utf16_units(Styled(note.text)))
+        key = note.media_group_id or ("text" if is_paste else None)
+        quote = said.supplemental and said.supplemental.quote
+        if not (key or said.body.media or quote):
+            return None
+        return lazy_files(
+            self.download,
+            said.body.media,
+            quote.media if quote else (),
+            debounce_key=key,
+            debounce=self.album_wait if key else None,
+        )
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         return await self.outbound.preview(text, info)
@@ -265,31 +287,11 @@ class TelegramAdapter:
         except RateLimitedError as error:
             self.pacer.cool_down(target, error.retry_after, info.clock)
 
-    def place(self, info: DeliveryInfo) -> Json:
-        """The fields that say where a call goes. Text, drafts and files all take them from here."""
-        plan = info.reply
-        mode = plan.source_reply_delivery_mode
-        if mode == "direct" and info.context.conversation.kind != "direct":
-            person = plan.delivery_target or plan.reply_target or info.context.sender.id
-            if person.startswith("-"):  # Sending there would show a private answer to everybody.
-                raise RefusedError("the sender wrote as a group or channel, which has no DM")
-            return {"chat_id": wire.native_id(person)}
-        place: Json = {"chat_id": wire.native_id(plan.target)}
-        if mode == "channel":
-            return place
-        if plan.message_thread_id and (topic := int(plan.message_thread_id)) != wire.GENERAL:
-            place["message_thread_id"] = topic
-        if plan.reply_to_id:
-            # Every part quotes it: under a channel's post, only a reply is among the comments.
-            quoted = {"message_id": int(plan.reply_to_id), "allow_sending_without_reply": True}
-            place["reply_parameters"] = quoted
-        return place
-
-    def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
-        return markup.split(text)
-
-    async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
-        return await self._post("sendMessage", self._text(piece, info), info)
+    def finalize(self, result: Result) -> None:
+        said = result.event and result.event.raw
+        verdict = (result.merged_into or result).admission
+        if isinstance(said, Said) and verdict.kind == "drop" and verdict.reason != "duplicate":
+            self._channel_posts.give_back(said.note)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         try:

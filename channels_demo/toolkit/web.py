@@ -135,7 +135,7 @@ class WebTransport(Transport):
 
     @contextmanager
     def _failures(self, what: str) -> Iterator[None]:
-        """Sorts a failure into "never left" and "unknown", and leaves aiohttp's error behind."""
+        """Sorts a failure into "never left" and "unknown". aiohttp's own error may hold a token."""
         try:
             yield
         except (NotDispatchedError, DownloadError):

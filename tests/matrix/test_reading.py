@@ -3,6 +3,7 @@
 import pytest
 
 from channels_demo.matrix.adapter import UNDECRYPTED
+from channels_demo.matrix.wire import EncryptedFile
 from channels_demo.rig import Rig
 from kernel import Payload, Policy
 from tests.matrix.events import (
@@ -264,3 +265,9 @@ async def test_a_thread_and_a_quote_show_an_edit_from_before_a_restart(rig):
     rig.sim.edit(reply, "at ten")
     thread = (await rig.say("ada", "@bot when?", thread=root)).context.supplemental.thread
     assert [each.body for each in thread] == ["Saturday", "at ten"]
+
+
+def test_an_encrypted_files_key_is_not_in_its_repr():
+    fields = {"url": "mxc://a/b", "key": {"k": "hunter2"}, "iv": "i", "hashes": {"sha256": "s"}}
+    file = EncryptedFile.read(fields)
+    assert file.key == "hunter2" and "hunter2" not in repr(file)

@@ -48,7 +48,8 @@ class Encryption:
         self.problem: str | None = "the bot has not connected yet"
         self.waiting: list[Waiting] = []
         self.rooms: Recent[str, bool] = Recent(MAX_ROOMS)  # Is each encrypted?
-        self.in_step_until = 0.0  # For so long, a sync would tell us at once of a change.
+        # Until this time a sync would report at once that a room has become encrypted.
+        self.in_step_until = 0.0
         self._login: tuple[str, str | None] = ("", None)
         self._device: Device | None = None
         self._opening = asyncio.Lock()

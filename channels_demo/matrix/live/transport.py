@@ -75,7 +75,7 @@ class MatrixTransport(WebTransport):
         super().__init__(*args, **kwargs)
         self._me = ""
         self._connected_at = ""  # The sync token of that moment.
-        self._told: Recent[str, bool] = Recent(MAX_REMEMBERED)  # The ids of state events.
+        self._told: Recent[str, bool] = Recent(MAX_REMEMBERED)  # State events already handed over.
         keys = self.downloads.with_name(self.downloads.name.removesuffix("-downloads") + "-keys")
         self.encryption = Encryption(self._checked, keys)
         self.joining = Joining(self._checked, self.encryption)
@@ -222,7 +222,8 @@ class MatrixTransport(WebTransport):
         encryption = self.encryption
         encryption.in_step_until = math.inf if wait else 0
         response = await self._sync(since, wait)
-        encryption.in_step_until = monotonic() + 1 if wait else 0  # A full inbox may hold us up.
+        # The next sync normally follows at once, but a full inbox can delay it.
+        encryption.in_step_until = monotonic() + 1 if wait else 0
         events = await encryption.read_sync(response, await self._news(response, since))
         self.joining.follow_upgrades(events)
         for room_id, room in response.get("rooms", {}).get("invite", {}).items():
