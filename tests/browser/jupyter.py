@@ -138,7 +138,7 @@ class Notebook:
         """Run every cell, and fail on an error or a warning in any output."""
         self.command("notebook:run-all-cells")
         problems = self.page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
-        assert problems.all_inner_texts() == []
+        assert not (texts := problems.all_inner_texts()), texts
         return self
 
     def close(self):
