@@ -46,7 +46,7 @@ async def stream(words):
     step = len(words) // 8
     for start in range(0, len(words), step):
         yield " ".join(words[start : start + step]) + " "
-        await asyncio.sleep(0.008)
+        await asyncio.sleep(0.03)
 """
 
 
