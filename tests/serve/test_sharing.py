@@ -140,6 +140,8 @@ async def test_a_turn_that_only_waits_out_a_rate_limit_holds_no_slot(start, chat
     chat.sim.fail("rate_limit", retry_after=20)
     bot = await start(agent=parrot, max_turns=1)
     dm(chat, "throttled")
+    while not any(call.method == "sendMessage" for call in chat.sim.calls):  # noqa: ASYNC110
+        await asyncio.sleep(0)  # The 429 must go to this turn, however slowly its thread starts.
     dm(chat, "other", who="bob")
     await next_result(bot)
     assert said(chat) == ["other"]
