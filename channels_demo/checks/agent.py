@@ -23,8 +23,8 @@ class AgentError(Exception):
 def speak(answer: Answer, turn: Turn, limit: int | None) -> Payload | AsyncIterator[str | Payload]:
     fragments = write_answer(answer, turn.number, limit)
     turn.text = "".join(fragments)
-    turn.file = answer.file and f"turn{turn.number}-{answer.file}"
-    extras: dict[str, Any] = {"media": [_media(turn.file)] if turn.file else []}
+    turn.files = [f"turn{turn.number}-{name}" for name in answer.file.split()]
+    extras: dict[str, Any] = {"media": [_media(name) for name in turn.files]}
     if answer.choices:
         extras["choices"] = CHOICES
     if answer.how == "at once":
@@ -61,7 +61,8 @@ def _media(name: str) -> Media:
 @cache
 def local_file(name: str) -> str:
     path = Path(_folder().name, name)
-    path.write_bytes(b"not much")
+    with path.open("wb") as file:  # A big picture is more than platforms take as one.
+        file.truncate(11 * 2**20 if "big" in name else 8)
     return str(path)
 
 

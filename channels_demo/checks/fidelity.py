@@ -9,6 +9,7 @@ from channels_demo.checks.story import (
     Answer,
     Beat,
     Choose,
+    Configure,
     Delete,
     DeleteDraft,
     Edit,
@@ -19,6 +20,7 @@ from channels_demo.checks.story import (
     ways_to_fail,
 )
 from channels_demo.checks.texts import FILLERS, ODD_ANSWERS, ODD_MESSAGES, PINGS
+from channels_demo.platforms import build_adapter
 from channels_demo.toolkit.simulator import UnsupportedError
 from kernel import Policy
 
@@ -162,6 +164,7 @@ async def _read_in_every_way(t: Scenario, thread: str | None, change: Beat) -> N
 async def answers_are_read_as_written(t: Scenario) -> None:
     """Code, links, signs and any script survive, in each part of a long answer, in its thread."""
     answers = [Answer(odd=odd) for odd in ODD_ANSWERS] + [Answer("in blocks", odd=PINGS)]
+    answers.append(Answer(odd=" ".join(f"**b{n}** *i{n}*" for n in range(60))))
     for answer in answers + [Answer(odd=PINGS, filler=filler) for filler in FILLERS]:
         await t.play(Say("ada", "@bot M1", thread=t.threads[-1], answer=answer))
 
@@ -170,7 +173,10 @@ async def answers_are_read_as_written(t: Scenario) -> None:
 async def a_file_is_sent_or_refused(t: Scenario) -> None:
     """The agent's file arrives once, where the question was, or the adapter says that it cannot."""
     t.needs("uploads")
-    answers = Answer(file="chart.png", odd=PINGS), Answer("without words", file="report.pdf")
+    answers = (
+        Answer(file="chart.png", odd=PINGS),
+        Answer("without words", file="a.pdf b.pdf big.png"),
+    )
     for answer, thread in product([*answers, Answer(file="a.pdf", filler="rain ")], t.threads):
         await t.play(Say("ada", "@bot M1", thread=thread, answer=answer))
 
@@ -183,6 +189,7 @@ async def choices_are_offered_and_counted(t: Scenario) -> None:
         ask = Say("ada", "@bot M1", thread=thread, answer=Answer(choices=True, odd=PINGS))
         offer = (await t.play(ask)).sim.sent[-1]
         expect(offer.buttons or not getattr(t.adapter, "has_buttons", False), "No buttons came.")
+        await t.play(ask, Choose("ada", 1), replace(ask, text="@bot M2"), Choose("ada", 2))
         await t.play(replace(ask, answer=replace(LONG, choices=True)), Choose("ada", 1))
         chosen = await t.play(ask, Choose("bob", 1), Choose("ada", 1, CHOICES[1]), Choose("ada", 1))
         offer = chosen.messages[0].posts[-1]
@@ -191,7 +198,9 @@ async def choices_are_offered_and_counted(t: Scenario) -> None:
 
 
 @check(
-    "streaming", "In preview, post a draft and return its id; edit it when info.preview_id is set."
+    "streaming",
+    "In preview, post a draft and return its id; edit it when info.preview_id is set. "
+    "Skip it while the pacer waits.",
 )
 async def a_draft_becomes_the_answer(t: Scenario) -> None:
     """A stream is shown as it grows, in its thread and escaped, and the answer takes its place."""
@@ -199,22 +208,29 @@ async def a_draft_becomes_the_answer(t: Scenario) -> None:
     answers = [Answer("streamed", odd=odd) for odd in ODD_ANSWERS]
     for answer in answers + [Answer("streamed", odd=PINGS, filler=each) for each in FILLERS[1:4]]:
         await t.play(Say("ada", "@bot M1", thread=t.threads[-1], answer=answer))
-    await t.play(Say("ada", "M1", room="dm", answer=Answer("dripping")))
+    dripping = Say("ada", "M1", room="dm", answer=Answer("dripping"))
+    expect((await t.play(dripping)).sim.sent[0].edits > 2, "The draft did not grow.")
+    if "refusals" in t.can:
+        calls = (await t.play(Fail("rate_limit", skip=1), dripping)).sim.calls
+        is_early = any(call.failure == "too_soon" for call in calls)
+        expect(not is_early, "Told to wait, it went on with its drafts.")
     for after in (3.5, 9.5, 11.5):
         await t.play(Say("ada", "M1", room="dm", answer=STREAM), DeleteDraft(1, after=after))
     said = (await t.play(Say("ada", "M1", room="dm", answer=STREAM))).messages[0]
     expect(said.posts[0].time < said.turns[0].time + 10, "Nothing was shown until the end.")
 
 
-@check("streaming", "In typing, make the platform's call for info.reply, and await it.")
+@check("streaming", "In typing, make the platform's call for info.reply, and heed `on`.")
 async def typing_shows_while_it_works(t: Scenario) -> None:
     """A slow agent is shown typing where it was asked, and no longer when it has fallen silent."""
     t.needs("typing")
     t.needs_hook("typing")
     for answer in (SLOW, Answer("without words")):
         trial = await t.play(Say("ada", "@bot M1", thread=t.threads[-1], answer=answer))
-        effects = [effect.kind for call in trial.sim.calls for effect in call.effects]
-        expect("typing" in effects, "Nobody saw it typing.")
+        calls = trial.sim.calls
+        times = [call.time for call in calls if any(e.kind == "typing" for e in call.effects)]
+        expect(times, "Nobody saw it typing.")
+        expect(times[-1] < trial.turns[0].time + 2.4, "It began to type again when it was done.")
 
 
 @check("stress")
@@ -229,6 +245,50 @@ async def conversations_at_once_stay_apart(t: Scenario) -> None:
             Say("bob", "@bot M4", answer=answer, after=0),
             Say("eve", "@bot M5", thread=t.threads[-1], after=0.05),
         )
+
+
+@check("stress")
+async def every_reply_mode_holds(t: Scenario) -> None:
+    """Under each `reply_mode` an answer is whole and in one place, and a private one is private."""
+    if not hasattr(t.adapter, "reply_mode"):
+        raise UnsupportedError("the adapter has no reply_mode")
+    hellos = [Say(who, "hello", room="dm") for who in ("ada", "bob")]  # Or some bots may not write.
+    for mode in ("direct", "channel", "reply", "thread"):
+        askers = [("ada", "general"), ("ada", "random"), ("bob", "general")]
+        asks = [
+            Say(who, f"@bot M{number}", room=room, answer=STREAM, after=0 if number > 1 else None)
+            for number, (who, room) in enumerate(askers, 1)
+        ]
+        await t.play(Configure(mode), *hellos, *asks)
+        if "restarts" in t.can:
+            ask = Say("ada", "@bot M1", answer=Answer("in blocks"))
+            await t.play(Configure(mode), *hellos, ask, Restart(after=4.5))
+
+
+@check("stress", "Let a reply go out without its original, and keep a moved room's id in `state`.")
+async def the_ground_may_shift(t: Scenario) -> None:
+    """A question that vanishes is still answered, and a room that is followed stays followed."""
+    if "deletions" not in t.can:
+        t.loses_questions = True
+        await t.answer("ada", "@bot are you there?")
+        t.loses_questions = False
+    session = (await t.turn("ada", "@bot before", room="random")).session_key
+    try:
+        await t.feed(*t.sim.move("random"))
+    except UnsupportedError:
+        if "deletions" in t.can:
+            raise
+        return
+    if (await t.turn("ada", "@bot after", room="random")).session_key != session:
+        return  # An adapter need not follow a room.
+    state = getattr(t.adapter, "state", None)
+    t.adapter = build_adapter(t.make_adapter, t.sim)
+    if state is not None:
+        t.adapter.state = state.model_validate_json(state.model_dump_json())
+    t.scenario.append("The room has moved, and the bot is restarted.")
+    post = await t.answer("ada", "@bot again", room="random")
+    expect(post.room is t.sim.room("random"), "The answer went to the old room.")
+    expect(t.turns[-1].session_key == session, "After the restart it had another session.")
 
 
 @check("stress")

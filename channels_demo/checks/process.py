@@ -43,10 +43,16 @@ class Process(Rig):
     """It runs on a `VirtualLoop`. Only a `durable` one has an outbox, and can restart."""
 
     def __init__(
-        self, platform: PlatformLike, adapter: Callable[..., Any], agent: Agent, durable: bool
+        self,
+        platform: PlatformLike,
+        adapter: Callable[..., Any],
+        agent: Agent,
+        durable: bool,
+        **options: Any,
     ) -> None:
         store = _Disk() if durable else None
         super().__init__(platform, adapter=adapter, agent=agent, clock=LoopClock(), store=store)
+        self._options = options  # For the adapter.
         self.adapter = self._new_adapter()
         self.inbound.scheduler.durable = durable
         self.sim.latency = LATENCY
@@ -107,7 +113,7 @@ class Process(Rig):
         return media.replace(path=path_of(media))
 
     def _new_adapter(self) -> Any:
-        return build_adapter(self.make_adapter, self.sim, download=self.download)
+        return build_adapter(self.make_adapter, self.sim, download=self.download, **self._options)
 
     def note(self, lane: Lane | None, what: Any) -> None:
         if not self._is_down:

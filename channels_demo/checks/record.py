@@ -55,6 +55,6 @@ class Turn:
     context: Context
     time: float
     text: str = ""  # All that the agent meant to say.
-    file: str = ""  # The name of the file that it sent.
+    files: list[str] = field(default_factory=list)  # The names that it sent them under.
     is_cut_off: bool = False
     is_speaking: bool = True

@@ -39,6 +39,7 @@ class Scenario(Rig):
         self.turns: list[Context] = []
         self.scenario: list[str] = []
         self.sends_may_fail = False
+        self.loses_questions = False  # Each is deleted during its turn, and the bot is not told.
         self.trial: Trial | None = None  # The story that was played last, if no step came after.
 
     def needs(self, *abilities: str) -> None:
@@ -62,6 +63,8 @@ class Scenario(Rig):
 
     def _agent(self, context: Context) -> str:
         self.turns.append(context)
+        if self.loses_questions and (question := self.steps[-1].post):
+            question.deleted = True
         return self.reply
 
     def fail_a_send(self, how: Failure, after: int = 0) -> None:

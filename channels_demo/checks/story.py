@@ -34,7 +34,7 @@ class Answer(_AsCode):
     how: Manner = "at once"  # An answer that is cut off is whole when the agent runs again.
     odd: str = ""  # Markdown to put between the marks.
     filler: str = ""  # Repeated until the answer needs several messages.
-    file: str = ""  # The name of a file to send with it.
+    file: str = ""  # The names of files to send with it, between spaces.
     choices: bool = False
 
     @property
@@ -144,6 +144,13 @@ def ways_to_fail(can: Set[str]) -> list[Failure | RareFailure]:
     ways += ["timeout", "lost", "unreachable"]
     ways += ["server_error"] if "server errors" in can else []
     return [*ways, "unauthorized"] if "token refusals" in can else ways
+
+
+@dataclass(frozen=True, repr=False)
+class Configure(Beat):
+    """The adapter is built with this `reply_mode`, wherever in the story the step stands."""
+
+    reply_mode: str
 
 
 @dataclass(frozen=True, repr=False)

@@ -26,7 +26,9 @@ _NEWCOMERS = re.compile(r"@(guest\d+|bot_helper)")
 class Trial(Process):
     def __init__(self, subject: Subject, beats: Sequence[Beat]) -> None:
         is_durable = any(isinstance(beat, story.Restart) for beat in beats)
-        super().__init__(subject.platform, subject.adapter, self._agent, is_durable)
+        modes = [beat.reply_mode for beat in beats if isinstance(beat, story.Configure)]
+        mode = {"reply_mode": modes[-1]} if modes else {}
+        super().__init__(subject.platform, subject.adapter, self._agent, is_durable, **mode)
         self.beats = beats
         self.can = subject.can
         self.messages: list[Said] = []  # In the order of the story's `Say` steps.
@@ -66,6 +68,8 @@ class Trial(Process):
             case story.Restart():
                 await self.restart(beat.down)
                 return f"The process is killed, and starts again after {beat.down:,g} s."
+            case story.Configure():
+                return f"The adapter's reply_mode is {beat.reply_mode!r}."
             case story.DeleteDraft():
                 return self._delete_draft(self._message(beat.message))
             case Say():

@@ -146,6 +146,9 @@ class MatrixSimulator(Simulator):
             *self.join_events(self.bot, new),
         ]
 
+    def move(self, name: str) -> list[Json]:
+        return self.upgrade(name)
+
     def split_mentions(self, text: str) -> list[str | Person]:
         """A client makes no pill inside code."""
         hidden = "".join(

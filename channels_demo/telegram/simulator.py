@@ -141,6 +141,9 @@ class TelegramSimulator(Simulator):
     def join_events(self, who: Person, room: Room) -> list[Any]:
         return [self._notice(who, room, new_chat_members=[_user(who)])]
 
+    def move(self, name: str) -> list[Any]:
+        return self.migrate(name)
+
     def migrate(self, name: str = "random") -> list[Any]:
         """Turn a group into a supergroup, which has a new id. Returns the two notices."""
         room = self.room(name)

@@ -125,6 +125,10 @@ class Simulator(ABC):
     def join_events(self, who: Person, room: Room) -> list[Any]:
         raise UnsupportedError(f"the {self.platform} simulator has no joins")
 
+    def move(self, name: str) -> list[Any]:
+        """Give a room a new id, as an upgrade does, and return the native events."""
+        raise UnsupportedError(f"the {self.platform} simulator cannot move a room")
+
     def refusal(self, retry_after: float | None) -> Json:
         """The response to a send that is throttled or, with None, forbidden."""
         raise UnsupportedError(f"the {self.platform} simulator cannot refuse a send")

@@ -8,7 +8,7 @@ from channels_demo.checks.gallery.receiving import spoil
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.slack import SlackAdapter
 from channels_demo.telegram import TelegramAdapter
-from kernel import DeliveryInfo, Event, NotDispatchedError, Payload
+from kernel import DeliveryInfo, Event, NotDispatchedError, Payload, ReplyPlan
 
 
 @caught_by("the_whole_text_arrives")
@@ -23,6 +23,9 @@ class CountsInSeconds(TelegramAdapter):
 @caught_by("every_file_arrives")
 class LosesFileNames(MatrixAdapter):
     """Takes a file's type and address, and not its name."""
+
+    def __init__(self, api: Any, bot_id: str) -> None:
+        super().__init__(api, bot_id=bot_id)
 
     def resolve(self, event: Event) -> Any:
         facts = super().resolve(event)
@@ -135,6 +138,24 @@ class RemembersTheLastRoom(TelegramAdapter):
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Any:
         context = info.context.replace(reply=self.last)
         return await super().deliver(payload, replace(info, context=context))
+
+
+@caught_by("every_reply_mode_holds")
+class TypesInPublic(MatrixAdapter):
+    """Shows typing where the question was, though the answer is private."""
+
+    async def typing(self, on: bool, info: DeliveryInfo) -> None:
+        public = info.context.replace(reply=ReplyPlan(to=info.context.conversation.id))
+        await super().typing(on, replace(info, context=public))
+
+
+@caught_by("the_ground_may_shift")
+class ForgetsMovedChats(TelegramAdapter):
+    """Learns a group's new id, and starts each process with an empty state."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "state" or not hasattr(self, "state"):
+            super().__setattr__(name, value)
 
 
 @caught_by("any_call_may_fail")

@@ -99,13 +99,13 @@ def _doubled(trial: Trial, said: Said, shown: str) -> Iterator[Fault]:
 
 
 def _wrong_files(said: Said, names: list[str]) -> Iterator[Fault]:
-    own = [turn.file for turn in said.turns]
+    own = [name for turn in said.turns for name in turn.files]
     if len(names) > len(own):
-        yield Fault(f"People got {len(names)} files for one.", "Send each file once.")
+        yield Fault(f"People got {len(names)} files for {len(own)}.", "Send each file once.")
     for name in (name for name in names if name not in own):
         if name.startswith("turn"):
             yield Fault(f"People got {name}, a file of another answer.", _SHARED)
-        elif own[-1].endswith(".pdf"):  # A picture may go without a name.
+        elif all(each.endswith(".pdf") for each in own):  # A picture may go without a name.
             yield Fault(f"{own[-1]} came as {name}.", "Upload a file under its Media.name.")
 
 
@@ -119,10 +119,11 @@ def _incomplete(turn: Turn, answer: Answer, posts: list[Post], shown: str) -> It
         )
     elif wrong := lost_in_answer(turn.text, shown):
         yield Fault(_contrast(*wrong), "Cut with kernel.chunk, the same way at every attempt.")
-    if answer.file and not (any(post.files for post in posts) or turn.file in shown):
+    came = sum(len(post.files) for post in posts) + sum(name in shown for name in turn.files)
+    if came < len(turn.files):
         yield Fault(
-            f"It was reported as sent, and {answer.file} never came.",
-            "Send payload.media, or raise RefusedError if the adapter cannot.",
+            f"It was reported as sent, and of {answer.file}, {came} came.",
+            "Send all of payload.media, each under its own key, or raise RefusedError.",
         )
     buttons = [label for post in posts for label in post.buttons]
     if answer.choices and buttons not in ([], list(CHOICES)):
@@ -176,7 +177,9 @@ def is_stranded_draft(trial: Trial, said: Said, post: Post) -> bool:
     marks = set(answer_marks(post.text))
     later = said.posts[said.posts.index(post) + 1 :]
     again = {mark for each in later for mark in answer_marks(each.text)}
-    return bool(marks) and marks < again
+    is_in_doubt = any(post in call.posts and call.response is None for call in said.calls)
+    # The kernel risks a repeat of a long answer's start, sooner than lose all the rest of it.
+    return bool(marks) and (marks < again or (is_in_doubt and bool(said.answer.filler)))
 
 
 def _is_disowned(trial: Trial, said: Said, shown: str) -> bool:

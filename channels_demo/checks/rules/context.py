@@ -113,6 +113,8 @@ def _mixed_sessions(trial: Trial) -> Iterator[Fault]:
         (said.posts[0], said.turns[0]) for said in trial.messages if said.posts and said.turns
     ]
     for (post, turn), (other_post, other_turn) in combinations(answered, 2):
+        if "direct" in (turn.context.reply.mode, other_turn.context.reply.mode):
+            continue
         is_shared = turn.context.session_key == other_turn.context.session_key
         is_same_room = post.room is other_post.room
         is_same_place = is_same_room and post.thread is other_post.thread

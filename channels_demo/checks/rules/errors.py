@@ -69,7 +69,9 @@ def _is_excused(trial: Trial, lane: Lane, said: Said | None) -> bool:
         return True
     if result.stage != "dispatch" or said is None:
         return bool(troubles([lane]))
-    if said.answer.file and (troubles([lane]) or _declines_files(lane, said.answer.file)):
+    if said.answer.file and (
+        troubles([lane]) or _declines_files(lane, said.answer.file.split()[0])
+    ):
         return True
     failed = [call for call in said.calls if call.failure and call.failure not in WAITS]
     return "crash" in troubles(said.lanes) or any(trial.sim.is_send(c.method) for c in failed)

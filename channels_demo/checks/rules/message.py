@@ -80,7 +80,7 @@ def _untruths(trial: Trial, said: Said, context: Context) -> Iterator[Fault]:
 def _words_of_the_quote(said: Said, heard: str) -> str | None:
     quoted = re.findall(r"(?<![@\w])\w{4,}", said.post.reply_to.text) if said.post.reply_to else []
     own = " ".join(version.text for version in said.versions)
-    words = set(re.findall(r"\w+", heard))
+    words = set(re.findall(r"(?<![@!\w])\w+", heard))  # A mention may be spelt another way.
     return next((word for word in quoted if word in words and word not in own), None)
 
 

@@ -67,6 +67,8 @@ def well_mannered(trial: Trial) -> Iterator[Fault]:
 
 def _is_in_place(trial: Trial, effect: Effect, said: Said) -> bool:
     asked = said.post
+    if any(turn.context.reply.mode == "direct" for turn in said.turns) and not asked.room.partner:
+        return effect.room.partner is asked.author and effect.thread is None
     if effect.room is not asked.room:
         return False
     if effect.kind == "typing" and effect.thread is None and "thread_typing" not in trial.can:

@@ -67,9 +67,13 @@ def one_turn(trial: Trial) -> Iterator[Fault]:
 def one_choice(trial: Trial) -> Iterator[Fault]:
     """A choice reaches the agent once, and only from the person who was asked."""
     offers = [said for said in trial.messages if said.answer.choices]
-    if len(offers) != 1:  # A typed answer could be for any of them.
-        return
-    asked = offers[0]
+    for asked in offers:
+        is_pressed = all(said.post in asked.posts for said in trial.all_said if said.offer is asked)
+        if is_pressed or len(offers) == 1:  # A typed answer could be for any of them.
+            yield from _mischosen(trial, asked)
+
+
+def _mischosen(trial: Trial, asked: Said) -> Iterator[Fault]:
     tries = [said for said in trial.said.values() if said.offer is asked]
     result = speaker(asked)
     is_whole = result and not result.error and not is_undermined(asked)
