@@ -139,6 +139,8 @@ class _Writer:
         if caption := info.removeprefix(language).strip():  # Often a file's name.
             self.out.write(caption + "\n")  # People copy the code, so the caption stays outside.
         code = "".join(event["Text"] for event, _ in self.children())
+        if language and not code.strip("\n"):  # With no code under it, the word is all there is.
+            self.out.write(language)
         self.write_code(reveal(code).removesuffix("\n"), "pre", language)
 
     def write_list(self, numbered: bool, depth: int) -> None:

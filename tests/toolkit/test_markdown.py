@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from channels_demo.toolkit.markdown import parse_markdown, to_markdown, weave
@@ -145,6 +145,7 @@ MARKS = [
 
 
 @settings(max_examples=500)
+@example(["\n", "```", None])
 @given(st.lists(st.sampled_from([*MARKS, *[None] * 12]), min_size=8, max_size=30))
 def test_no_word_is_lost(marks):
     source = "".join(mark or f"w{n}z" for n, mark in enumerate(marks))
