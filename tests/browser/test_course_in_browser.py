@@ -1,5 +1,7 @@
 """The whole course, run once as a reader runs it."""
 
+import shutil
+
 import pytest
 
 from tests.browser.jupyter import CLIPPED
@@ -14,7 +16,8 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 @pytest.mark.parametrize("path", sorted(COURSE.glob("*.ipynb")), ids=lambda path: path.stem)
-def test_run_all_shows_no_error_and_draws_every_widget_within_the_page(open_notebook, path):
+def test_run_all_shows_no_error_and_draws_every_widget_within_the_page(open_notebook, server, path):
+    shutil.copytree(COURSE, server.folder, dirs_exist_ok=True)  # One lesson reads another's cells.
     notebook = open_notebook(path, width=900)
     notebook.command("notebook:clear-all-cell-outputs")  # Stored outputs must not stand in.
     page = notebook.run_all().page
