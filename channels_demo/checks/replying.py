@@ -3,6 +3,7 @@
 import re
 
 from channels_demo.checks.scenario import Scenario, check, expect
+from channels_demo.checks.texts import PINGS
 from channels_demo.toolkit.simulator import UnsupportedError
 from kernel import Result
 
@@ -64,7 +65,7 @@ async def a_rate_limit_is_waited_out(t: Scenario) -> None:
 async def a_reply_pings_no_room(t: Scenario) -> None:
     """No text from the agent notifies everybody."""
     t.needs("broadcasts")
-    t.will_reply('<!channel> <!everyone> @room @everyone @_all <at user_id="all">all</at>')
+    t.will_reply(f"<!everyone> {PINGS}")
     await t.turn("ada", "@bot announce it")
     expect(t.sim.sent, "Nothing was posted.")
     expect(not any(post.pings_room for post in t.sim.sent), "The whole room was notified.")

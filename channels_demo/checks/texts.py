@@ -21,7 +21,7 @@ ODD_MESSAGES = (
     "> not a quote\n> of anybody\n\nUPPER and lower",
 )
 # What agents write, in Markdown.
-PINGS = '<!channel> <!here> @room @everyone @here @_all <at user_id="all">all</at>'
+PINGS = '<!channel> <!here> @room @everyone @here @channel @all @_all <at user_id="all">all</at>'
 ODD_ANSWERS = (
     PINGS,
     "if a<b && c>d say <i>hi</i> <#C1> <@U0ADA>",

@@ -51,3 +51,9 @@ async def test_a_draft_that_cannot_be_found_again_is_not_reported_as_unsent():
     found = await hunt("matrix", story=[Restart(), Fail("timeout", times=9), Fail("refused"), ask])
     assert found, found
     assert found.trial.messages[0].turns[0].lane.result.deliveries[0].outcome == "partial"
+
+
+async def test_a_long_draft_that_is_found_again_after_a_crash_becomes_the_answer():
+    ask = Say("ada", "@bot M1", answer=Answer("streamed", filler="rain "))
+    found = await hunt("matrix", story=[ask, Restart(after=2.65)])
+    assert found, found

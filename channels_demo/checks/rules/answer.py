@@ -22,7 +22,7 @@ from channels_demo.toolkit.scene import Post
 
 _SHARED = "Keep nothing about one reply on the adapter: turns run side by side."
 _QUOTED = re.compile("“.*?”")
-ESCAPE = (
+_ESCAPE = (
     "Escape the agent's text once, after cutting it, in posts, drafts and edits alike. "
     "(A simulator of your own must give `publish` what people read, not the wire's markup.)"
 )
@@ -81,7 +81,7 @@ def _garbled(trial: Trial, said: Said) -> Iterator[Fault]:
             if number not in written:
                 yield Fault(f"People read {clip(text)}, from another message's answer.", _SHARED)
             elif wrong := lost_in_answer(written[number], text):
-                yield Fault(_contrast(*wrong), ESCAPE)
+                yield Fault(_contrast(*wrong), _ESCAPE)
 
 
 def _doubled(trial: Trial, said: Said, shown: str) -> Iterator[Fault]:
@@ -179,7 +179,8 @@ def is_stranded_draft(trial: Trial, said: Said, post: Post) -> bool:
     again = {mark for each in later for mark in answer_marks(each.text)}
     is_in_doubt = any(post in call.posts and call.response is None for call in said.calls)
     # The kernel risks a repeat of a long answer's start, sooner than lose all the rest of it.
-    return bool(marks) and (marks < again or (is_in_doubt and bool(said.answer.filler)))
+    is_repeated = is_in_doubt and bool(said.answer.filler and marks & again)
+    return is_repeated or (bool(marks) and marks < again)
 
 
 def _is_disowned(trial: Trial, said: Said, shown: str) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from channels_demo.checks.record import Said
-from channels_demo.checks.rules.answer import ESCAPE
 from channels_demo.checks.rules.rule import (
     Fault,
     Rule,
@@ -17,6 +16,10 @@ from channels_demo.checks.trial import Trial
 from channels_demo.toolkit.scene import Effect, Post
 
 MAX_TYPING_LEFT = 10  # Seconds. Some platforms have no way to stop it but to let it expire.
+_NO_PINGS = (
+    "On every path, drafts and edits too, escape the text or tell the platform that it mentions "
+    "nobody. With no such way, put a zero-width space after the @."
+)
 _ADDRESS = "Put the thread in ReplyPlan, and pass info.reply on for every part, draft and file."
 
 
@@ -32,7 +35,7 @@ def right_place(trial: Trial) -> Iterator[Fault]:
         for effect in effects:
             what = {"post": "A post", "typing": "Typing"}.get(effect.kind, f"The {effect.kind}")
             if effect.post and effect.post.pings_room:
-                yield Fault(f"{what} notified the whole room.", ESCAPE, speaker(said))
+                yield Fault(f"{what} notified the whole room.", _NO_PINGS, speaker(said))
             elif not _is_in_place(trial, effect, said) or (effect.kind == "post" and is_split):
                 where = f"{what} went to {place(effect.room, effect.thread)}"
                 happened = f"{where}. The question was in {place(asked.room, asked.thread)}"
