@@ -289,6 +289,9 @@ class MatrixAdapter:
         """Warn of a failed look-up even after a drop: it may have hidden a reply to the bot."""
         if failure := getattr(result.event and result.event.raw, "failure", None):
             result.warn("fetching an earlier message", failure)
+        incoming = result.event and result.event.raw
+        if result.admission.reason == "duplicate" and isinstance(incoming, Incoming):
+            self.messages.distrust(incoming.posted)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         room = await self._room(info)

@@ -52,6 +52,12 @@ class Messages:
         elif key not in self.known and key not in self.redacted:
             self.known.put(key, posted)
 
+    def distrust(self, posted: Posted) -> None:
+        """Forget a redelivery: it may have been edited or redacted before a restart."""
+        key = posted.event.room_id, posted.event.event_id
+        if self.known.get(key) is posted:
+            del self.known[key]
+
     def redact(self, room: str, id: str) -> str:
         """Forget an event. A deleted edit takes its message with it, whose id is then returned."""
         self.known.pop((room, id), None)

@@ -149,7 +149,10 @@ class Outbound:
         except Exception as error:
             if isinstance(error, NotDispatchedError) or not self.idempotent:
                 raise
-            id = await self.pacer.attempt(post, info, idempotent=self.idempotent)
+            try:
+                id = await self.pacer.attempt(post, info, idempotent=self.idempotent)
+            except NotDispatchedError:
+                raise error from None  # The first attempt may still have arrived.
         if id is None:
             raise LookupError(f"{info.context.channel} gave no id for the draft")
         return id

@@ -5,7 +5,16 @@ import json
 import pytest
 
 from channels_demo.checks import hunt
-from channels_demo.checks.story import Answer, DeleteDraft, Fail, Restart, Say
+from channels_demo.checks.story import (
+    Answer,
+    Delete,
+    DeleteDraft,
+    Edit,
+    Fail,
+    Redeliver,
+    Restart,
+    Say,
+)
 from tests.platforms.helpers import RICH, rig_on
 
 
@@ -56,4 +65,19 @@ async def test_a_draft_that_cannot_be_found_again_is_not_reported_as_unsent():
 async def test_a_long_draft_that_is_found_again_after_a_crash_becomes_the_answer():
     ask = Say("ada", "@bot M1", answer=Answer("streamed", filler="rain "))
     found = await hunt("matrix", story=[ask, Restart(after=2.65)])
+    assert found, found
+
+
+@pytest.mark.parametrize("platform", ["matrix", "feishu"])
+async def test_a_refused_repeat_does_not_end_the_doubt_about_a_draft(platform):
+    ask = Say("ada", "@bot M1", answer=Answer("streamed"))
+    found = await hunt(platform, story=[Fail("server_error"), Fail("unauthorized", times=2), ask])
+    assert found, found
+
+
+@pytest.mark.parametrize("platform", ["slack", "matrix", "feishu"])
+@pytest.mark.parametrize("change", [Edit(1, "E2"), Delete(1)], ids=repr)
+async def test_a_redelivery_after_a_restart_brings_no_old_text_into_a_quote(platform, change):
+    story = [Say("bob", "M1"), change, Restart(), Redeliver(1), Say("ada", "@bot M2", reply_to=1)]
+    found = await hunt(platform, story=story)
     assert found, found
