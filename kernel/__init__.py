@@ -22,8 +22,8 @@ G13  Nobody whom the policy refuses can hold up a room, stop a turn, or crowd ot
 from kernel.access import Access, Authorizer, CommandAccess, DmAccess, GroupAccess, MentionDecision
 from kernel.access import decide_command, decide_mention
 from kernel.adapter import Adapter, HistoryOptions, Preflight
-from kernel.admission import Admission
-from kernel.extras.clock import Clock
+from kernel.admission import REASONS, Admission
+from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import NO_REPLY, Delivered, DeliveryInfo, PartialDeliveryError
 from kernel.delivery.contract import Payload, Settlement
@@ -31,29 +31,26 @@ from kernel.delivery.dispatcher import Agent
 from kernel.errors import ConfigError, ContractError, NotDispatchedError, PermanentError
 from kernel.errors import RateLimitedError, RefusedError, StoreError
 from kernel.extras.assembled import Delivery, NoDelivery
-from kernel.extras.bindings import Binding
 from kernel.extras.choices import is_button
 from kernel.extras.chunking import Span, Styled, characters, chunk, utf8_bytes, utf16_units
 from kernel.extras.hooks import CANCEL, Hooks
 from kernel.extras.keeping import HistoryWindow
-from kernel.extras.media import Media, describe_media, to_media
-from kernel.extras.memory import MemoryStore
 from kernel.extras.offer import Offer
 from kernel.extras.overrides import Override
 from kernel.extras.pacer import Pacer, Part
-from kernel.extras.reasons import REASONS
 from kernel.extras.scheduler import Scheduler
 from kernel.extras.sqlite import SqliteStore
 from kernel.facts import Conversation, Event, EventClass, Excerpt, Facts, Message, Peer, ReplyPlan
 from kernel.facts import Route, Sender, Supplemental
 from kernel.gates import GATES, Prior, decide_access, judge
 from kernel.inbound import Inbound
+from kernel.media import Media, describe_media, to_media
 from kernel.order import Place, Queues
 from kernel.policy import Policy
 from kernel.result import InboundError, Result, StageEvent, Trace
-from kernel.routing import Routing
+from kernel.routing import Binding, Routing
 from kernel.sessions import RecordOptions, Session
-from kernel.store import Store, Table
+from kernel.store import MemoryStore, Store, Table
 from kernel.trace import STAGES
 
 __all__ = [

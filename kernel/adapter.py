@@ -9,7 +9,6 @@ from kernel.access import Access
 from kernel.admission import Admission
 from kernel.calls import MaybeAsync
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
-from kernel.extras.media import Media
 from kernel.facts import (
     Conversation,
     Event,
@@ -20,6 +19,7 @@ from kernel.facts import (
     Sender,
     Supplemental,
 )
+from kernel.media import Media
 from kernel.model import Model
 
 LazyMedia = Callable[[], MaybeAsync[Sequence[Media]]]

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from kernel.extras.envelope import TITLES, format_excerpt, format_line, format_withheld, plain
-from kernel.extras.media import Media
 from kernel.extras.offer import Offer
 from kernel.extras.safe_text import make_preview
 from kernel.facts import Excerpt, Facts, Route, Supplemental
+from kernel.media import Media
 from kernel.policy import Visibility
 from kernel.routing import Routing
 

@@ -1,5 +1,7 @@
 """What can go wrong, and what each error says about trying again."""
 
+from collections.abc import Iterator
+
 
 class ContractError(TypeError):
     """An adapter, agent or hook has the wrong shape. The message says what to write instead."""
@@ -31,3 +33,18 @@ class RateLimitedError(NotDispatchedError):
     def __init__(self, retry_after: float) -> None:
         super().__init__(f"rate limited for {retry_after:g} s")
         self.retry_after = retry_after
+
+
+def wrong_return(name: str, value: object, instead: str) -> ContractError:
+    """The error for a hook that returned the wrong kind of thing."""
+    found = "None" if value is None else f"a value of type {type(value).__name__}"
+    return ContractError(f"{name}() returned {found}; return {instead}")
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error and each that it was raised from, since an inner one may say whether to retry."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from kernel.access import Access, ImplicitMention
 from kernel.admission import Admission
-from kernel.extras.media import Media
+from kernel.media import Media
 from kernel.model import Id, Model
 
 ConversationKind = Literal["direct", "group", "channel"]

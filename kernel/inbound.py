@@ -15,6 +15,7 @@ from typing import Any
 from kernel.adapter import NO_PREFLIGHT, Adapter, Preflight, combine
 from kernel.admission import Admission
 from kernel.calls import MaybeAsync, awaited, finish, notify
+from kernel.clock import Clock
 from kernel.context import Context, build_context
 from kernel.delivery.contract import Payload
 from kernel.delivery.dispatcher import Agent, Dispatcher
@@ -24,7 +25,6 @@ from kernel.extras.assembled import Prepared, PreparedDispatcher
 from kernel.extras.bursts import Burst, Bursts, Received, is_refused, merge
 from kernel.extras.checks import ask
 from kernel.extras.choices import Choices
-from kernel.extras.clock import Clock
 from kernel.extras.control import Turn
 from kernel.extras.corrections import Corrections
 from kernel.extras.hooks import Hooks

@@ -1,14 +1,28 @@
 """The base of every fact and setting: frozen, strict about names, short when printed."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Self
+from inspect import cleandoc
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from kernel.extras.manual import ShortHelp, needs_names, with_fields
+from kernel.errors import ContractError
 from kernel.extras.safe_text import FIELDS
 
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
 Id = Annotated[str, Field(min_length=1)]
+_PYDANTICS = frozenset(dir(BaseModel))
+
+
+class ShortHelp(ModelMetaclass):
+    """`help` shows what `dir` lists, and pydantic's own members would fill 450 lines."""
+
+    def __dir__(cls) -> list[str]:
+        return [name for name in type.__dir__(cls) if name not in _PYDANTICS and name[0] != "_"]
 
 
 class Model(BaseModel, metaclass=ShortHelp):
@@ -24,7 +38,7 @@ class Model(BaseModel, metaclass=ShortHelp):
 
     def __new__(cls, /, *unnamed: Any, **fields: Any) -> Self:
         if unnamed:
-            raise needs_names(cls, len(unnamed))
+            raise _needs_names(cls, len(unnamed))
         return object.__new__(cls)
 
     @classmethod
@@ -32,7 +46,8 @@ class Model(BaseModel, metaclass=ShortHelp):
         # An error knows its model only by this title, and an adapter may have an `Event` too.
         title = cls.model_config["title"] = f"{cls.__module__}.{cls.__name__}"
         FIELDS[title] = tuple(cls.model_fields)
-        cls.__doc__ = with_fields(cls)
+        fields = [f"{name}: {field.description or ''}" for name, field in cls.model_fields.items()]
+        cls.__doc__ = "\n".join([cleandoc(cls.__doc__ or ""), "", *fields]).strip()
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
@@ -48,3 +63,11 @@ class Model(BaseModel, metaclass=ShortHelp):
             value = getattr(self, name)
             if field.repr and value != field.get_default(call_default_factory=True):
                 yield name, value
+
+
+def _needs_names(cls: type[BaseModel], count: int) -> ContractError:
+    """The error for values that were given without the names of their fields."""
+    fields = cls.model_fields
+    names = [name for n, name in enumerate(fields) if n < count or fields[name].is_required()]
+    call = f"{cls.__name__}({', '.join(f'{name}=...' for name in names)})"
+    return ContractError(f"{cls.__name__} takes its values by name; write {call}")

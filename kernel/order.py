@@ -11,9 +11,8 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Self
 
-from kernel.extras.clock import Clock
-from kernel.extras.memory import put_newest
-from kernel.store import Store, Table
+from kernel.clock import Clock
+from kernel.store import Store, Table, put_newest
 
 DEDUPE_SECONDS = 24 * 60 * 60  # Some platforms redeliver for more than seven hours.
 MAX_UNSAVED = 1000

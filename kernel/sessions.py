@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kernel.calls import MaybeAsync
+from kernel.clock import Clock
 from kernel.context import Context
-from kernel.extras.clock import Clock
 from kernel.facts import Conversation, ReplyPlan
 from kernel.routing import Routing
 from kernel.store import Store, Table

@@ -7,7 +7,7 @@ from itertools import pairwise
 from channels_demo.feishu.wire import Element, Mention, Native, Table
 from channels_demo.toolkit.mentions import mask_code, without_address
 from kernel import Media
-from kernel.extras.media import MediaKind
+from kernel.media import MediaKind
 
 _MEDIA: dict[str, MediaKind] = {
     "image": "image",

@@ -16,7 +16,7 @@ from channels_demo.matrix.wire import (
     RoomEvent,
 )
 from kernel import Media
-from kernel.extras.media import MediaKind
+from kernel.media import MediaKind
 
 _MEDIA: dict[str | None, MediaKind] = {
     "m.image": "image",

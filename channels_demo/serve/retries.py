@@ -5,7 +5,7 @@ from channels_demo.serve.time_limit import TurnTimeoutError
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.failures import outlook
 from kernel import RateLimitedError, Result, StoreError
-from kernel.extras.causes import causes
+from kernel.errors import causes
 from kernel.keys import history_key
 
 MAX_FAILURES = 3

@@ -17,7 +17,7 @@ from channels_demo.serve.status import is_status_command
 from channels_demo.toolkit.failures import outlook
 from channels_demo.toolkit.transport import FatalError
 from kernel import Admission, Clock, Facts, PermanentError, Place, Result, Scheduler
-from kernel.extras.causes import causes
+from kernel.errors import causes
 from kernel.extras.control import Turn
 from kernel.extras.scheduler import Attempt, GiveUp
 

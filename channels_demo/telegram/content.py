@@ -7,7 +7,7 @@ from typing import NamedTuple
 from channels_demo.telegram import wire
 from channels_demo.toolkit.api import Json
 from kernel import Media
-from kernel.extras.media import MediaKind
+from kernel.media import MediaKind
 
 # In these orders, because an animation is also sent as a document, and a venue as a location.
 _FILES: dict[str, MediaKind] = {

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from kernel import Conversation, Sender
-from kernel.extras.memory import put_newest
+from kernel.store import put_newest
 
 K = TypeVar("K")
 V = TypeVar("V")

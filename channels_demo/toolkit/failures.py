@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from kernel import ContractError, NotDispatchedError, PermanentError
-from kernel.extras.causes import causes
+from kernel.errors import causes
 
 Outlook = Literal["permanent", "outage", "unknown"]
 

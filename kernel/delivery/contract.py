@@ -7,14 +7,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field
 
+from kernel.clock import Clock
 from kernel.context import Context
-from kernel.extras.clock import Clock
 from kernel.extras.limits import mend
-from kernel.extras.media import Media
 from kernel.extras.offer import Labels, Lifetime
 from kernel.extras.safe_text import describe
 from kernel.facts import ReplyPlan
 from kernel.keys import claim_key
+from kernel.media import Media
 from kernel.model import Model
 
 NO_REPLY = "NO_REPLY"

@@ -10,10 +10,10 @@ from typing import Any
 from uuid import uuid4
 
 from kernel.calls import finish
+from kernel.clock import Clock
 from kernel.context import Context
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
 from kernel.delivery.settlement import Send
-from kernel.extras.clock import Clock
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
 from kernel.extras.limits import mend

@@ -12,10 +12,9 @@ from kernel.delivery.contract import (
     PartialDeliveryError,
     Settlement,
 )
-from kernel.errors import NotDispatchedError
+from kernel.errors import NotDispatchedError, wrong_return
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
-from kernel.extras.manual import wrong_return
 from kernel.extras.offering import Offering
 from kernel.extras.preview import holds_all_of
 from kernel.extras.speech import is_silence, spoken

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterator
 from typing import Any
 
 from kernel.delivery.contract import Payload
-from kernel.extras.manual import wrong_return
+from kernel.errors import wrong_return
 
 MIN_BLOCK = 1500
 _PIECE = re.compile(r"[^\n]*\n|[^\n]+")

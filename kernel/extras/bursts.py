@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from kernel.adapter import Preflight
 from kernel.admission import Admission
-from kernel.extras.clock import Clock
+from kernel.clock import Clock
 from kernel.extras.limits import MAX_ATTACHMENTS
-from kernel.extras.media import Media
 from kernel.extras.supplements import load_media
 from kernel.facts import Facts
 from kernel.gates import SENDER_GATES, Prior, decide_access
 from kernel.keys import history_key
+from kernel.media import Media
 from kernel.order import Place
 from kernel.policy import Policy
 from kernel.result import InboundError, Result

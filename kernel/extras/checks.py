@@ -11,12 +11,10 @@ from kernel.adapter import HOOKS, Preflight
 from kernel.admission import Admission
 from kernel.calls import awaited
 from kernel.context import Context
-from kernel.errors import ContractError
-from kernel.extras.manual import wrong_return
-from kernel.extras.memory import MemoryStore
+from kernel.errors import ContractError, wrong_return
 from kernel.extras.safe_text import FIELDS, describe
 from kernel.facts import Event, EventClass, Facts
-from kernel.store import Store
+from kernel.store import MemoryStore, Store
 
 T = TypeVar("T")
 REQUIRED_HOOKS = ("ingest", "resolve", "deliver")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kernel.access import MentionDecision
 from kernel.admission import Admission
-from kernel.extras.clock import Clock
+from kernel.clock import Clock
 from kernel.extras.offer import MAX_LABEL, Offer
 from kernel.extras.offering import OFFERS, POINTERS, pointer, room_key
 from kernel.facts import Excerpt, Facts, Message, Sender, Supplemental

@@ -18,8 +18,7 @@ from kernel.calls import call, finish
 from kernel.context import Context
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
-from kernel.errors import NotDispatchedError, PermanentError
-from kernel.extras.causes import causes
+from kernel.errors import NotDispatchedError, PermanentError, causes
 from kernel.extras.limits import mend
 from kernel.extras.offering import OFFERS
 from kernel.extras.pacer import MAX_ATTEMPTS, Part, may_repeat

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from kernel.extras.media import Media, describe_media
 from kernel.facts import Excerpt, Sender
+from kernel.media import Media, describe_media
 
 _STRUCTURE = re.compile(r"[][():\s]+")
 TITLES = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernel.calls import MaybeAsync, Warn, call, notify
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
-from kernel.extras.manual import wrong_return
+from kernel.errors import wrong_return
 
 
 class Cancel(Enum):

@@ -10,15 +10,14 @@ from kernel.context import may_see
 from kernel.extras.bursts import Received
 from kernel.extras.corrections import Corrections
 from kernel.extras.envelope import TITLES, format_excerpt, indent
-from kernel.extras.media import Media, keep_few_images
-from kernel.extras.memory import MemoryStore
 from kernel.extras.supplements import load_media, mark_excerpt, warn_of_gaps
 from kernel.facts import Excerpt, Facts
 from kernel.history import PendingHistory
 from kernel.keys import history_key
+from kernel.media import Media, keep_few_images
 from kernel.policy import Policy
 from kernel.result import Result
-from kernel.store import Store
+from kernel.store import MemoryStore, Store
 
 
 class HistoryWindow(PendingHistory):

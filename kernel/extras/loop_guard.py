@@ -2,12 +2,12 @@
 
 from collections import OrderedDict
 
-from kernel.extras.clock import Clock
-from kernel.extras.memory import put_newest
+from kernel.clock import Clock
 from kernel.facts import Facts
 from kernel.gates import Prior, decide_access
 from kernel.keys import join_key
 from kernel.policy import Policy
+from kernel.store import put_newest
 
 MAX_BOTS = 10_000
 

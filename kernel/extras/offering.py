@@ -5,9 +5,9 @@ from hashlib import sha256
 from typing import Any
 
 from kernel.calls import Warn, notify
+from kernel.clock import Clock
 from kernel.context import Context
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
-from kernel.extras.clock import Clock
 from kernel.extras.offer import MAX_DAYS, Offer
 from kernel.facts import Facts
 from kernel.keys import join_key

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+from kernel.clock import Clock
 from kernel.delivery.contract import Delivered, DeliveryInfo, PartialDeliveryError
 from kernel.errors import NotDispatchedError, RateLimitedError
-from kernel.extras.clock import Clock
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ import random
 
 from pydantic import Field
 
-from kernel.extras.clock import Clock
+from kernel.clock import Clock
 from kernel.facts import Facts
 from kernel.keys import join_key
 from kernel.model import Model

@@ -5,10 +5,10 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from kernel.delivery.contract import DeliveryInfo, Payload
+from kernel.errors import wrong_return
 from kernel.extras.blocks import each_item
 from kernel.extras.durable import Outbox
 from kernel.extras.limits import mend
-from kernel.extras.manual import wrong_return
 from kernel.extras.preview import Draft
 from kernel.extras.speech import Speech
 

@@ -12,9 +12,9 @@ from kernel.adapter import LazyMedia, Preflight
 from kernel.calls import call
 from kernel.context import ContextKind, may_see
 from kernel.extras.limits import MAX_ATTACHMENTS
-from kernel.extras.media import Media
 from kernel.extras.safe_text import describe
 from kernel.facts import Excerpt, Facts, Supplemental
+from kernel.media import Media
 from kernel.policy import Policy
 from kernel.result import Result
 

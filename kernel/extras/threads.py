@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from kernel.clock import Clock
 from kernel.context import Context
-from kernel.extras.clock import Clock
 from kernel.facts import Facts
 from kernel.keys import thread_key
 from kernel.sessions import JOINED_THREADS, READ_THREADS

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernel import Binding, Conversation, RecordOptions, Route, Routing, Sender
-from kernel.extras.bindings import TIERS
 from kernel.keys import join_key
+from kernel.routing import TIERS
 from tests.kernel.support import Chat, event, facts, make, run_all
 
 LINKS = {"ada": ["chat:ada", "mail:a1"]}

@@ -12,7 +12,7 @@ from channels_demo.checks.trial import Trial
 from channels_demo.rig import Lane
 from kernel import ContractError, NotDispatchedError, PartialDeliveryError, RateLimitedError, Result
 from kernel.adapter import HOOKS
-from kernel.extras.causes import causes
+from kernel.errors import causes
 from kernel.extras.safe_text import describe
 
 _KERNEL = Path(kernel.__file__).parent

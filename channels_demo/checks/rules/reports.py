@@ -16,7 +16,7 @@ from channels_demo.checks.texts import answer_marks
 from channels_demo.checks.trial import Trial
 from channels_demo.rig import Lane
 from kernel import PermanentError, Settlement
-from kernel.extras.causes import causes
+from kernel.errors import causes
 
 
 @Rule
