@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from os import PathLike, close
@@ -172,9 +172,9 @@ class Bot:
         """Until every event so far has its outcome, also those that a simulator still holds."""
         while self.running:
             if self._inbox.tasks:
-                await asyncio.wait(self._inbox.tasks)
+                await self._inbox.idle()
             elif behind := [t for t in self.transports if getattr(t, "pending", None)]:
-                await _first_of(behind[0].caught_up, self.stopped)  # type: ignore[attr-defined]
+                await _first_of(behind[0].caught_up.wait(), self.stopped.wait())  # type: ignore[attr-defined]
             else:
                 return await self._inbox.flush()
         if self._services:
@@ -260,13 +260,8 @@ class Bot:
         try:
             await _cancel(self._services)
             self._turns.drain()
-            timer = asyncio.get_running_loop().call_later(self.drain_seconds, self._hurry.set)
-            hurry = asyncio.create_task(self._hurry.wait())
-            while inbox.tasks and not self._hurry.is_set():
-                done = asyncio.create_task(asyncio.wait(list(inbox.tasks)))
-                await asyncio.wait([done, hurry], return_when=asyncio.FIRST_COMPLETED)
-            timer.cancel()
-            hurry.cancel()
+            beating = self._chores.repeat(self._chores.beat)  # Or `status` would say that it hears.
+            await _first_of(inbox.idle(), self._hurry.wait(), beating, seconds=self.drain_seconds)
             await _cancel(list(inbox.tasks))
             for channel in self._channels:
                 try:
@@ -293,10 +288,11 @@ async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:
         _, left = await asyncio.wait(left, timeout=2)
 
 
-async def _first_of(*events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
+async def _first_of(*work: Awaitable[object], seconds: float | None = None) -> None:
+    """Wait until one has finished or the time is up, and cancel the rest."""
+    waits = [asyncio.ensure_future(each) for each in work]
     try:
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for wait in waits:
             wait.cancel()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import random
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,7 +16,7 @@ from channels_demo.platforms import PACKAGED
 from channels_demo.serve.files import append_lines
 from channels_demo.serve.log import PRIVATE_KEYS, explain, keep_secret, log
 from channels_demo.serve.payloads import for_reading, to_payload
-from channels_demo.serve.tables import CURSORS, STATES
+from channels_demo.serve.tables import CURSORS, HEARD, STATES
 from channels_demo.toolkit.scene import Json
 from channels_demo.toolkit.transport import FatalError, Transport
 from kernel import ConfigError, ContractError, Conversation, Sender
@@ -54,6 +55,7 @@ class Channel:
         self.cursor: str | None = None
         self.health = Health(False, None, None)
         self.tried = asyncio.Event()  # The first attempt to connect is over.
+        self._stored_heard = 0.0
         self._state: str | None = None
         self._next_save: asyncio.Task[None] | None = None
         self._saving = asyncio.Lock()
@@ -72,16 +74,11 @@ class Channel:
         return (self.name, ":".join(identify(self.adapter))) if self.adapter else (self.name,)
 
     @property
-    def silence(self) -> float | None:
-        """Seconds since the transport last handed anything over."""
-        heard = self.health.heard
-        return None if heard is None else self.inbound.clock.now() - heard
-
-    @property
     def why_deaf(self) -> str | None:
         if self.health.error or not self.health.listening:
             return self.health.error or "it is not connected"
-        if self._hands_over_when_idle and (self.silence or 0) > DEAF_SECONDS:
+        now = self.inbound.clock.now()
+        if self._hands_over_when_idle and now - (self.health.heard or now) > DEAF_SECONDS:
             return "the connection has gone silent"
         return None
 
@@ -117,6 +114,7 @@ class Channel:
             await self.inbox.wait_for_room()
         else:
             self._hands_over_when_idle = True
+        await self._store_heard()
         if events or cursor not in (None, self.cursor):
             payloads = [to_payload(event, self.secret_keys) for event in events]
             await self.inbox.add(self, payloads, cursor)
@@ -141,6 +139,13 @@ class Channel:
             return
         self._next_save = self._next_save or asyncio.create_task(self._save_state())
         await asyncio.shield(self._next_save)
+
+    async def _store_heard(self) -> None:
+        """For `status`. The write shares the events' commit, so it is never behind them."""
+        now = time.time()  # Another process reads it, so it is not the bot's own clock.
+        if abs(now - self._stored_heard) >= 1:
+            self._stored_heard = now
+            await self.inbound.store.put(HEARD, self.name, now, wait=False)
 
     async def _save_state(self) -> None:
         async with self._saving:

@@ -1,6 +1,7 @@
 """A bot's work between events: acting on what the operator left in the store, and tidying."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from channels_demo.serve.files import prune_downloads
 from channels_demo.serve.inbox import Inbox
 from channels_demo.serve.log import explain, log
 from channels_demo.serve.notices import post
-from channels_demo.serve.status import Pulse
+from channels_demo.serve.status import BEAT_SECONDS, HEARTBEAT, Heartbeat
 from channels_demo.serve.tables import RESENDS, RETRIES, STRANGERS
 from channels_demo.toolkit.markdown import to_markdown
 from kernel import DeliveryInfo, Facts, Message, Payload, StoreError, Styled, build_context
@@ -18,6 +19,7 @@ from kernel.calls import call
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.extras.pairing import APPROVED, REQUESTS
 
+Chore = Callable[[], Awaitable[None]]
 CHORE_SECONDS = 2
 PRUNE_SECONDS = 10 * 60
 
@@ -29,20 +31,29 @@ class Chores:
         self.downloads = downloads
         self.store = inbox.store
         self.clock = inbox.inbound.clock
-        self._pulse = Pulse(self.store)
+        self._last_beat: Heartbeat | None = None
 
     async def run(self) -> None:
         """Until cancelled. Each has a task of its own, so a slow send stops no heartbeat."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._repeat(self.prune, PRUNE_SECONDS))
+            tasks.create_task(self.repeat(self.prune, PRUNE_SECONDS))
             for chore in (self.beat, self.retry, self.resend, self.welcome):
-                tasks.create_task(self._repeat(chore, CHORE_SECONDS))
+                tasks.create_task(self.repeat(chore))
 
     async def prune(self) -> None:
         await asyncio.to_thread(prune_downloads, self.downloads)
 
     async def beat(self) -> None:
-        await self._pulse.beat(self.channels, self.inbox.turns.jobs.values())
+        """Store a heartbeat after any change, and now and then to show that the bot lives."""
+        jobs = self.inbox.turns.jobs.values()
+        beat = Heartbeat(
+            deaf={channel.name: channel.why_deaf for channel in self.channels},
+            retrying=[f"event {job.event.number}: {job.trouble}" for job in jobs if job.trouble],
+            time=time.time(),  # Another process reads it, so it is not the bot's own clock.
+        )
+        if beat != self._last_beat or abs(beat.time - self._last_beat.time) >= BEAT_SECONDS:
+            await self.store.put(HEARTBEAT, "bot", beat)
+            self._last_beat = beat
 
     async def retry(self) -> None:
         """Take back, as new arrivals, the events that the operator wants tried again."""
@@ -70,7 +81,7 @@ class Chores:
                 await self.store.delete(STRANGERS, key)
                 await post(channel, facts, self.inbox.turns.notices.approved)
 
-    async def _repeat(self, chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    async def repeat(self, chore: Chore, seconds: float = CHORE_SECONDS) -> None:
         while True:
             with suppress(StoreError):  # The channels report it.
                 await chore()

@@ -113,6 +113,10 @@ class Inbox:
             for event in events:
                 self._start(Job(event, channel))
 
+    async def idle(self) -> None:
+        while self.tasks:
+            await asyncio.wait(self.tasks)
+
     async def flush(self) -> None:
         """Commit what is written, so that another process finds the store unlocked."""
         with suppress(StoreError):

@@ -4,10 +4,9 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import Job
-from channels_demo.serve.tables import INBOX, SET_ASIDE
-from kernel import Facts, SqliteStore, Store, Table
+from channels_demo.serve.tables import HEARD, INBOX, SET_ASIDE
+from kernel import Facts, SqliteStore, Table
 from kernel.delivery.outbox import UNKNOWN_SENDS
 
 BEAT_SECONDS = 20
@@ -21,34 +20,10 @@ class Heartbeat:
 
     deaf: dict[str, str | None]  # By channel: why it does not hear, or None if it does.
     retrying: list[str]
-    heard: dict[str, float] = field(compare=False)
     time: float = field(compare=False)
 
 
 HEARTBEAT = Table("heartbeat", Heartbeat)
-
-
-class Pulse:
-    """Stores a heartbeat when anything has changed, and now and then to show that the bot lives."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._last: Heartbeat | None = None
-
-    async def beat(self, channels: list[Channel], jobs: Iterable[Job]) -> None:
-        now = time.time()  # Another process reads it, so it is not the bot's own clock.
-        silences = {channel.name: channel.silence for channel in channels}
-        beat = Heartbeat(
-            deaf={channel.name: channel.why_deaf for channel in channels},
-            retrying=[f"event {job.event.number}: {job.trouble}" for job in jobs if job.trouble],
-            heard={
-                name: now - seconds for name, seconds in silences.items() if seconds is not None
-            },
-            time=now,
-        )
-        if beat != self._last or abs(now - self._last.time) >= BEAT_SECONDS:
-            await self.store.put(HEARTBEAT, "bot", beat)
-            self._last = beat
 
 
 @dataclass
@@ -72,7 +47,9 @@ async def read_status(store: SqliteStore) -> Status:
     elif time.time() - beat.time > FROZEN_SECONDS:
         lines = [f"The bot has been frozen for {_since(beat.time)}: is a hook or agent blocking?"]
     else:
-        lines = ["The bot is running.", *(_channel_line(name, beat) for name in beat.deaf)]
+        lines = ["The bot is running."]
+        for name, why_deaf in beat.deaf.items():
+            lines.append(_channel_line(name, why_deaf, await store.get(HEARD, name)))
         hears = not any(beat.deaf.values())
     oldest = f", the oldest for {_since(min(waiting))}" if waiting else ""
     lines += [f"Waiting or at work: {len(waiting)}{oldest}", f"Retrying: {len(retrying)}"]
@@ -98,10 +75,10 @@ def answer_status(facts: Facts, agent_id: str, jobs: Iterable[Job]) -> str:
     return "\n".join(lines)
 
 
-def _channel_line(name: str, beat: Heartbeat) -> str:
-    state = f"does not hear ({beat.deaf[name]})" if beat.deaf[name] else "hears"
-    heard = f"last heard {_since(beat.heard[name])} ago" if name in beat.heard else "nothing yet"
-    return f"{name} {state}; {heard}"
+def _channel_line(name: str, why_deaf: str | None, heard: float | None) -> str:
+    state = f"does not hear ({why_deaf})" if why_deaf else "hears"
+    last = f"last heard {_since(heard)} ago" if heard else "nothing yet"
+    return f"{name} {state}; {last}"
 
 
 def _since(then: float) -> str:

@@ -37,3 +37,4 @@ STRANGERS = Table("strangers", Facts, keep_days=30)
 COUNTERS = Table("counters", int)
 CURSORS = Table("cursors", str)
 STATES = Table("adapter_state", str)
+HEARD = Table("heard", float, keep_days=30)  # By channel: when it last handed anything over.

@@ -1,5 +1,6 @@
 """What an operator sees of a bot, and does to it while it runs."""
 
+import asyncio
 import logging
 import re
 import stat
@@ -12,6 +13,7 @@ from channels_demo.serve import Config, Notices, SimulatedTransport, find_incide
 from channels_demo.serve.config import reload
 from channels_demo.serve.status import read_status
 from channels_demo.serve.tables import SET_ASIDE, STRANGERS
+from channels_demo.toolkit.clock import settle
 from channels_demo.toolkit.transport import FatalError
 from kernel import Hooks, Payload, Policy, RefusedError
 from tests.serve.support import Stuck, command, dm, next_result, parrot, said
@@ -164,6 +166,30 @@ async def test_status_notices_a_silent_connection_and_a_frozen_process(start, ch
     async with operator.open_store(bot.path) as store:
         status = await read_status(store)
     assert not status.hears and "frozen" in status.lines[0]
+
+
+async def test_status_says_when_an_event_came_without_waiting_for_a_heartbeat(
+    start, chat, monkeypatch
+):
+    bot = await start()
+    later = time.time() + 15
+    monkeypatch.setattr(time, "time", lambda: later)
+    dm(chat, "hi")
+    await bot.idle()
+    async with operator.open_store(bot.path) as store:
+        assert (await read_status(store)).lines[1] == "telegram:default hears; last heard 0 s ago"
+
+
+async def test_status_does_not_say_that_a_draining_bot_hears(start, chat):
+    bot = await start(agent=(agent := Stuck()))
+    dm(chat, "hi")
+    await agent.reached.wait()
+    stopping = asyncio.create_task(bot.stop())
+    await settle()
+    async with operator.open_store(bot.path) as store:
+        assert "telegram:default does not hear" in (await read_status(store)).lines[1]
+    agent.go.set()
+    await stopping
 
 
 async def test_a_backup_of_a_running_store_is_whole_private_and_overwrites_nothing(
