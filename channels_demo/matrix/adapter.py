@@ -48,6 +48,7 @@ from kernel.facts import ReplyMode
 # An edit carries its text twice, encryption adds a third, and ids and signatures need room too.
 LIMIT = (wire.MAX_EVENT_BYTES - 4096) * 3 // 4 // 2
 MAX_NAMES = 20_000
+MAX_DRAFTS = 1000
 TYPING_MS = 30_000
 # With m.mentions present, "@room" and people's names in the text notify nobody. The flag keeps two
 # bots from answering each other for ever.
@@ -107,6 +108,7 @@ class MatrixAdapter:
             rate=DraftRate(per_account=self.preview_interval),
         )
         self.pacer = self.outbound.pacer
+        self._sent: Recent[tuple[str, str], bool] = Recent(MAX_DRAFTS)
         self._missing_keys: Recent[tuple[str, str | None], bool] = Recent(MAX_ROOMS)
         self._creating_room = asyncio.Lock()
 
@@ -118,13 +120,12 @@ class MatrixAdapter:
         if not (event.event_id and event.room_id and event.sender):
             raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
         posted = Posted.of(event)
-        self.messages.keep(posted)
-        edit = None
-        if posted.replaces and event.sender != self.bot_id:
+        self.messages.note(posted)
+        edits = None
+        if (target := posted.replaces) and event.sender != self.bot_id:
             with suppress(ValueError):  # Clients ignore an edit that has no new content.
-                new = with_new_content(event, event)
-                edit = posted
-                posted = new
+                posted = with_new_content(event, event)
+                edits = target
         names = self.bot_name, self.display_names.get((event.room_id, self.bot_id))
         to = address(posted.text, posted.html, posted.content.mentions, self.bot_id, *names)
         return Event(
@@ -133,7 +134,7 @@ class MatrixAdapter:
             raw_text=posted.text,
             text_for_agent=to.text,
             conversation_id=event.room_id,
-            raw=Incoming(posted, to, edit),
+            raw=Incoming(posted, to, edits),
         )
 
     def classify(self, event: Event) -> Any:
@@ -145,8 +146,8 @@ class MatrixAdapter:
             return MESSAGE
         if posted.event.type == "m.reaction":  # It may answer an offer of choices.
             return REACTION.replace(can_start_agent_turn=True) if posted.reacts_to else REACTION
-        if event.raw.edit:
-            return self.messages.classify_edit(event.raw.edit)
+        if event.raw.edits:
+            return self.messages.classify_edit(posted.event, event.raw.edits)
         if posted.rel_type == "m.replace":
             return EDIT
         if posted.event.type == ENCRYPTED and posted.rel_type not in (None, "m.thread"):
@@ -185,11 +186,13 @@ class MatrixAdapter:
     def where(self, posted: Posted) -> Conversation:
         """An upgraded room keeps its first id, and so its policy, routing and sessions."""
         room = posted.event.room_id
-        first = self.state.lineage(room)[-1]
+        replaced = self.state.lineage(room)[1:]
         return shared_conversation(
             kind="direct" if self.state.partner(room) else "group",
-            id=first,
-            native_channel_id=None if first == room else room,
+            id=replaced[-1] if replaced else room,
+            native_channel_id=room if replaced else None,
+            # A policy may also have been written for the room that this one has replaced.
+            parent_id=replaced[0] if len(replaced) > 1 else None,
             label=self.room_names.get(room),
             thread_id=posted.thread_id,
         )
@@ -219,18 +222,18 @@ class MatrixAdapter:
     def what(self, incoming: Incoming) -> Message:
         posted = incoming.posted
         to = incoming.address
-        is_ours = partial(self.messages.is_from, self.bot_id, posted.event.room_id)
-        quoted = incoming.quote.sender if incoming.quote else None
+        room = posted.event.room_id
+        quoted = self.messages.author(room, posted.reply_to)
         mentioned = to.mentioned
         others = to.others
         implicit: list[ImplicitMention] = []
         # Clients add the quoted author to m.mentions unasked, so that alone is no mention.
-        if posted.reply_to and (is_ours(posted.reply_to) or (quoted and quoted.is_self)):
+        if quoted == self.bot_id:
             implicit.append("reply_to_bot")
             mentioned = to.in_text
-        elif quoted and quoted.id not in written_ids(posted.text, posted.html):
-            others -= {quoted.id}
-        if posted.thread_id and is_ours(posted.thread_id):
+        elif quoted and quoted not in written_ids(posted.text, posted.html):
+            others -= {quoted}
+        if self.messages.author(room, posted.thread_id) == self.bot_id:
             implicit.append("bot_thread_participant")
         return Message(
             raw_body=posted.text,
@@ -289,15 +292,12 @@ class MatrixAdapter:
         """Warn of a failed look-up even after a drop: it may have hidden a reply to the bot."""
         if failure := getattr(result.event and result.event.raw, "failure", None):
             result.warn("fetching an earlier message", failure)
-        incoming = result.event and result.event.raw
-        if result.admission.reason == "duplicate" and isinstance(incoming, Incoming):
-            self.messages.distrust(incoming.posted)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         room = await self._room(info)
-        if (room, id) not in self.messages.sent:  # It is from before a restart.
+        if (room, id) not in self._sent:  # It is from before a restart.
             with unseen("fetching the draft"):
-                await self.messages.find(room, id)
+                await self.messages.fetch(room, id)
         if (room, id) in self.messages.redacted:  # The server would take the edit and show nothing.
             raise GoneError("the message was redacted")
         await self._put(room, features.as_edit(id, self._content(piece)), key)
@@ -326,7 +326,9 @@ class MatrixAdapter:
         """The key is the transaction id, so a repeat shows nothing twice."""
         method = f"PUT {room_path(room)}/send/m.room.message/{key}"
         id = await self._ask(method, content, "event_id")
-        self.messages.sent.put((room, id), True)
+        self._sent.put((room, id), True)
+        # Somebody may reply to it before its echo has come.
+        self.messages.origins.put((room, id), wire.Origin(self.bot_id, "m.room.message"))
         return id
 
     def _content(self, piece: Styled) -> Json:

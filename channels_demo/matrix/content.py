@@ -1,7 +1,6 @@
 """All that a message shows, as words and files: text, attachments, polls, places and edits."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -43,7 +42,6 @@ class Posted:
     thread_id: str | None = None
     reply_to: str | None = None
     fallback: str = ""  # What the sender claims that the quoted message said.
-    edit: RoomEvent | None = None  # The edit that gave it its present text.
 
     @classmethod
     def of(cls, event: RoomEvent) -> Self:
@@ -121,23 +119,6 @@ class Posted:
             error=None if url else "the file has no mxc:// address",
         )
         self.media += (EncryptedMedia(**dict(media), file=item.file) if item.file else media,)
-
-
-def after_edit(original: Posted, edit: RoomEvent) -> Posted:
-    """A message after an edit. An edit that is late, broken or not its author's changes nothing."""
-    latest = original.edit.origin_server_ts if original.edit else None
-    is_late = (edit.origin_server_ts or 0) < (latest or 0)
-    if may_edit(edit, original.event) and not is_late:
-        with suppress(ValueError):
-            posted = with_new_content(original.event, edit)
-            posted.edit = edit
-            return posted
-    return original
-
-
-def may_edit(edit: RoomEvent, original: RoomEvent) -> bool:
-    """Servers pass on edits by anybody, and leave this check to each client."""
-    return edit.sender == original.sender and edit.type == original.type
 
 
 def with_new_content(event: RoomEvent, edit: RoomEvent) -> Posted:

@@ -5,17 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from channels_demo.matrix.content import Posted, after_edit, may_edit
+from channels_demo.matrix.content import Posted, with_new_content
 from channels_demo.matrix.markup import Address
-from channels_demo.matrix.wire import ENCRYPTED, RoomEvent, room_path, segment
+from channels_demo.matrix.wire import ENCRYPTED, Origin, RoomEvent, room_path, segment
 from channels_demo.toolkit.api import Call, Json, unseen
 from channels_demo.toolkit.caches import Recent
 from channels_demo.toolkit.events import EDIT
 from kernel import EventClass, Excerpt, RefusedError, ReplyPlan, Sender
 from kernel.calls import MaybeAsync
 
-MAX_MESSAGES = 1_000
-MAX_SENT = 10_000
+MAX_MESSAGES = 10_000
 THREAD_LIMIT = 50
 
 
@@ -25,75 +24,64 @@ class Incoming:
 
     posted: Posted
     address: Address
-    edit: Posted | None = None  # An m.replace as it came. `posted` then has its new content.
+    edits: str | None = None  # The id of the message that it would give the content of `posted`.
     quote: Excerpt | None = None
     failure: Exception | None = None  # Why an earlier message could not be fetched.
 
 
 class Messages:
-    """Recent messages as they now read. Keys hold the room, so nothing crosses between rooms."""
+    """Earlier messages. Their words are fetched whenever they are needed, and never remembered.
+
+    An event can come again after a restart, without the edit or redaction that followed it. So
+    memory holds only what stays true. Keys hold the room, so that nothing crosses between rooms.
+    """
 
     def __init__(self, call: Call, who: Callable[[RoomEvent], Sender]) -> None:
         self.call = call
         self.who = who
-        self.known: Recent[tuple[str, str], Posted] = Recent(MAX_MESSAGES)
+        self.origins: Recent[tuple[str, str | None], Origin] = Recent(MAX_MESSAGES)
+        self.edited: Recent[tuple[str, str], str] = Recent(MAX_MESSAGES)  # Each edit's message.
         self.redacted: Recent[tuple[str, str], bool] = Recent(MAX_MESSAGES)
-        self.sent: Recent[tuple[str, str], bool] = Recent(MAX_SENT)  # Known before their echo.
 
-    def keep(self, posted: Posted) -> None:
+    def note(self, posted: Posted) -> None:
         event = posted.event
-        key = event.room_id, posted.replaces or event.event_id
-        if event.type in (ENCRYPTED, "m.reaction"):  # The key to the first may yet come.
-            return
-        if posted.rel_type == "m.replace":
-            if key in self.known:
-                self.known[key] = after_edit(self.known[key], event)
-        # A redelivery must not undo an edit or a redaction.
-        elif key not in self.known and key not in self.redacted:
-            self.known.put(key, posted)
+        # An encrypted event shows its real type once its key has come.
+        if event.type not in (ENCRYPTED, "m.reaction") and posted.rel_type != "m.replace":
+            self.origins.put((event.room_id, event.event_id), event.origin)
 
-    def distrust(self, posted: Posted) -> None:
-        """Forget a redelivery: it may have been edited or redacted before a restart."""
-        key = posted.event.room_id, posted.event.event_id
-        if self.known.get(key) is posted:
-            del self.known[key]
+    def author(self, room: str, id: str | None) -> str | None:
+        origin = self.origins.get((room, id))
+        return origin.sender if origin else None
 
     def redact(self, room: str, id: str) -> str:
-        """Forget an event. A deleted edit takes its message with it, whose id is then returned."""
-        self.known.pop((room, id), None)
-        self.sent.pop((room, id), None)
+        """Returns the id of what to withdraw. A redacted edit takes its message with it."""
+        self.origins.pop((room, id), None)
         self.redacted.put((room, id), True)
-        for key, posted in self.known.items():
-            if posted.edit and posted.edit.event_id == id and key[0] == room:
-                del self.known[key]
-                return posted.event.event_id
-        return id
+        return self.edited.get((room, id), id)
 
-    def is_from(self, bot_id: str, room: str, id: str | None) -> bool:
-        known = self.known.get((room, id or ""))
-        return known.event.sender == bot_id if known else (room, id) in self.sent
-
-    async def find(self, room: str, id: str) -> Posted | None:
-        """From memory, or else from the server. None if it is redacted, or is no message."""
-        if (room, id) in self.known or (room, id) in self.redacted:
-            return self.known.get((room, id))
+    async def fetch(self, room: str, id: str) -> Posted | None:
+        """A message as it now reads. None if it is redacted, or is no message."""
+        if (room, id) in self.redacted:
+            return None
         raw = await self.call(f"GET {room_path(room)}/event/{segment(id)}", {})
-        if fetched := _read_fetched(raw, room):
-            self.keep(fetched)
-        elif raw.get("content") == {}:
+        if raw.get("content") == {}:
             self.redact(room, id)
-        return None if (room, id) in self.redacted else fetched
+        fetched = _read_fetched(raw, room)
+        if fetched is None or (room, id) in self.redacted:  # A redaction can overtake the answer.
+            return None
+        self.note(fetched)
+        return fetched
 
-    def classify_edit(self, edit: Posted) -> MaybeAsync[EventClass]:
-        """An edit counts only if it is the author's own, so its target may have to be fetched."""
-        is_known = (edit.event.room_id, edit.replaces) in self.known
-        return self._judge_edit(edit) if is_known else self._fetch_and_judge(edit)
+    def classify_edit(self, edit: RoomEvent, id: str) -> MaybeAsync[EventClass]:
+        """Servers pass on edits by anybody, and one counts only if it is the author's own."""
+        is_known = (edit.room_id, id) in self.origins
+        return self._judge_edit(edit, id) if is_known else self._fetch_and_judge(edit, id)
 
     async def quote(self, incoming: Incoming, id: str, fallback: str = "") -> Excerpt:
         """An earlier message of the room. `fallback` is what a reply claims that it said."""
         room = incoming.posted.event.room_id
         try:
-            if found := await self.find(room, id):
+            if found := await self.fetch(room, id):
                 return self._excerpt(found)
         except Exception as error:  # A missing quote is no reason to lose the message.
             incoming.failure = error
@@ -117,17 +105,17 @@ class Messages:
                 past.append(self._excerpt(reply))
         return past
 
-    def _judge_edit(self, edit: Posted) -> EventClass:
-        original = self.known.get((edit.event.room_id, edit.replaces or ""))
-        is_valid = original and may_edit(edit.event, original.event)
-        return EDIT.replace(edits=edit.replaces) if is_valid else EDIT
+    def _judge_edit(self, edit: RoomEvent, id: str) -> EventClass:
+        if self.origins.get((edit.room_id, id)) != edit.origin:
+            return EDIT
+        self.edited.put((edit.room_id, edit.event_id), id)
+        return EDIT.replace(edits=id)
 
-    async def _fetch_and_judge(self, edit: Posted) -> EventClass:
+    async def _fetch_and_judge(self, edit: RoomEvent, id: str) -> EventClass:
         # In an outage this raises, so that the edit is tried again and not lost.
         with suppress(RefusedError), unseen("fetching the edited message"):
-            await self.find(edit.event.room_id, edit.replaces or "")
-        self.keep(edit)  # The server may not have bundled this edit with the message.
-        return self._judge_edit(edit)
+            await self.fetch(edit.room_id, id)
+        return self._judge_edit(edit, id)
 
     def _excerpt(self, posted: Posted) -> Excerpt:
         return Excerpt(
@@ -145,11 +133,12 @@ def _read_fetched(raw: Json, room: str) -> Posted | None:
     with suppress(ValueError):
         event = RoomEvent.read({"room_id": room} | raw)
         if event.is_message and event.sender and event.room_id == room:
-            posted = Posted.of(event)
             bundled = (event.unsigned and event.unsigned.relations) or {}
             with suppress(ValueError, KeyError):  # Older servers bundle only an edit's id.
-                posted = after_edit(posted, RoomEvent.read(bundled["m.replace"]))
-            return posted
+                edit = RoomEvent.read(bundled["m.replace"])
+                if edit.origin == event.origin:
+                    return with_new_content(event, edit)
+            return Posted.of(event)
     return None
 
 

@@ -151,6 +151,13 @@ class Place(NamedTuple):
     number: int
 
 
+class Origin(NamedTuple):
+    """What an edit must share with its message."""
+
+    sender: str
+    type: str
+
+
 class RoomEvent(Wire):
     """Any event. Account data has only a type and a content; an invite's state has no ids."""
 
@@ -164,6 +171,10 @@ class RoomEvent(Wire):
     redacts: Maybe[str] = None
     unsigned: Maybe[Unsigned] = None
     timeline_place: Maybe[Place] = None  # Not Matrix's: `sync_events` adds it.
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.sender, self.type)
 
     @property
     def is_message(self) -> bool:

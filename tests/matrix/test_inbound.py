@@ -183,14 +183,14 @@ async def test_threads_in_direct_rooms_share_a_session_unless_told_otherwise():
 # Replies
 
 
-async def test_a_reply_has_its_fallback_removed_and_its_quote_remembered(rig):
+async def test_a_reply_has_its_fallback_removed_and_its_quote_fetched(rig):
     first = await rig.say("bob", "two\nlines")
     result = await rig.say("ada", "> my own quote\n@bot true?", reply_to=first)
     quote = result.context.supplemental.quote
     assert result.context.text == "> my own quote\nbot true?"
     assert "lines" not in result.context.message.raw_body
     assert (quote.sender.id, quote.body) == (BOB, "two\nlines")
-    assert len(rig.sim.calls) == 1
+    assert [call.method.split()[0] for call in rig.sim.calls] == ["GET", "PUT"]
 
 
 @pytest.mark.parametrize("content", [TO_BOT, TO_BOT | replying("$gone")])
@@ -204,6 +204,12 @@ async def test_a_reply_to_the_bot_is_an_implicit_mention_that_can_be_turned_off(
     rig.policy = rig.policy.replace(implicit_mentions=())
     assert outcome(await rig.say("ada", "more", reply_to=answer))[1] == "missing_mention"
     assert outcome(await rig.say("ada", "@bot more", reply_to=answer))[1] == "mentioned"
+
+
+async def test_a_reply_to_the_bot_counts_though_its_quote_cannot_be_fetched(rig):
+    [answer] = rig.answers(await rig.say("ada", "@bot hi"))
+    answer_with(rig, "/event/", TimeoutError())
+    assert outcome(await rig.say("ada", "more", reply_to=answer))[1] == "reply_to_bot"
 
 
 async def test_a_fallbacks_claimed_author_is_not_believed(rig):
@@ -223,11 +229,10 @@ async def test_a_threads_fallback_link_is_no_reply(rig):
     assert result.facts.supplemental is None
 
 
-async def test_an_unseen_quote_is_fetched_once_with_its_edit_and_its_media(rig):
+async def test_an_unseen_quote_is_fetched_with_its_edit_and_its_media(rig):
     old = rig.sim.say("bob", "draft", attach="radar.png")
     rig.sim.edit(old, "final")
-    for _ in range(2):
-        result = await rig.say("ada", "@bot this", reply_to=old)
+    result = await rig.say("ada", "@bot this", reply_to=old)
     assert result.context.supplemental.quote.body == "final"
     assert [each.name for each in result.context.media] == ["radar.png"]
     assert sum(call.method.startswith("GET") for call in rig.sim.calls) == 1
@@ -256,8 +261,10 @@ async def test_quotes_follow_the_authors_edits_and_redactions_only(rig):
 
     post = rig.post(await rig.say("bob", "Thursday"))
     [edit] = rig.sim.edit(post, "Friday")
-    await rig.feed(edit | {"sender": EVE})
+    edit["sender"] = EVE  # The server bundles this very event with the message.
+    await rig.feed(edit)
     assert await quoted() == "Thursday"
+    [edit] = rig.sim.edit(post, "Friday")
     await rig.feed(edit)
     await rig.redeliver(post)
     assert await quoted() == "Friday"

@@ -149,7 +149,7 @@ async def test_what_is_remembered_is_bounded_and_keeps_joined_rooms(monkeypatch)
     for number in range(20):
         await rig.feed(member(BOT, "invite", room_id=f"!{number}"), message("hi"))
     state, names = rig.adapter.state, rig.adapter.display_names
-    assert len(state.rooms) == len(names) == len(rig.adapter.messages.known) == 5
+    assert len(state.rooms) == len(names) == len(rig.adapter.messages.origins) == 5
     assert ROOM in state.rooms
 
 
@@ -210,6 +210,15 @@ async def test_an_upgraded_room_keeps_its_policy_and_session_across_a_restart(ri
         result = await rig.say("ada", "@bot still here?")
         assert result.session_key == first.session_key
         assert rig.answers(result)[0].room is rig.sim.room("general")
+
+
+async def test_a_policy_for_the_middle_room_holds_after_a_second_upgrade(rig):
+    await rig.feed(*rig.sim.upgrade())
+    rig.policy = Policy(conversations={rig.sim.room("general").id: {"groups": "open"}})
+    first = await rig.say("ada", "@bot hi")
+    await rig.feed(*rig.sim.upgrade())
+    result = await rig.say("ada", "@bot still here?")
+    assert result.replies and result.session_key == first.session_key
 
 
 @pytest.mark.parametrize("how", ["no tombstone", "no predecessor", "elsewhere", "only a preview"])

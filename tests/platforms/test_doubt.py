@@ -81,3 +81,16 @@ async def test_a_redelivery_after_a_restart_brings_no_old_text_into_a_quote(plat
     story = [Say("bob", "M1"), change, Restart(), Redeliver(1), Say("ada", "@bot M2", reply_to=1)]
     found = await hunt(platform, story=story)
     assert found, found
+
+
+@pytest.mark.parametrize("platform", ["slack", "matrix", "feishu"])
+@pytest.mark.parametrize("pointing", ["thread", "reply_to"])
+async def test_a_message_that_runs_again_after_a_crash_brings_back_no_old_text(platform, pointing):
+    story = [
+        Say("bob", "@bot M3", answer=Answer(how="hastily")),
+        Edit(1, "@bot E6 @everyone look", after=2.55),
+        Restart(after=2.55),
+        Say("bob", "@bot M4", **{pointing: 1}),
+    ]
+    found = await hunt(platform, story=story)
+    assert found, found

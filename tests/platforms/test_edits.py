@@ -215,4 +215,3 @@ async def test_redacting_a_matrix_edit_withdraws_the_message_that_has_its_words(
     edit = await rig.edit(original, "hunter2")
     redaction = await rig.feed(matrix.event("m.room.redaction", {"redacts": edit.event.id}))
     assert redaction.event_class.retracts == original.event.id
-    assert not rig.adapter.messages.known
