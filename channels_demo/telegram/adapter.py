@@ -94,7 +94,6 @@ class TelegramAdapter:
         self.pacer = self.outbound.pacer
         # Telegram Desktop cuts at its best break past half of 4,096, and trims what is there.
         self._pastes = Pastes(part=2000, whole=4000)
-        self._channel_posts = features.ChannelPosts()
         self._asking_name = asyncio.Lock()
 
     def ingest(self, raw: bytes | str | Json) -> Event:
@@ -138,7 +137,7 @@ class TelegramAdapter:
             message=self.what(note, said.body),
             media=tuple(said.body.media),
             supplemental=said.supplemental,
-            admission=None if self._channel_posts.take(note) else features.CHANNEL_COPY,
+            admission=None if self.state.take_turn(note) else features.CHANNEL_COPY,
             channel_context=_forum_details(note) if note.chat.is_forum else None,
         )
 
@@ -291,7 +290,7 @@ class TelegramAdapter:
         said = result.event and result.event.raw
         verdict = (result.merged_into or result).admission
         if isinstance(said, Said) and verdict.kind == "drop" and verdict.reason != "duplicate":
-            self._channel_posts.give_back(said.note)
+            self.state.give_turn_back(said.note)
 
     async def edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
         try:
@@ -388,7 +387,7 @@ class TelegramAdapter:
             id = (await self._call(method, {"chat_id": supergroup} | content)).get("message_id")
             return f"{supergroup}:{id}" if id else None
         if info.context.conversation.kind == "channel":
-            self._channel_posts.note_own(f"{place['chat_id']}:{id}")
+            self.state.note_own_post(f"{place['chat_id']}:{id}")
         return str(id) if id else None
 
     async def _call(self, method: str, body: Json) -> Json:

@@ -4,11 +4,11 @@ from pydantic import BaseModel, Field
 
 from channels_demo.telegram import wire
 from channels_demo.telegram.content import Body
-from channels_demo.toolkit.caches import Recent, shared_sender
+from channels_demo.toolkit.caches import shared_sender
 from kernel import Admission, Excerpt, Sender, Supplemental
 
 MAX_MIGRATIONS = 10_000
-MAX_CHANNEL_POSTS = 1000
+MAX_CHANNEL_POSTS = 200  # A copy follows its post at once, and the state is stored whole.
 CHANNEL_COPY = Admission.drop(
     "channel_copy", detail="a channel's post and its copy get one turn", record_history=True
 )
@@ -89,29 +89,6 @@ def _chosen_item(note: wire.Note, source: wire.Content) -> wire.Content | None:
     return None
 
 
-class ChannelPosts:
-    """Telegram copies a channel's post into its linked group. Only one of the two gets a turn."""
-
-    def __init__(self) -> None:
-        self._taken_by: Recent[str, str] = Recent(MAX_CHANNEL_POSTS)
-
-    def take(self, note: wire.Note) -> bool:
-        """False if this message's twin came first, and was not dropped."""
-        post = _channel_post(note)
-        if post and post not in self._taken_by:
-            self._taken_by.put(post, note.id)
-        return post is None or self._taken_by[post] == note.id
-
-    def give_back(self, note: wire.Note) -> None:
-        """The policy has dropped this message, and may yet want its twin answered."""
-        if (post := _channel_post(note)) and self._taken_by.get(post) == note.id:
-            del self._taken_by[post]
-
-    def note_own(self, post: str) -> None:
-        """The copy of the bot's own post does not say that the bot wrote it."""
-        self._taken_by.put(post, post)
-
-
 def _channel_post(note: wire.Note) -> str | None:
     if note.is_automatic_forward and (origin := note.origin) and origin.chat:
         return f"{origin.chat.id}:{origin.message_id}" if origin.message_id else None
@@ -122,6 +99,7 @@ class TelegramState(BaseModel):
     """What the adapter has learned, for a transport to keep across restarts."""
 
     old_ids: dict[str, str] = Field({}, description="A supergroup's id, and its id as a group.")
+    channel_posts: dict[str, str] = Field({}, description="Who had each post's one turn.")
 
     def learn(self, note: wire.Note) -> None:
         """A group that becomes a supergroup gets a new id. Each of the two chats gets a notice."""
@@ -131,10 +109,30 @@ class TelegramState(BaseModel):
             self.note_migration(note.migrate_from_chat_id, note.chat.id)
 
     def note_migration(self, old: int | str, new: int | str) -> None:
-        self.old_ids[str(new)] = str(old)
-        if len(self.old_ids) > MAX_MIGRATIONS:
-            del self.old_ids[next(iter(self.old_ids))]
+        _put(self.old_ids, str(new), str(old), MAX_MIGRATIONS)
 
     def first_id(self, chat: wire.Chat) -> str:
         """A group keeps its first id, and with it its policy, session and history."""
         return self.old_ids.get(str(chat.id), str(chat.id))
+
+    def take_turn(self, note: wire.Note) -> bool:
+        """Telegram copies a channel's post into its linked group. False for the later one."""
+        post = _channel_post(note)
+        if post and post not in self.channel_posts:
+            _put(self.channel_posts, post, note.id, MAX_CHANNEL_POSTS)
+        return post is None or self.channel_posts[post] == note.id
+
+    def give_turn_back(self, note: wire.Note) -> None:
+        """The policy has dropped this message, and may yet want its twin answered."""
+        if (post := _channel_post(note)) and self.channel_posts.get(post) == note.id:
+            del self.channel_posts[post]
+
+    def note_own_post(self, post: str) -> None:
+        """The copy of the bot's own post does not say that the bot wrote it."""
+        _put(self.channel_posts, post, post, MAX_CHANNEL_POSTS)
+
+
+def _put(table: dict[str, str], key: str, value: str, limit: int) -> None:
+    table[key] = value
+    if len(table) > limit:
+        del table[next(iter(table))]

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from channels_demo.platforms import build_adapter
 from kernel import Override, Policy
 from tests.telegram.helpers import (
     BOT,
@@ -257,6 +258,16 @@ async def test_a_channels_post_and_its_copy_are_one_turn_in_either_order(linked,
     first, second = await asyncio.gather(*map(linked.feed, events))
     assert first.admission.runs_agent
     assert (second.admission.reason, second.kept_in_history) == ("channel_copy", True)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+async def test_a_post_and_its_copy_are_one_turn_across_a_restart(linked, step):
+    first, second = [POST, copy()][::step]
+    assert (await linked.feed(first)).replies
+    stored = linked.adapter.state.model_dump_json()
+    linked.adapter = build_adapter(linked.make_adapter, linked.sim)
+    linked.adapter.state = linked.adapter.state.model_validate_json(stored)
+    assert (await linked.feed(second)).admission.reason == "channel_copy"
 
 
 async def test_a_redelivered_post_does_not_free_its_copy(linked):
