@@ -42,7 +42,7 @@ class BaseLab(Rig):
         inbound = self.inbound
         same = {name: getattr(inbound, name) for name in ("agent", "routing", "hooks", "record")}
         same |= {"adapter": None if platform else self.make_adapter, "policy": self.policy}
-        twin = type(self)(platform or self.platform, **same | options, raises=False)
+        twin = type(self)(platform or self.platform, **same | {"raises": False} | options)
         for name, person in self.sim.people.items():
             if name not in twin.sim.people:
                 twin.sim.add_person(name, person.display_name, is_bot=person.is_bot)

@@ -1,7 +1,5 @@
 """One scenario on every platform, with the facts lined up."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,11 +10,11 @@ import pandas as pd
 
 from channels_demo.lab.lab import Lab
 from channels_demo.lab.views import details, look
-from channels_demo.lab.views.look import Html, Shown, div, muted, tag
+from channels_demo.lab.views.look import Html, Shown, bold, div, muted, tag
 from channels_demo.platforms import PLATFORMS, PlatformLike
 from channels_demo.toolkit.awaiting import needs_await
 from channels_demo.toolkit.simulator import UnsupportedError
-from channels_demo.why.text import kind_of, label, short
+from channels_demo.why.text import kind_of, label, reason_of, short
 from kernel import Result
 
 Scenario = Callable[[Lab], Awaitable[Result | None]]
@@ -45,26 +43,24 @@ class Comparison(Shown):
 
     def html(self) -> Html:
         payloads = (
-            div(tag("b", name), look.code(details.payload(result).plain, lines=13))
+            div(bold(name), look.code(details.payload(result).plain, lines=13))
             for name, result in self.results.items()
         )
-        rows: list[list[object]] = []
+        lines = [_line("", map(bold, self.results))]
         concept = "admission"
         for field, *values, differs in self.frame.itertuples():
             group, _, name = field.partition(".")
             if group != concept:
                 concept = group
-                rows.append([tag("b", group), *[""] * len(values)])
+                lines.append(look.heading(group))
             if field == "admission":
-                values = [
-                    label(kind_of(r), v) for r, v in zip(self.results.values(), values, strict=True)
-                ]
+                values = [label(kind_of(r), reason_of(r)) for r in self.results.values()]
             title = div("≠ " if differs else "", muted(look.breakable(name or group)))
-            rows.append([title, *map(_cell, values, _odd(field, values))])
+            lines.append(_line(title, map(_cell, values, _odd(field, values))))
         legend = muted("≠ marks a difference in more than ids; the odd ones out are highlighted.")
         failures = (look.card("failed", each) for each in self._failures())
         notes = (div(muted(each)) for each in self._notes())
-        table = look.table(rows, ["", *self.results])
+        table = div(*lines, style="font-size:12px;margin:10px 0 4px")
         return look.join([*failures, look.columns(*payloads, width=260), table, legend, *notes])
 
     def text(self) -> str:
@@ -114,9 +110,8 @@ async def _play(lab: Lab, scenario: str | Scenario, text: str, where: dict[str, 
     """The scenario's result or, since that would hide it, the first failure on the way."""
     result = None
     try:
-        result = await (
-            lab.say(scenario, text, **where) if isinstance(scenario, str) else scenario(lab)
-        )
+        playing = lab.say(scenario, text, **where) if isinstance(scenario, str) else scenario(lab)
+        result = await playing
     except Exception:
         if not _failures(lab):  # Otherwise the scenario tripped over what had failed.
             raise
@@ -130,7 +125,7 @@ def _failures(lab: Lab) -> list[Result]:
 
 
 def _fields(result: Result) -> dict[str, str]:
-    found = {"admission": "failed" if result.error else result.admission.reason}
+    found = {"admission": reason_of(result)}
     for concept in details.CONCEPTS if (facts := result.facts or result.resolved) else ():
         found |= {f"{concept}.{k}": v for k, v in details.fields(getattr(facts, concept)).items()}
     return found
@@ -141,6 +136,13 @@ def _odd(field: str, values: list[str]) -> list[bool]:
     shapes = [bool(value) if _ID.search(field) else value for value in values]
     usual = Counter(shapes).most_common(1)[0][0]
     return [shape != usual for shape in shapes]
+
+
+def _line(title: object, cells: Iterable[Html]) -> Html:
+    """In a narrow page the title goes above the cells, which need the whole width."""
+    name = div(title, style="flex:0 0 150px")
+    values = div(look.spread(*cells), style="flex:1 1 440px;min-width:0")
+    return div(name, values, style=f"display:flex;flex-wrap:wrap;border-bottom:{look.RULE}")
 
 
 def _cell(value: str, odd: bool) -> Html:

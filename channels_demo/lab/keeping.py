@@ -1,15 +1,13 @@
 """What happened, as a test: a lab's whole conversation, or the gates' verdict on one event."""
 
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from textwrap import indent
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 
 from channels_demo.lab.base import BaseLab
-from channels_demo.lab.script import Script
+from channels_demo.lab.script import Code, Script
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, Shown
 from channels_demo.why import source
@@ -29,14 +27,17 @@ _READ_BY_GATES: dict[str, Any] = {
 }
 
 
-@dataclass(repr=False)
 class Kept(Shown):
     """`source` is exact. What it shows has anything masked that looks like a credential."""
 
-    source: str
-    test: str  # The same as a pytest file, which `source` is too if it was given a name.
-    shown: str
-    problems: list[str]  # Why the file would not pass under pytest.
+    def __init__(self, exact: Code, safe: Code, name: str | None, default_name: str) -> None:
+        self.source = exact.file(name)
+        self.test = exact.file(name or default_name)  # The same as a pytest file.
+        self.problems = exact.problems  # Why that file would not pass.
+        self.shown = safe.file(name)
+        if self.shown != self.source:
+            note = "# Masked here. .source, .save() and .to_cell() have the exact text."
+            self.shown = f"{note}\n{self.shown}"
 
     def to_cell(self) -> None:
         """Put the code in a new cell under this one."""
@@ -66,20 +67,13 @@ def keep(what: BaseLab | Result, test: str | None = None) -> Kept:
     if test is not None and not test.isidentifier():
         raise ValueError(f"{test!r} cannot be a function's name; try 'test_launch_chat'")
     if isinstance(what, Result):
-        return _keep_verdict(what, test)
+        return Kept(code := _verdict(what), code, test, "test_verdict")
     if not isinstance(what, BaseLab):
         raise TypeError("keep() takes a lab or a result")
-    exact = Script(what, mask=lambda value: value)
-    code = _file(exact.imports, exact.body, test, exact.problems)
-    safe = Script(what, mask=masked)
-    shown = _file(safe.imports, safe.body, test, safe.problems)
-    if shown != code:
-        shown = f"# Masked here. .source, .save() and .to_cell() have the exact text.\n{shown}"
-    as_test = _file(exact.imports, exact.body, test or "test_chat", exact.problems)
-    return Kept(code, as_test, shown, exact.problems)
+    return Kept(Script(what, lambda value: value), Script(what, masked), test, "test_chat")
 
 
-def _keep_verdict(result: Result, test: str | None) -> Kept:
+def _verdict(result: Result) -> Code:
     """The test has the facts that the gates read, and nothing that anybody wrote."""
     facts = result.resolved
     prior = result.prior
@@ -101,19 +95,4 @@ def _keep_verdict(result: Result, test: str | None) -> Kept:
         "admission, _ = judge(facts.replace(access=access), policy)",
         f"assert (admission.kind, admission.reason) == ({expected})",
     ]
-    imports = {"from kernel import Facts, Policy, Prior, decide_access, judge"}
-    code = _file(imports, body, test, [])
-    return Kept(code, _file(imports, body, test or "test_verdict", []), code, [])
-
-
-def _file(imports: set[str], lines: list[str], test: str | None, problems: list[str]) -> str:
-    body = "\n".join(lines)
-    if test and any("= await " in line for line in lines):
-        imports = imports | {"import asyncio"}
-        body = f"async def play():\n{indent(body, '    ')}\n\nasyncio.run(play())"
-    if test:
-        name = test if test.startswith("test") else f"test_{test}"
-        body = f"\ndef {name}():\n{indent(body, '    ')}"
-    notes = [f"# {problem}" for problem in problems] if test else []
-    ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
-    return "\n".join([*notes, *ordered, "", body, ""])
+    return Code({"from kernel import Facts, Policy, Prior, decide_access, judge"}, body)

@@ -1,7 +1,5 @@
 """The object that a notebook talks to."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,7 +43,7 @@ class Lab(BaseLab, Shown):
     ) -> Grid:
         """What the policy does with each sender, in each place, however they address the bot."""
         grid = Grid(self, [senders] if isinstance(senders, str) else senders, room)
-        await grid.fill(self.policy)
+        await grid.run()
         return grid
 
     @needs_await

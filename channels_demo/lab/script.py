@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from textwrap import indent
 from typing import Any
 
 from channels_demo.agents import echo
@@ -17,8 +19,29 @@ from kernel import Hooks, Routing
 _POSITIONAL = ("who", "message", "text", "emoji", "label")
 
 
-class Script:
-    """`mask` is applied to whatever people sent. `problems` are why the code may not pass."""
+@dataclass
+class Code:
+    imports: set[str]
+    body: list[str]
+    problems: list[str] = field(default_factory=list)  # Why it may not pass under pytest.
+
+    def file(self, test: str | None) -> str:
+        """A cell or, given a name, a pytest file."""
+        imports = self.imports
+        body = "\n".join(self.body)
+        if test and any("= await " in line for line in self.body):
+            imports = imports | {"import asyncio"}
+            body = f"async def play():\n{indent(body, '    ')}\n\nasyncio.run(play())"
+        if test:
+            name = test if test.startswith("test") else f"test_{test}"
+            body = f"\ndef {name}():\n{indent(body, '    ')}"
+        notes = [f"# {problem}" for problem in self.problems] if test else []
+        ordered = sorted(imports, key=lambda line: (line.startswith("from"), line))
+        return "\n".join([*notes, *ordered, "", body, ""])
+
+
+class Script(Code):
+    """`mask` is applied to whatever people sent."""
 
     def __init__(self, lab: BaseLab, mask: Callable[[Any], Any]) -> None:
         self.lab = lab
@@ -26,8 +49,7 @@ class Script:
         self.steps = [step for step in lab.steps if step.results and step not in lab.running]
         if not self.steps:
             raise ValueError("there is nothing to keep yet; say something first")
-        self.imports = {"from channels_demo.lab import Lab"}
-        self.problems: list[str] = []
+        super().__init__({"from channels_demo.lab import Lab"}, [])
         self.names: dict[Post | Step, str] = {}  # How the code refers to each.
         self.policy = self.steps[0].result.policy
         self.approved: set[str] = set()

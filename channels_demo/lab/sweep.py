@@ -1,18 +1,16 @@
 """The fault sweep: break one thing at a time, and see what people are left with."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import pandas as pd
 
 from channels_demo.checks.rules.answer import repeated
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import chat, look
-from channels_demo.lab.views.look import LOOKS, Html, Shown, badge, muted, tag
+from channels_demo.lab.views.look import LOOKS, Html, Shown, badge, div, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from channels_demo.why.text import label, short
@@ -24,6 +22,7 @@ from kernel.extras.safe_text import describe
 from kernel.store import Table
 
 MAX_SENDS = 4
+COLUMNS = ["fault", "people saw", "raised", "finalize ran", "redelivery", "safe"]
 
 
 def two_parts(context: Context) -> Iterator[Payload]:
@@ -73,7 +72,8 @@ class Breaker:
 
 class _Adapter:
     def __init__(self, adapter: Any, breaker: Breaker) -> None:
-        self._adapter, self._breaker = adapter, breaker
+        self._adapter = adapter
+        self._breaker = breaker
         self.channel, self.account = identify(adapter)
 
     def __getattr__(self, name: str) -> Any:
@@ -91,7 +91,8 @@ class _Store:
     persistent = False
 
     def __init__(self, breaker: Breaker) -> None:
-        self._store, self._breaker = MemoryStore(), breaker
+        self._store = MemoryStore()
+        self._breaker = breaker
 
     def __getattr__(self, name: str) -> Any:
         async def method(first: object, *args: object) -> Any:
@@ -102,16 +103,28 @@ class _Store:
         return method
 
 
-@dataclass
-class Trial:
+class Trial(NamedTuple):
     """One fault, and what came of it."""
 
     fault: str
     result: Result
     saw: list[str]
     finalized: int  # How often the adapter's `finalize` was called for the event.
-    again: Result | None  # A redelivery, once the fault was mended.
-    saw_in_the_end: list[str]
+    after_redelivery: list[str] | None  # What people saw then. None if the platform has none.
+    is_doubled: bool
+
+    @property
+    def safe(self) -> bool | None:
+        if self.is_doubled:
+            return False
+        return None if self.after_redelivery is None else True
+
+    @property
+    def raised(self) -> str:
+        if self.result.error:
+            return describe(self.result.error)
+        warnings = "; ".join(self.result.warnings)
+        return f"nothing (warning: {warnings})" if warnings else "nothing"
 
 
 @dataclass(repr=False)
@@ -119,77 +132,71 @@ class Sweep(Shown):
     """`sweep["agent"]` is the result of the run in which that failed."""
 
     trials: list[Trial]  # The first has no fault.
-    said: list[str]  # What the agent said, once.
 
     def __getitem__(self, fault: str) -> Result:
         return {trial.fault: trial.result for trial in self.trials}[fault]
 
     @property
     def frame(self) -> pd.DataFrame:
-        columns = ["fault", "people saw", "raised", "finalize ran", "redelivery", "safe"]
-        return pd.DataFrame(map(self._row, self.trials), columns=columns)
+        return pd.DataFrame(map(self._row, self.trials), columns=COLUMNS)
 
-    def _row(self, trial: Trial) -> tuple[str, str, str, int, str, bool | None]:
-        whole, error = self.trials[0].saw, trial.result.error
-        safe = not repeated(self.said, trial.saw_in_the_end)
-        if not safe:
-            again = "answered twice"
-        elif trial.again is None:
-            again = "this platform never redelivers"
-        elif trial.saw_in_the_end != trial.saw:
-            again = "answered"
-        else:
-            missing = "; the rest stays unsent" if trial.saw else ", as the send may have arrived"
-            again = "ignored" + missing * (trial.saw != whole)
-        raised = describe(error) if error else "; ".join(trial.result.warnings)
-        raised = f"nothing (warning: {raised})" if raised and not error else raised or "nothing"
+    def _row(self, trial: Trial) -> tuple[object, ...]:
         saw = " / ".join(trial.saw) or "nothing"
-        return (
-            trial.fault,
-            saw,
-            raised,
-            trial.finalized,
-            again,
-            None if safe and not trial.again else safe,
-        )
+        return trial.fault, saw, trial.raised, trial.finalized, self._redelivery(trial), trial.safe
+
+    def _redelivery(self, trial: Trial) -> str:
+        if trial.is_doubled:
+            return "answered twice"
+        if trial.after_redelivery is None:
+            return "this platform never redelivers"
+        if trial.after_redelivery != trial.saw:
+            return "answered"
+        if trial.saw == self.trials[0].saw:
+            return "ignored"
+        if trial.saw:
+            return "ignored; the rest stays unsent"
+        return "ignored, as the send may have arrived"
 
     def _summary(self) -> str:
-        rows = list(map(self._row, self.trials[1:]))
-        once, unsafe = sum(row[3] == 1 for row in rows), sum(row[5] is False for row in rows)
-        summary = f"Finalize ran exactly once under {once} of {len(rows)} faults."
-        if self.trials[0].again:
-            summary += f" A redelivery was safe after {len(rows) - unsafe}."
-        if self._row(self.trials[0])[5] is False:
+        clean, *broken = self.trials
+        once = sum(trial.finalized == 1 for trial in broken)
+        summary = f"Finalize ran exactly once under {once} of {len(broken)} faults."
+        if clean.after_redelivery is not None:
+            summary += f" A redelivery was safe after {sum(not t.is_doubled for t in broken)}."
+        if clean.is_doubled:
             return f"Unsafe: the message is answered twice even when nothing fails. {summary}"
         return summary
 
     def html(self) -> Html:
-        rows = []
-        for trial in self.trials:
-            fault, saw, raised, finalized, again, safe = self._row(trial)
-            seen = _chip(look.WASH, "□□ nothing", saw)
-            if trial.saw == self.trials[0].saw:
-                seen = _chip(LOOKS["dispatch"].tint(0.25), "■■ all", saw)
-            elif trial.saw:
-                seen = _chip(LOOKS["drop"].tint(0.25), f"■□ {short(saw, 16)}", saw)
-            error = trial.result.error
+        # Four columns, because a fifth would break words in a narrow page.
+        header = ["what failed, and raised", "people saw", "finalize", "a redelivery is"]
+        table = look.table(map(self._cells, self.trials), header)
+        return look.join([look.heading(self._summary()), table])
+
+    def _cells(self, trial: Trial) -> list[object]:
+        saw = " / ".join(trial.saw)
+        if trial.saw == self.trials[0].saw:
+            seen = _chip(LOOKS["dispatch"].tint(0.25), "■■ all", saw)
+        elif trial.saw:
+            seen = _chip(LOOKS["drop"].tint(0.25), f"■□ {short(saw, 16)}", saw)
+        else:
+            seen = _chip(look.WASH, "□□\xa0nothing", "")
+        raised = muted(trial.raised) if trial.result.warnings else Html()
+        if error := trial.result.error:
             name = label("failed", type(error).__name__)
-            thrown = _chip(LOOKS["failed"].tint(), name, raised) if error else muted(raised)
-            ran = "✓ once" if finalized == 1 else badge("failed", f"{finalized} times")
-            mark = {True: "✓ safe: ", False: badge("failed", "unsafe"), None: ""}[safe]
-            what = tag("span", fault, style="overflow-wrap:anywhere")
-            rows.append([what, seen, thrown, ran, look.join([mark, " ", muted(again)])])
-        header = ["what failed", "people saw", "raised", "finalize", "a redelivery is"]
-        return look.join([look.heading(self._summary()), look.table(rows, header)])
+            raised = _chip(LOOKS["failed"].tint(), name, trial.raised)
+        ran = "✓ once" if trial.finalized == 1 else badge("failed", f"{trial.finalized} times")
+        mark = {True: "✓ safe:", False: badge("failed", "unsafe"), None: ""}[trial.safe]
+        again = div(mark, " ", muted(self._redelivery(trial)))
+        return [div(look.breakable(trial.fault), " ", raised), seen, ran, again]
 
     def text(self) -> str:
         rows = [[short(cell, 44) for cell in self._row(trial)] for trial in self.trials]
-        return f"{self._summary()}\n{look.text_table(rows, list(self.frame.columns))}"
+        return f"{self._summary()}\n{look.text_table(rows, COLUMNS)}"
 
 
 def _chip(tint: str, words: str, tooltip: str) -> Html:
-    wrap = "display:inline-block;overflow-wrap:anywhere"
-    style = f"background:{tint};border-radius:5px;padding:1px 6px;{wrap}"
+    style = f"background:{tint};border-radius:5px;padding:1px 6px;display:inline-block"
     return tag("span", words, title=tooltip, style=style)
 
 
@@ -204,6 +211,7 @@ async def sweep(lab: BaseLab, agent: Agent, who: str, text: str, **where: Any) -
     own = step.results[: len(step.events)]
     wanted = [n for n, result in enumerate(own) if result.admission.reason != "duplicate"]
     main = wanted.index(own.index(first))
+    said = [each.payload.text for each in first.deliveries]
 
     async def attempt(
         fault: str, breaker: Breaker, send: tuple[Failure, int] | None = None
@@ -216,11 +224,15 @@ async def sweep(lab: BaseLab, agent: Agent, who: str, text: str, **where: Any) -
         post = trial.sim.say(who, text, **where)
         post.events = [post.events[n] for n in wanted]
         await trial.take(broken := Step("say", {}, post.events, post))
-        result, saw = broken.results[main], [chat.words(each) for each in trial.sim.sent]
-        breaker.broken = None
-        again = await trial.redeliver(post) if "redelivery" in trial.sim.features else None
-        in_the_end = [chat.words(each) for each in trial.sim.sent]
-        return Trial(fault, result, saw, breaker.finalized.count(result), again, in_the_end)
+        result = broken.results[main]
+        saw = [chat.words(each) for each in trial.sim.sent]
+        later = None
+        if "redelivery" in trial.sim.features:
+            breaker.broken = None
+            await trial.redeliver(post)
+            later = [chat.words(each) for each in trial.sim.sent]
+        is_doubled = bool(repeated(said, later or saw))
+        return Trial(fault, result, saw, breaker.finalized.count(result), later, is_doubled)
 
     trials = [await attempt("nothing", clean := Breaker())]
     for name in sorted(clean.called, key=lambda name: name.partition(".")[0]):
@@ -231,4 +243,4 @@ async def sweep(lab: BaseLab, agent: Agent, who: str, text: str, **where: Any) -
         for how in get_args(Failure):
             with suppress(UnsupportedError):
                 trials.append(await attempt(f"send {number + 1}: {how}", Breaker(), (how, number)))
-    return Sweep(trials, [each.payload.text for each in first.deliveries])
+    return Sweep(trials)

@@ -1,7 +1,5 @@
 """Changes that might turn a verdict around. They are only guesses: `explain` tries each one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from enum import IntEnum
@@ -129,7 +127,8 @@ def _name(case: Case) -> str:
 
 def _spelt(case: Case, id: str) -> str:
     """A policy that names platforms serves several, and there a bare id would match on all."""
-    policy, prefix = case.policy, f"{case.facts.channel}:"
+    policy = case.policy
+    prefix = f"{case.facts.channel}:"
     named = (*policy.allow_from, *(policy.group_allow_from or ()), *policy.conversations)
     platforms = {case.facts.channel, *PLATFORMS}
     return prefix + id if any(name.partition(":")[0] in platforms for name in named) else id

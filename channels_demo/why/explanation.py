@@ -1,7 +1,5 @@
 """Why an event ended as it did, and the smallest changes that would have ended it otherwise."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from inspect import getdoc

@@ -21,6 +21,10 @@ def kind_of(result: Result) -> str:
     return "failed" if result.error else result.admission.kind
 
 
+def reason_of(result: Result) -> str:
+    return "failed" if result.error else result.admission.reason
+
+
 def label(kind: str, words: str | None = None) -> str:
     return f"{SYMBOLS[kind]} {kind if words is None else words}"
 

@@ -4,7 +4,7 @@ from IPython.core.formatters import DisplayFormatter
 
 from channels_demo.checks import check_adapter
 from channels_demo.lab import Lab, explain, explore, path, pipeline, side_by_side
-from channels_demo.lab.views import diagram, drawing
+from channels_demo.lab.views import drawing
 from channels_demo.replay import generate_workspace
 from channels_demo.slack import SlackAdapter, SlackSimulator
 from kernel import Payload, Policy
@@ -32,7 +32,6 @@ async def _lab_with(messages):
 
 def _forget_drawings():
     """Or every round but the first would draw nothing."""
-    diagram._path.cache_clear()
     drawing.draw.cache_clear()
 
 

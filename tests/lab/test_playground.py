@@ -26,14 +26,16 @@ async def admitted(lab, text="@bot hi"):
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
-async def test_every_tool_works_or_says_why_not(platform):
+async def test_every_tool_works_or_is_grey_and_says_why_not(platform):
     user = await play(lab := Lab(platform))
     for tool in ("Image", "Reply", "Thread", "Topic", "Edit", "React", "Redeliver", "Delete"):
         await user.say(f"@bot about {tool}")
         before = len(lab.steps)
-        await user.click(tool, on=None if tool in ("Image", "Topic") else f"@bot about {tool}")
-        if "Not here" in user.reads("notice"):
-            assert platform in user.reads("notice").lower()
+        button = user.find(tool, on=None if tool in ("Image", "Topic") else f"@bot about {tool}")
+        await user.use(button)
+        if button.get("class") == "ck-unavailable":
+            assert platform in button.get("title").lower()
+            assert button.get("title") in user.reads("notice")
             continue
         if len(lab.steps) == before:
             await user.say("@bot and this?")
@@ -44,6 +46,38 @@ async def test_every_tool_works_or_says_why_not(platform):
         assert user.view.detail.step is step
         await user.click("# random")
         await user.click("# general")
+
+
+async def test_a_tool_whose_events_never_reach_the_bot_is_grey():
+    class Discreet(TinySimulator):
+        def deletion_events(self, post):
+            return []
+
+    user = await play(Lab(Discreet, adapter=TinyAdapter))
+    await user.say("hi")
+    assert "does not tell a bot" in user.find("Delete").get("title")
+
+
+async def test_deleting_twice_or_while_editing_is_no_error():
+    user = await play(lab := Lab())
+    await user.say("tpyo")
+    await user.click("Edit")
+    delete = user.find("Delete")
+    await user.use(delete)
+    await user.use(delete)
+    await user.say("typo")
+    assert [step.action for step in lab.steps] == ["say", "delete", "say"]
+
+
+async def test_slacks_notice_of_a_join_is_not_taken_for_a_thread():
+    user = await play(lab := Lab("slack"))
+    await lab.join("eve")
+    await user.view.idle()
+    assert "Eve joins general" in user.reads("messages")
+    assert not user.all("message")
+    await lab.say("ada", "hi", thread="launch")
+    await user.view.idle()
+    assert user.reads("messages").count("opened a thread") == 1
 
 
 async def test_threads_reactions_and_edits_stand_with_their_message():
@@ -206,6 +240,28 @@ async def test_a_stream_grows_in_real_time_shows_its_own_state_and_can_be_stoppe
     assert lab.results[1].admission.reason == "stopped"
     assert lab.clock.jumps
     await run_cell(lab.keep().source)
+
+
+async def test_a_stream_that_a_cell_began_grows_in_real_time_too():
+    user = await play(lab := Lab("telegram", agent=endless))
+    saying = asyncio.create_task(lab.say("ada", "@bot rain?"))
+    await user.until("number 2 has fallen", "messages")
+    await user.click("Stop")
+    assert (await saying).admission.reason == "stopped"
+
+
+async def test_a_cells_work_does_not_move_the_clock_however_slow_the_machine(monkeypatch):
+    monkeypatch.setattr("channels_demo.lab.widgets.playground.FRAME_SECONDS", 0)
+
+    async def agent(context):
+        await lab.clock.sleep(2)
+        return "Rain."
+
+    user = await play(lab := Lab("telegram", agent=agent))
+    before = lab.clock.now()
+    await lab.say("ada", "@bot rain?")
+    await user.view.idle()
+    assert lab.clock.now() == before + 3
 
 
 def asks(context):

@@ -54,7 +54,9 @@ async def test_a_stored_outcome_opens_in_every_tab_and_becomes_a_test():
     assert "[policy.conversations." in User(Inspector(earlier)).reads("page")
     user = User(Inspector([incident]))
     assert "now it is let in" in user.reads("page")
-    for tab in ("Stages", "Concepts", "Agent saw", "Payload", "Sent", "Test"):
+    await user.click("Stages")
+    assert "does not hold its stages" in user.reads("page")
+    for tab in ("Concepts", "Agent saw", "Payload", "Sent", "Test"):
         await user.click(tab)
         assert "Traceback" not in user.reads()
     source = keep(incident, "test_eve").source

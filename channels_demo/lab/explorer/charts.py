@@ -1,11 +1,10 @@
 """Charts made of plain HTML, so that a label stays text, suits any theme and never changes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
+from math import ceil
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, View, div, muted, tag
+from channels_demo.lab.views.look import LOOKS, Html, View, bdi, div, muted, tag
 from channels_demo.why.text import label, short
 
 Counts = Mapping[str, int]  # By key of LOOKS.
@@ -30,14 +29,14 @@ def remark(text: str) -> View:
     return View(div(muted(text), style="font-size:12px;margin-top:4px"), text)
 
 
-def tiles(figures: Iterable[tuple[str, str]]) -> Html:
+def tiles(figures: Iterable[tuple[float, str]]) -> View:
     """Large numbers, each over its caption."""
+    shown = [(f"{number:,.0f}", caption) for number, caption in figures]
     style = f"flex:1 1 100px;background:{look.WASH};border-radius:8px;padding:6px 12px"
-    each = (
-        div(div(number, style="font-size:20px;font-weight:600"), muted(caption), style=style)
-        for number, caption in figures
-    )
-    return div(*each, style="display:flex;flex-wrap:wrap;gap:8px;margin:8px 0;font-size:12px")
+    large = "font-size:20px;font-weight:600"
+    each = (div(div(number, style=large), muted(caption), style=style) for number, caption in shown)
+    markup = div(*each, style="display:flex;flex-wrap:wrap;gap:8px;margin:8px 0;font-size:12px")
+    return View(markup, "; ".join(map(" ".join, shown)) + ".")
 
 
 def tally(counts: Counts) -> str:
@@ -54,14 +53,11 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
             div(style=f"width:{100 * n / most:.1f}%;min-width:2px;{_paint(kind)}")
             for kind, n in _in_order(counts)
         )
-        lines.append(
-            div(
-                div(tag("bdi", short(name)), style="width:38%;overflow-wrap:anywhere"),
-                div(*parts, style="display:flex;flex:1 1 0px;height:13px"),
-                div(*_figures(counts), style=f"width:{right:.0f}px;max-width:36%"),
-                style="display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0",
-            )
-        )
+        title = div(bdi(short(name)), style="width:38%;overflow-wrap:anywhere")
+        bar = div(*parts, style="display:flex;flex:1 1 0px;height:13px")
+        figures = div(*_figures(counts), style=f"width:{right:.0f}px;max-width:36%")
+        style = "display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0"
+        lines.append(div(title, bar, figures, style=style))
     plain = [(short(name), tally(c), _blocks(c, most)) for name, c in rows]
     return View(look.join(lines), look.text_table(plain))
 
@@ -87,7 +83,7 @@ def timeline(steps: Sequence[tuple[str, Counts]], every: int) -> View:
         div(*ticks, style="display:flex;font-size:11px;opacity:0.7"),
         div(*(look.join([look.badge(k), " "]) for k in kinds), muted(peak), style="margin-top:6px"),
     ]
-    spark = "".join(" ▁▂▃▄▅▆▇█"[-(-8 * total // most)] for total in totals)
+    spark = "".join(" ▁▂▃▄▅▆▇█"[ceil(8 * total / most)] for total in totals)
     return View(div(*markup, style="font-size:12px"), f"{steps[0][0]} {spark} {steps[-1][0]}")
 
 
@@ -113,7 +109,8 @@ def _paint(kind: str) -> str:
 
 
 def _blocks(counts: Counts, most: int) -> str:
-    return "".join(("░" if k == "drop" else "█") * -(-24 * n // most) for k, n in _in_order(counts))
+    lengths = [(kind, ceil(24 * n / most)) for kind, n in _in_order(counts)]
+    return "".join(("░" if kind == "drop" else "█") * length for kind, length in lengths)
 
 
 def headline(kind: str, title: str, notes: list[str]) -> View:

@@ -7,12 +7,12 @@ from channels_demo.lab.explorer.charts import headline, remark, stack
 from channels_demo.lab.explorer.finder import Finder
 from channels_demo.lab.explorer.played import Played, in_words
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import Html, View, badge, tag
+from channels_demo.lab.views.look import Html, View, badge, bdi
 from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.replay.summary import counted
 from channels_demo.why import source
 from channels_demo.why.text import label, short
-from kernel import Routing
+from kernel import Policy, Result, Routing
 
 
 class Changes(Interactive):
@@ -23,8 +23,11 @@ class Changes(Interactive):
         self.frame = played.changes.copy()
         self.summary = played.replay.summary
         self._view = by_cause(played)
-        self.finder = Finder(self, lambda: "inbound", lambda _: played.replay.policy)
+        self.finder = Finder(self)
         self.finder.show(played, only_changes=True)
+
+    def policy_for(self, result: Result) -> Policy:
+        return self.finder.played.replay.policy
 
     def render(self) -> Html:
         rows = self.finder.render() if len(self.frame) else ""
@@ -32,10 +35,7 @@ class Changes(Interactive):
 
     def html(self) -> Html:
         first = self.frame.head(5)[["room", "sender_name", "text", "why"]]
-        rows = [
-            (n, *(look.tag("bdi", short(cell or "", 200)) for cell in cells))
-            for n, *cells in first.itertuples()
-        ]
+        rows = [(n, *(bdi(short(c or "", 200)) for c in cells)) for n, *cells in first.itertuples()]
         examples = look.fold("The first few", look.table(rows, ("row", *first.columns)))
         return look.join([self._view.markup, examples if rows else ""])
 
@@ -47,7 +47,8 @@ def by_cause(played: Played) -> View:
     """What differs from the replay before it, grouped by cause."""
     if not (before := played.before):
         return remark("Change the policy above, and this lists the events that fare differently.")
-    old, new, changed = before.replay, played.replay, played.changes
+    old, new = before.replay, played.replay
+    changed = played.changes
     title = f"{len(changed):,} of {counted(len(played.rows), 'event')} would change."
     settings = source.difference(old.policy, new.policy)
     routes = [(each.routing or Routing()).model_dump(exclude_defaults=True) for each in (old, new)]
@@ -68,7 +69,7 @@ def by_cause(played: Played) -> View:
     groups = sorted(rooms.items(), key=lambda group: -group[1].total())
     rows = [(f"{where.total():,}", *pair, _most(where)) for pair, where in groups]
     header = ("events", "before", "after", "where")
-    markup = look.table(((n, _side(*a), _side(*b), tag("bdi", w)) for n, a, b, w in rows), header)
+    markup = look.table(((n, _side(*a), _side(*b), bdi(w)) for n, a, b, w in rows), header)
     plain = look.text_table(((n, label(*a), label(*b), w) for n, a, b, w in rows), header)
     return stack(head, View(markup, plain))
 

@@ -1,7 +1,5 @@
 """Replay in a notebook: choose a file, a bot and a policy, and see what would have happened."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,9 +18,9 @@ from channels_demo.lab.explorer.finder import Finder
 from channels_demo.lab.explorer.played import Played, play
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, View, div, muted, tag
-from channels_demo.lab.widgets.controls import MAX_HINTS, PolicyControls
+from channels_demo.lab.widgets.controls import MAX_HINTS, Tunable
 from channels_demo.lab.widgets.elements import button, field, labelled, menu, row, tabs
-from channels_demo.lab.widgets.widget import Interactive, variable_for
+from channels_demo.lab.widgets.widget import variable_for
 from channels_demo.platforms import Platform, PlatformLike, find_platform, platform_names
 from channels_demo.replay import Recording, RecordingError, Summary, open_recording, replay
 from channels_demo.rig import OPEN
@@ -44,32 +42,25 @@ WELCOME = (
     "Upload a Slack export (zip), Telegram's result.json, an Element export, an IRC log or captured"
     " events. For a folder, or a file that is already beside Jupyter, type its path."
 )
+_NOTHING_SAID = {"path": "", "platform": "auto", "bot": "", "username": ""}
 _BLANK = {"text/plain": ""}
 Progress = Callable[[int, int], None]
 
 
-class Explorer(Interactive):
+class Explorer(Tunable):
     """Made by `explore`. `frame` has a row per event, and `explorer[n]` is row n's result."""
 
     def __init__(self, policy: Policy, platform: Platform | None, options: dict[str, Any]) -> None:
-        super().__init__()
+        super().__init__(policy)
         self.options = options
         self.source: Any = None
         self.recording: Recording | None = None
-        self.fields = {
-            "path": "",
-            "platform": platform.name if platform else "auto",
-            "bot": "",
-            "username": "",
-        }
+        self.fields = _NOTHING_SAID | ({"platform": platform.name} if platform else {})
         self.platforms: dict[str, PlatformLike | None] = {"auto": None}
         self.platforms |= {name: name for name in platform_names()}
         self.platforms |= {platform.name: platform} if platform else {}
         self.tab = TABS[0]
-        self.controls = PolicyControls(self, self)
-        name = partial(variable_for, self, "explorer")
-        self.finder = Finder(self, name, lambda _: self.policy, self._replay_under)
-        self._policy = policy
+        self.finder = Finder(self)
         self._played: Played | None = None
         self._status = charts.remark(WELCOME)
         self._error = RecordingError("choose a file first")
@@ -80,16 +71,6 @@ class Explorer(Interactive):
         self._uploads: list[dict[str, Any]] = []
 
     # From a cell
-
-    @property
-    def policy(self) -> Policy:
-        """Setting it replays again; `await explorer.idle()` waits for that."""
-        return self._policy
-
-    @policy.setter
-    def policy(self, policy: Policy) -> None:
-        self._policy = policy
-        self.start(self.run)
 
     @property
     def played(self) -> Played:
@@ -144,6 +125,9 @@ class Explorer(Interactive):
 
     # The live view
 
+    def variable(self) -> str:
+        return variable_for(self, "explorer")
+
     def render(self) -> Html:
         played = self._played
         parts = [div(self._status.markup, self._candidates(), class_="ck-pad")]
@@ -163,17 +147,13 @@ class Explorer(Interactive):
         hints = {each.id: short(each) for each in people[:MAX_HINTS]}
         chooser = tag("input", type="file", multiple=True, data_on=self.on(self.upload))
         platforms = {name: name for name in self.platforms}
+        on = partial(self.on, self.set)
         controls = row(
             tag("label", "Upload", chooser, class_="ck-upload ck-primary"),
             field("or type a path", given["path"], self.on(self.open_path)),
-            labelled(
-                "Platform",
-                menu("Platform", platforms, given["platform"], self.on(self.set, "platform")),
-            ),
-            labelled("Bot", field("name or id", given["bot"], self.on(self.set, "bot"), hints)),
-            labelled(
-                "Username", field("optional", given["username"], self.on(self.set, "username"))
-            ),
+            menu("Platform", platforms, given["platform"], on("platform")),
+            labelled("Bot", field("name or id", given["bot"], on("bot"), hints)),
+            labelled("Username", field("optional", given["username"], on("username"))),
         )
         return div(controls, class_="ck-bar")
 
@@ -215,7 +195,7 @@ class Explorer(Interactive):
 
     async def _open(self, source: Any, path: str) -> None:
         if self.recording:  # What was said about that file does not hold for this one.
-            self.fields |= {"platform": "auto", "bot": "", "username": ""}
+            self.fields |= _NOTHING_SAID
         self.fields["path"] = path
         await self.load(source)
 
@@ -239,10 +219,6 @@ class Explorer(Interactive):
         finally:
             if work is self._running:
                 self._progress = Html()
-
-    async def _replay_under(self, policy: Policy) -> None:
-        self._policy = policy
-        await self.run()
 
     async def _run(self, progress: Progress) -> None:
         try:

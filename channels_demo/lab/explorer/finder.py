@@ -1,6 +1,5 @@
 """A replay's rows as a list to filter. A click opens one in the inspector's pane."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -9,10 +8,9 @@ from channels_demo.lab.explorer.played import Played, in_words
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, badge, div, muted, tag
 from channels_demo.lab.widgets.detail import Detail
-from channels_demo.lab.widgets.elements import Feed, field, labelled, menu, panes, row, toggle
+from channels_demo.lab.widgets.elements import Feed, event_line, field, menu, panes, row, toggle
 from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.why.text import label, short
-from kernel import Policy, Result
 
 MAX_ROOMS = 200
 SIDES = ("Before", "After")
@@ -23,16 +21,9 @@ class Finder:
 
     played: Played
 
-    def __init__(
-        self,
-        owner: Interactive,
-        on: Callable[[], str],
-        today: Callable[[Result], Policy],
-        apply: Callable[[Policy], object] | None = None,
-    ) -> None:
-        """All but `owner` are as in `Detail`."""
+    def __init__(self, owner: Interactive) -> None:
         self.owner = owner
-        self.detail = Detail(owner, on, today, apply)
+        self.detail = Detail(owner)
         self.feed: Feed[int] = Feed(owner, self._line, self._open, "No event matches.")
         self.only_changes = False
         self.side = SIDES[-1]
@@ -62,22 +53,16 @@ class Finder:
         on = self.owner.on
         wanted = self.wanted
         parts = [
-            labelled(
-                "Outcome",
-                menu("Outcome", self.outcomes, wanted["outcome"], on(self.want, "outcome")),
-            ),
-            labelled("Room", menu("Room", self.rooms, wanted["room"], on(self.want, "room"))),
+            menu("Outcome", self.outcomes, wanted["outcome"], on(self.want, "outcome")),
+            menu("Room", self.rooms, wanted["room"], on(self.want, "room")),
             field("Find words or names", wanted["words"], on(self.want, "words")),
             muted(f"{len(self.feed.items):,} of {len(self.events):,}"),
         ]
         if self.only_changes:
             parts += [toggle(side, on(self.turn_to, side), side == self.side) for side in SIDES]
         if self.other_rooms:
-            parts.append(
-                muted(
-                    f"The menu has the busiest rooms; find the other {self.other_rooms:,} by name."
-                )
-            )
+            rest = f"find the other {self.other_rooms:,} by name"
+            parts.append(muted(f"The menu has the busiest rooms; {rest}."))
         bar = div(row(*parts), class_="ck-bar")
         return div(bar, panes(self.feed.render(), self.detail.render()), data_key="finder")
 
@@ -119,12 +104,7 @@ class Finder:
             else:
                 why = div(tag("small", muted(look.breakable(change["why"]))))
         when = "" if pd.isna(event["time"]) else f"{event['time']:%b %d %H:%M}"
-        where = tag("bdi", short(event["room"] or "", 30))
-        who = tag("b", tag("bdi", short(event["sender_name"] or "", 30)))
+        where = f"{short(event['room'] or '', 30)} · {when} · row {number}"
         files = "" if pd.isna(event["media"]) else " 📎" * min(event["media"], 3)
-        text = event["text"] or ""
-        return div(
-            div(who, " ", tag("small", muted(where, f" · {when} · row {number}")), " ", *verdict),
-            tag("div", short(text, 140), files, dir="auto"),
-            why,
-        )
+        text = short(event["text"] or "", 140) + files
+        return div(event_line(event["sender_name"] or "", where, text, *verdict), why)

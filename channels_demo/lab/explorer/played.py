@@ -51,7 +51,8 @@ class Played:
         before = self.before or self
         pairs = enumerate(zip(before.fates, self.fates, strict=True))
         found = {n: old.contrast(new) for n, (old, new) in pairs if old.differences(new)}
-        index, columns = pd.Index(list(found), dtype="int64"), list(CHANGE_COLUMNS[len(ABOUT) :])
+        index = pd.Index(list(found), dtype="int64")
+        columns = list(CHANGE_COLUMNS[len(ABOUT) :])
         contrasts = pd.DataFrame(list(found.values()), index, columns, dtype=object)
         return before.events.loc[index, list(ABOUT)].join(contrasts)
 

@@ -1,6 +1,4 @@
-"""A long list of replayed rows, kept small. Unpacked, each result takes several kilobytes."""
-
-from __future__ import annotations
+"""A long list of replayed rows, compressed. As objects they take five times the memory."""
 
 import pickle
 import zlib

@@ -1,10 +1,9 @@
 """What a replay adds up to: the answer, outcomes, sessions and prompts."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from math import ceil
 from typing import Any
 
 from channels_demo.lab.explorer import charts
@@ -12,25 +11,27 @@ from channels_demo.lab.explorer.charts import bars, beside, remark, stack, title
 from channels_demo.lab.explorer.played import Played, in_words
 from channels_demo.lab.views import look
 from channels_demo.lab.views.diagram import pipeline
-from channels_demo.lab.views.look import LOOKS, View, tag
+from channels_demo.lab.views.look import LOOKS, View, bdi
 from channels_demo.replay.summary import counted
 from channels_demo.why.text import short
 
 SHOWN = 10
 MAX_COLUMNS = 60
-_HOUR, _DAY = 3600, 86400
-STEPS = {
-    "minute": 60, "5 minutes": 300, "15 minutes": 900, "hour": _HOUR, "2 hours": 2 * _HOUR,
-    "6 hours": 6 * _HOUR, "day": _DAY, "week": 7 * _DAY, "30 days": 30 * _DAY,
-    "year": 365 * _DAY, "20 years": 7305 * _DAY,
-}  # fmt: skip
+_HOUR = 3600
+_DAY = 24 * _HOUR
+STEPS = {"minute": 60, "5 minutes": 300, "15 minutes": 900}
+STEPS |= {"hour": _HOUR, "2 hours": 2 * _HOUR, "6 hours": 6 * _HOUR}
+STEPS |= {"day": _DAY, "week": 7 * _DAY, "30 days": 30 * _DAY}
+STEPS |= {"year": 365 * _DAY, "20 years": 7305 * _DAY}
 _NO_TURNS = remark("The agent never runs.")
 
 
 def answer(played: Played) -> View:
     """How often the agent would run, and that every message is accounted for."""
-    replay, summary = played.replay, played.replay.summary
-    total, skipped = replay.recording.total, summary.skipped.total()
+    replay = played.replay
+    summary = replay.summary
+    total = replay.recording.total
+    skipped = summary.skipped.total()
     runs = f"would run {counted(summary.turns, 'time')}" if summary.turns else "would never run"
     rate = f", about {summary.turns_a_day:,.0f} a day" if summary.turns_a_day else ""
     title = f"The agent {runs} in {counted(total, 'message')}{rate}."
@@ -43,7 +44,8 @@ def answer(played: Played) -> View:
     ]
     kind = "dispatch" if summary.turns else "drop"
     if summary.failed:
-        kind, title = "failed", f"{title} {counted(summary.failed, 'run')} failed."
+        kind = "failed"
+        title += f" {counted(summary.failed, 'run')} failed."
         notes.append(f"The first failure: {played.events['error'].dropna().iloc[0]}")
     return charts.headline(kind, title, notes)
 
@@ -85,9 +87,8 @@ def sessions(played: Played) -> View:
     ]
     top = each.sort_values("turns", ascending=False, kind="stable").head(SHOWN)
     rows = [(f"{n:,}", people, room, key) for key, room, n, people in top.itertuples()]
-    return stack(
-        _figures(figures), titled("The longest", _table(rows, "turns people room session"))
-    )
+    longest = _table(rows, "turns people room session")
+    return stack(charts.tiles(figures), titled("The longest", longest))
 
 
 def prompts(played: Played) -> View:
@@ -110,19 +111,14 @@ def prompts(played: Played) -> View:
     rows = [(n, f"{size:,}", *map(short, more)) for n, size, *more in top.itertuples()]
     largest = _table(rows, "row size context room message")
     return stack(
-        _figures(figures),
+        charts.tiles(figures),
         beside(titled("Turns by size", bars(spread)), titled("The largest", largest)),
         remark("A size is one turn's prompt. What your agent keeps of earlier turns comes on top."),
     )
 
 
-def _figures(figures: list[tuple[Any, str]]) -> View:
-    shown = [(f"{number:,.0f}", caption) for number, caption in figures]
-    return View(charts.tiles(shown), "; ".join(map(" ".join, shown)) + ".")
-
-
 def _table(rows: list[Any], header: str) -> View:
-    cells = ([tag("bdi", look.breakable(str(cell))) for cell in row] for row in rows)
+    cells = ([bdi(look.breakable(str(cell))) for cell in row] for row in rows)
     return View(look.table(cells, header.split()), look.text_table(rows, header.split()))
 
 
@@ -158,6 +154,5 @@ def _over_time(played: Played) -> View:
         (format(datetime.fromtimestamp(n * step, UTC), form), counts.get(n, Counter()))
         for n in range(first // step, last // step + 1)
     ]
-    return titled(
-        f"Events per {name} (UTC)", charts.timeline(steps, tick // step or -(-len(steps) // 5))
-    )
+    every = tick // step or ceil(len(steps) / 5)
+    return titled(f"Events per {name} (UTC)", charts.timeline(steps, every))

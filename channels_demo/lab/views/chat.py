@@ -1,14 +1,12 @@
 """A lab's conversation, as the people in it would see it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, SLATE, Html, View, badge, div, muted, tag
+from channels_demo.lab.views.look import LOOKS, SLATE, Html, View, badge, bdi, bold, div, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
-from channels_demo.why.text import kind_of, label, scrub, short
+from channels_demo.why.text import kind_of, label, reason_of, scrub, short
 from kernel import Result
 
 MAX_STEPS = 40
@@ -37,7 +35,8 @@ def deed(step: Step) -> str:
 
 def told(step: Step) -> tuple[str, str, str]:
     """Who acted, where, and what they said or did. A run that ends early never finds that out."""
-    post, given = step.seen, step.arguments
+    post = step.seen
+    given = step.arguments
     if post is None:  # A join.
         return given["who"].title(), f"#{given['room'].removeprefix('#')}", deed(step)
     who = given["who"].title() if step.action in ("react", "choose") else post.author.display_name
@@ -47,11 +46,7 @@ def told(step: Step) -> tuple[str, str, str]:
 def verdict(result: Result | None) -> Html:
     if result is None:
         return look.pill("◌ under way", SLATE)
-    return badge(kind_of(result), short(_reason(result), 28))
-
-
-def _reason(result: Result) -> str:
-    return "failed" if result.error else result.admission.reason
+    return badge(kind_of(result), short(reason_of(result), 28))
 
 
 def avatar(name: str, *, from_bot: bool = False) -> Html:
@@ -64,16 +59,16 @@ def origins(post: Post) -> list[Html]:
     """What a message answers, and whom it was forwarded from."""
     lines = []
     if quoted := post.reply_to:
-        lines.append(div(tag("small", muted("↩ ", tag("bdi", short(words(quoted), 40))))))
+        lines.append(div(tag("small", muted("↩ ", bdi(short(words(quoted), 40))))))
     if origin := post.forwarded_from:
-        lines.append(div(tag("small", muted("forwarded from ", tag("bdi", origin.display_name)))))
+        lines.append(div(tag("small", muted("forwarded from ", bdi(origin.display_name)))))
     return lines
 
 
 def message(post: Post, note: object = "", *, from_bot: bool = False) -> Html:
     name = post.author.display_name
-    where = tag("small", muted(tag("bdi", place(post))))
-    title = div(tag("b", tag("bdi", short(name, 30))), " ", where, " ", note)
+    where = tag("small", muted(bdi(place(post))))
+    title = div(bold(bdi(short(name, 30))), " ", where, " ", note)
     body = div(title, *origins(post), look.prose(words(post)), style="min-width:0")
     style = f"display:flex;gap:8px;padding:3px 0 3px {20 * bool(post.thread)}px"
     return div(avatar(name, from_bot=from_bot), body, style=style)
@@ -91,7 +86,7 @@ def exchange(step: Step) -> Html:
     if step.action == "say" and step.seen:
         first = message(step.seen, note)
     else:
-        first = div(muted(tag("bdi", deed(step))), " ", note, style="padding:3px 0 3px 34px")
+        first = div(muted(bdi(deed(step))), " ", note, style="padding:3px 0 3px 34px")
     return look.join([first, *(message(post, from_bot=True) for post in _standing(step))])
 
 
@@ -116,5 +111,5 @@ def _lines(step: Step) -> Iterable[str]:
 
     first = line(step.seen) if step.action == "say" and step.seen else deed(step)
     result = outcome(step)
-    yield f"{first}  ({label(kind_of(result), _reason(result)) if result else '…'})"
+    yield f"{first}  ({label(kind_of(result), reason_of(result)) if result else '…'})"
     yield from map(line, _standing(step))

@@ -1,7 +1,5 @@
 """Views of the things inside a result: a native payload, facts, a prompt, API calls."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import Html, View, code, div, muted, table, tag
+from channels_demo.lab.views.look import Html, View, bold, code, div, muted, table, tag
 from channels_demo.toolkit.scene import Call
 from channels_demo.why.text import masked, scrub, short
 from kernel import Context, Facts, Result
@@ -96,19 +94,14 @@ def concepts(facts: Facts | Result) -> View:
 
 
 def _box(name: str, values: Mapping[str, str]) -> Html:
-    lines = [
-        div(
-            muted(k),
-            " ",
-            tag("bdi", look.breakable(short(v, 300)), style="display:inline-block"),
-        )
-        for k, v in values.items()
-    ]
-    title = div(tag("b", name), div(muted(CONCEPTS.get(name, ""))), style="margin-bottom:4px")
+    lines = []
+    for key, value in values.items():
+        words = tag("bdi", look.breakable(short(value, 300)), style="display:inline-block")
+        lines.append(div(muted(key), " ", words))
+    title = div(bold(name), div(muted(CONCEPTS.get(name, ""))), style="margin-bottom:4px")
     style = f"background:{look.WASH};border-radius:6px;padding:6px 10px;font-size:12px"
-    return div(
-        title, *lines, style=f"{style};word-break:break-word;height:100%;box-sizing:border-box"
-    )
+    fill = "word-break:break-word;height:100%;box-sizing:border-box"
+    return div(title, *lines, style=f"{style};{fill}")
 
 
 def prompt(context: Context | Result) -> View:
@@ -131,7 +124,7 @@ def calls(made: Sequence[Call]) -> View:
     if not made:
         return _nothing("No calls were made.")
     texts = [(scrub(call.method), payload(call.body).plain) for call in made]
-    markup = look.join(code(tag("b", method), " ", body) for method, body in texts)
+    markup = look.join(code(bold(method), " ", body) for method, body in texts)
     return View(markup, "\n".join(map(" ".join, texts)))
 
 

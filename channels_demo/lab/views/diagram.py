@@ -1,10 +1,7 @@
 """The pipeline as a picture, drawn from the kernel's own tables of stages and gates."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from itertools import pairwise
 
 import graphviz
@@ -77,7 +74,7 @@ def _end_of(result: Result) -> tuple[str, str]:
     return at, result.admission.reason
 
 
-def strip(result: Result, on: Callable[[str], str] | None = None) -> Html:
+def strip(result: Result, on: Callable[[str], str] | None = None, chosen: str = "") -> Html:
     """The way that one event took, as a line that wraps. With `on`, each stage can be clicked."""
     at, _ = _end_of(result)
     ran = result.trace.stages
@@ -91,17 +88,16 @@ def strip(result: Result, on: Callable[[str], str] | None = None) -> Html:
         elif name in ran:
             paint = "padding:1px 5px;background:rgba(128,128,128,0.22)"
         style = f"border-radius:4px;padding:0 4px;{paint}"
-        boxes.append(tag("span", words, style=style, data_on=on and on(name)))
+        live = {"data_on": on(name), "tabindex": "0"} if on else {}
+        boxes.append(tag("span", words, style=style, class_="ck-chosen" * (name == chosen), **live))
     return div(*boxes, style="display:flex;flex-wrap:wrap;gap:2px;font-size:11px;margin:6px 0")
 
 
 def path(result: Result) -> Diagram:
     """The way that one event took."""
-    return _path(tuple(result.trace.stages), kind_of(result), *_end_of(result))
-
-
-@lru_cache(256)
-def _path(ran: tuple[str, ...], kind: str, at: str, reason: str) -> Diagram:
+    at, reason = _end_of(result)
+    ran = result.trace.stages
+    kind = kind_of(result)
     colour = LOOKS[kind].colour
     outcome = label(kind, short(reason, 28))
     stage = "authorize" if at in GATE_NAMES else at
@@ -144,9 +140,8 @@ def pipeline(counts: Iterable[Result] | Mapping[tuple[str, str], int] | None = N
         entering[name] = left
         left -= exits[name].total()
         ways = ", ".join(label(kind) + (f" {n:,}" if n else "") for kind, n in exits[name].items())
-        rows.append(
-            [f"· {name}" if name in GATE_NAMES else name, _number(entering[name]) or "", ways]
-        )
+        title = f"· {name}" if name in GATE_NAMES else name
+        rows.append([title, _number(entering[name]) or "", ways])
 
     diagram = Diagram(text_table(rows), roomy=counts is not None)
     fills = dict.fromkeys(order, SLATE)

@@ -51,9 +51,12 @@ def image(source: str, description: str) -> Html:
 
 def _node(attr: Any, x: int, y: int) -> str:
     """A box, or a stack of them with a fill for each line."""
-    lines, fills = attr["comment"].split("|"), (attr["fillcolor"] or "").split(":")
+    lines = attr["comment"].split("|")
+    fills = (attr["fillcolor"] or "").split(":")
     width, height = (round(float(attr[side]) * 72) for side in ("width", "height"))
-    each, top, svg = height // len(lines), y - height // 2, ""
+    each = height // len(lines)
+    top = y - height // 2
+    svg = ""
     for line, fill in zip(lines, fills, strict=True):
         paint = f"fill='{fill}'" if fill else f"fill='none' stroke='{GREY}' stroke-dasharray='3'"
         box = f"x='{x - width // 2}' y='{top}' width='{width}' height='{each}'"
@@ -64,7 +67,8 @@ def _node(attr: Any, x: int, y: int) -> str:
 
 
 def _edge(attr: Any, tip: tuple[int, int], curve: list[tuple[int, int]]) -> str:
-    colour, (x, y) = attr["color"] or GREY, curve[-1]
+    colour = attr["color"] or GREY
+    x, y = curve[-1]
     start, *rest = (f"{x},{y}" for x, y in curve)
     stroke = "stroke-width='2'" if attr["color"] else "opacity='.6'"
     line = f"<path d='M{start}C{' '.join(rest)}' fill='none' stroke='{colour}' {stroke}/>"

@@ -41,7 +41,8 @@ class Timing:
     def _chart(self) -> bytes:
         from matplotlib.figure import Figure  # Slow to import, and only this view needs it.
 
-        medians, runs = self.medians, self.frame["run"].nunique()
+        medians = self.medians
+        runs = self.frame["run"].nunique()
         figure = Figure(figsize=(5.6, 0.6 + 0.24 * len(medians)), layout="constrained")
         axes = figure.subplots()
         bars = axes.barh(list(medians.index), list(medians), color=SLATE)

@@ -2,7 +2,7 @@
 
 from channels_demo import why
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import Html, Shown, badge, div, muted, tag
+from channels_demo.lab.views.look import Html, Shown, badge, bdi, bold, div, muted
 from channels_demo.lab.views.results import headline
 from channels_demo.toolkit.awaiting import needs_await
 from channels_demo.why import Suggestion
@@ -17,18 +17,10 @@ class Explanation(why.Explanation, Shown):
 
     def reasons(self) -> Html:
         style = f"background:{look.WASH};border-radius:5px;padding:1px 7px;font-size:12px"
-        chips = (
-            div(muted(k), " ", tag("b", tag("bdi", v)), style=style) for k, v in self.read.items()
-        )
-        return look.join(
-            [
-                div(self.decided, style="margin:6px 0 4px"),
-                div(*chips, style="display:flex;flex-wrap:wrap;gap:4px"),
-                look.heading(self.note)
-                if self.suggestions
-                else div(self.note, style="margin:8px 0"),
-            ]
-        )
+        chips = [div(muted(k), " ", bold(bdi(v)), style=style) for k, v in self.read.items()]
+        read = div(*chips, style="display:flex;flex-wrap:wrap;gap:4px")
+        note = look.heading(self.note) if self.suggestions else div(self.note, style="margin:8px 0")
+        return look.join([div(self.decided, style="margin:6px 0 4px"), read, note])
 
 
 def suggestion_title(suggestion: Suggestion) -> Html:

@@ -4,8 +4,6 @@ A stored notebook is untrusted at first, and JupyterLab then strips <style> and 
 inline, and they set no text colour and only translucent backgrounds, which suits any theme.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -76,6 +74,15 @@ def div(*children: object, **attributes: object) -> Html:
     return tag("div", *children, **attributes)
 
 
+def bold(*children: object) -> Html:
+    return tag("b", *children)
+
+
+def bdi(text: object) -> Html:
+    """Somebody's name or words, whose direction must not reorder the text around them."""
+    return tag("bdi", text)
+
+
 def root(*children: object) -> Html:
     """The outside of every view. Its classes keep MathJax from reading `$x$` as a formula."""
     style = "line-height:1.45;overflow-wrap:break-word"
@@ -129,6 +136,13 @@ def columns(*children: object, width: int = 200) -> Html:
     """Side by side where there is room, else one under another."""
     each = (div(child, style=f"flex:1 1 {width}px;min-width:0") for child in children)
     return div(*each, style="display:flex;flex-wrap:wrap;gap:10px")
+
+
+def spread(*cells: object) -> Html:
+    """A line of cells that share its width, so that none is ever out of sight."""
+    style = "flex:1 1 0px;min-width:0;display:flex;align-items:center"
+    each = (div(cell, style=style) for cell in cells)
+    return div(*each, style="display:flex;gap:3px;margin-bottom:3px")
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[object] = ()) -> Html:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from channels_demo.lab.views import chat, details, look
 from channels_demo.lab.views.diagram import path, strip
-from channels_demo.lab.views.look import LOOKS, Html, Shown, View, badge, div, fold, muted, tag
+from channels_demo.lab.views.look import LOOKS, Html, Shown, View, badge, bdi, bold, div, muted
 from channels_demo.rig import Step
 from channels_demo.why.text import kind_of, label, scrub, short
 from kernel import STAGES, Result, Trace, describe_media
@@ -22,19 +22,16 @@ _MARKS = {"done": "✓", "stopped": "■", "failed": "▲", "cancelled": "▲", 
 
 def said(result: Result) -> tuple[str, str]:
     """Who wrote what, as far as the run found out."""
-    facts = result.facts or result.resolved
-    if facts is None:
-        sender = result.preflight.sender if result.preflight else None
-        event = result.event
-        text = event.text_for_agent or event.raw_text if event else ""
-    else:
-        sender, text = facts.sender, facts.message.text or facts.message.raw_body
-        text = f"{text} {describe_media(facts.media)}".strip()
+    sender = result.preflight.sender if result.preflight else None
+    text = result.event.text_for_agent or result.event.raw_text if result.event else ""
+    if facts := result.facts or result.resolved:
+        sender = facts.sender
+        words = facts.message.text or facts.message.raw_body
+        text = f"{words} {describe_media(facts.media)}".strip()
     return (sender.name or sender.id if sender else ""), scrub(text)
 
 
 def who_where_what(result: Result) -> tuple[str, str, str]:
-    """Who, where and what, from a result alone."""
     who, text = said(result)
     if not text and (sort := result.event_class):
         text = f"({sort.reason or sort.kind})"
@@ -51,7 +48,8 @@ def stages(run: Result | Trace) -> pd.DataFrame:
     rows = []
     for stage in STAGES:
         event = events.get(stage.name)
-        status, made = event.event if event else "skipped", ""
+        status = event.event if event else "skipped"
+        made = ""
         if event and event.event != "done":
             made = event.error or f"{event.admission}: {event.reason}"
         elif event:
@@ -87,11 +85,11 @@ def _made(result: Result, stage: str) -> str:
 def headline(result: Result) -> Html:
     """The answer, and anything that went wrong on the way."""
     notes = (div(badge("failed", "warning"), " ", each) for each in result.warnings)
-    return look.join([div(badge(kind_of(result)), " ", tag("b", result.summary)), *notes])
+    return look.join([div(badge(kind_of(result)), " ", bold(result.summary)), *notes])
 
 
 def bubble(who: str, text: str, tint: str = look.WASH) -> Html:
-    name = tag("bdi", short(who, 40), style="opacity:0.7;min-width:3em")
+    name = look.tag("bdi", short(who, 40), style="opacity:0.7;min-width:3em")
     words = div(look.prose(text), style=f"background:{tint};border-radius:9px;padding:3px 10px")
     return div(name, words, style="display:flex;gap:8px;align-items:baseline;margin:4px 0")
 
@@ -101,20 +99,15 @@ def result_view(result: Result) -> View:
     replies = [scrub(reply) for reply in result.replies]
     talk = [bubble(who, text)] if text else []
     talk += [bubble("bot", reply, LOOKS["dispatch"].tint()) for reply in replies]
-    table = stages(result)
-    folds = [fold("The nine stages", look.frame_table(table))]
+    folds = [look.fold("The nine stages", look.frame_table(stages(result)))] if result.trace else []
     if result.context:
-        folds.append(fold("What the agent saw", details.prompt(result).markup))
+        folds.append(look.fold("What the agent saw", details.prompt(result).markup))
     markup = look.card(kind_of(result), headline(result), *talk, strip(result), *folds)
     lines = [label(kind_of(result), result.summary)]
     lines += [f"  warning: {warning}" for warning in result.warnings]
     lines += [f"  {who or 'someone'}: {short(text, 200)}"] if text else []
     lines += [f"  bot: {short(reply, 200)}" for reply in replies]
     return View(markup, "\n".join([*lines, f"  {path(result)}"]))
-
-
-def trace_view(trace: Trace) -> View:
-    return View(look.frame_table(stages(trace)), repr(trace))
 
 
 class Results(Shown, list[Result]):
@@ -143,9 +136,9 @@ class Results(Shown, list[Result]):
     def html(self) -> Html:
         rows = []
         for n, (who, where, text), kind, why, reply in self._rows():
-            sender = div(tag("b", tag("bdi", who)), " ", muted(tag("bdi", where)))
-            message = div(sender, tag("bdi", text))
-            rows.append((n, message, div(badge(kind), div(why)), tag("bdi", reply)))
+            sender = div(bold(bdi(who)), " ", muted(bdi(where)))
+            message = div(sender, bdi(text))
+            rows.append((n, message, div(badge(kind), div(why)), bdi(reply)))
         header = "#", "message", "admission", "reply"  # Few, so that a narrow page shows them all.
         return look.join([div(muted(self._tally())), look.table(rows, header)])
 
@@ -159,24 +152,19 @@ class Results(Shown, list[Result]):
         return f"{kinds or 'No results'}.{cut}"
 
     def _rows(self) -> Iterator[tuple[int, list[str], str, str, str]]:
-        numbers, last = range(len(self))[-MAX_ROWS:], self[-MAX_ROWS:]
-        for n, result, told in zip(numbers, last, self._told(last), strict=True):
+        last = self[-MAX_ROWS:]
+        read = {_identity(each): each for each in last if each.resolved}
+        for n, result in enumerate(last, len(self) - len(last)):
+            if (step := self.steps.get(result)) and step.action != "feed":
+                told = chat.told(step)
+            elif result.admission.reason == "duplicate":  # It was dropped unread, unlike its twin.
+                told = who_where_what(read.get(_identity(result), result))
+            else:
+                told = who_where_what(result)
             why = describe(result.error) if result.error else result.admission.why
             why += "; kept as context" * result.kept_in_history
             reply = short(scrub(" ".join(result.replies)))
             yield n, [*map(short, told)], kind_of(result), why, reply
-
-    def _told(self, results: list[Result]) -> Iterator[tuple[str, str, str]]:
-        """A duplicate is dropped unread, so it borrows from an event with its id and text."""
-        read = {_identity(each): each for each in results if each.resolved}
-        for result in results:
-            if (step := self.steps.get(result)) and step.action != "feed":
-                yield chat.told(step)
-            else:
-                is_duplicate = result.admission.reason == "duplicate"
-                yield who_where_what(
-                    read.get(_identity(result), result) if is_duplicate else result
-                )
 
 
 def _identity(result: Result) -> object:
@@ -219,4 +207,4 @@ def register(shell: Any) -> None:
     formatters = shell.display_formatter.formatters
     formatters["text/plain"].for_type(Result, plain)
     formatters["text/html"].for_type(Result, lambda result: result_view(result)._repr_html_())
-    formatters["text/html"].for_type(Trace, lambda trace: trace_view(trace)._repr_html_())
+    formatters["text/html"].for_type(Trace, lambda t: str(look.root(look.frame_table(stages(t)))))

@@ -1,14 +1,13 @@
 """What happened when: time runs down the page, and each event at work has a lane."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, Shown, div, muted, tag
+from channels_demo.lab.views.look import LOOKS, Html, Shown, bold, div, muted, tag
 from channels_demo.rig import Lane, Moment, Rig, Step
 from channels_demo.toolkit.scene import Call
 from channels_demo.why.text import kind_of, label, scrub, short
@@ -46,7 +45,7 @@ class Timeline(Shown):
     rows: list[Row]
     note: str
 
-    @property
+    @cached_property
     def width(self) -> int:
         return 1 + max((column for row in self.rows for column in row.states), default=0)
 
@@ -58,9 +57,9 @@ class Timeline(Shown):
     def text(self) -> str:
         lines = []
         for time, row in zip(self._times(), self.rows, strict=True):
-            marks = [
-                _LINES[row.states[n]][0] if n in row.states else " " for n in range(self.width)
-            ]
+            marks = [" "] * self.width
+            for column, state in row.states.items():
+                marks[column] = _LINES[state][0]
             if row.column is None:
                 marks = ["═"] * self.width
             elif row.tone in ("title", "end"):
@@ -75,25 +74,34 @@ class Timeline(Shown):
         lines = []
         for time, row in zip(self._times(), self.rows, strict=True):
             clock = div(muted(time), style="flex:0 0 64px;text-align:right;padding-right:10px")
-            cells = [_cell(row, n) for n in range(self.width)] if row.column is not None else []
-            lines.append(div(clock, *cells or [_banner(row.words)], style="display:flex"))
+            lines.append(div(clock, self._lanes(row), style="display:flex"))
         key = [
             tag("span", name, style=f"border-left:{_LINES[state][1]};padding:0 14px 0 6px")
             for state, name in zip(_LINES, ("stages", _WAITS, "turn"), strict=True)
         ]
-        body = div(*lines, style=f"min-width:{74 + 90 * self.width}px;font-size:12.5px")
+        size = f"min-width:{74 + 90 * self.width}px;max-width:{74 + 520 * self.width}px"
+        body = div(*lines, style=f"{size};font-size:12.5px")
         footer = div(*key, muted(self.note), style="margin:8px 0 0 74px;font-size:12px")
         return look.join([div(body, style="overflow-x:auto"), footer])
 
+    def _lanes(self, row: Row) -> Html:
+        """The last lane in use takes the room of those that are free."""
+        if row.column is None:
+            return _banner(row.words)
+        last = max(row.states)
+        cells = [_cell(row, n, f"width:{100 // self.width}%") for n in range(last)]
+        cells.append(_cell(row, last, "flex:1 1 0px;min-width:0"))
+        return div(*cells, style="display:flex;flex:1 1 0px;min-width:0")
 
-def _cell(row: Row, column: int) -> Html:
-    style = "flex:1 1 200px;min-width:0;max-width:520px;padding:1px 8px;box-sizing:border-box"
+
+def _cell(row: Row, column: int, size: str) -> Html:
+    style = f"{size};padding:1px 8px;box-sizing:border-box"
     if state := row.states.get(column):
         style += f";border-left:{_LINES[state][1]}"
     if column != row.column:
         return div(style=style)
     if row.tone == "title":
-        return div(tag("b", row.words), style=f"{style};background:{look.WASH}")
+        return div(bold(row.words), style=f"{style};background:{look.WASH}")
     if row.tone == "end":
         tint = LOOKS[row.kind].tint()
         return div(label(row.kind, row.words), style=f"{style};background:{tint};margin-bottom:3px")
@@ -104,7 +112,7 @@ def _cell(row: Row, column: int) -> Html:
 
 def _banner(words: str) -> Html:
     edge = f"border-top:2px dashed {LOOKS['failed'].colour};background:{LOOKS['failed'].tint()}"
-    return div(tag("b", words), style=f"flex:1 1 0;padding:2px 8px;margin-bottom:3px;{edge}")
+    return div(bold(words), style=f"flex:1 1 0;padding:2px 8px;margin-bottom:3px;{edge}")
 
 
 @dataclass
@@ -123,7 +131,9 @@ class _Layout:
         self.seconds = time - self.start
         if lane is None:  # The process ends or starts, so nothing is at work any more.
             self.rows.append(Row(self.seconds, None, str(what), "trouble", {}))
-            self.columns, self.states, self.sessions = {}, {}, {}
+            self.columns.clear()
+            self.states.clear()
+            self.sessions.clear()
         elif lane not in self.columns:
             if isinstance(what, str):
                 self._begin(lane, what)
@@ -131,13 +141,15 @@ class _Layout:
             self._stage(lane, what)
         elif isinstance(what, Call):
             self._row(lane, _describe(what, lane), "trouble" if what.failure else "plain")
+        elif isinstance(what, Result):
+            self._end(lane, what.summary, kind_of(what))
         else:
-            words, kind = (
-                (what, "failed") if isinstance(what, str) else (what.summary, kind_of(what))
-            )
-            self._row(lane, scrub(words), "end", kind)
-            del self.states[self.columns.pop(lane)]
-            self.sessions.pop(lane, None)
+            self._end(lane, what, "failed")
+
+    def _end(self, lane: Lane, words: str, kind: str) -> None:
+        self._row(lane, scrub(words), "end", kind)
+        del self.states[self.columns.pop(lane)]
+        self.sessions.pop(lane, None)
 
     def _begin(self, lane: Lane, how: str) -> None:
         self.columns[lane] = next(n for n in count() if n not in self.states)
@@ -175,9 +187,8 @@ class _Layout:
             self._row(lane, "the turn begins", "plain")
 
     def _row(self, lane: Lane, words: str, tone: Tone, kind: str = "") -> None:
-        self.rows.append(
-            Row(self.seconds, self.columns[lane], words, tone, dict(self.states), kind)
-        )
+        row = Row(self.seconds, self.columns[lane], words, tone, dict(self.states), kind)
+        self.rows.append(row)
 
 
 def _describe(call: Call, lane: Lane) -> str:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 from channels_demo.lab.views import chat, look
-from channels_demo.lab.views.look import LOOKS, SLATE, Html, Look, div, muted, tag
+from channels_demo.lab.views.look import LOOKS, SLATE, Html, Look, bdi, bold, div, muted, tag
 from channels_demo.lab.widgets.conversation import Conversation, is_topic, room_of
 from channels_demo.lab.widgets.elements import button, chip, copy_button, menu, row, toggle
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
-from channels_demo.toolkit.simulator import UnsupportedError
 from channels_demo.why.text import kind_of, scrub, short
 
 _AIMS = {"reply_to": "↩ Replying to", "thread": "In the thread", "edit": "✎ Editing"}
@@ -25,6 +24,8 @@ class ChatPane:
         self.on = talk.owner.on
         self.sim = talk.lab.sim
         self.room = f"dm-{talk.person}" if talk.room == "dm" else talk.room
+        # A topic's root is drawn with its thread, and Slack's notice of a join as that step.
+        self.posts = [post for post in self.sim.posts.values() if not is_topic(post)]
         self.index: dict[Step, int] = {}
         self.made_by: dict[Post, Step] = {}
         self.about: defaultdict[Post, list[Step]] = defaultdict(list)  # Edits, reactions and such.
@@ -52,7 +53,7 @@ class ChatPane:
 
     def _rooms(self) -> Html:
         talk = self.talk
-        counts = Counter(post.room.name for post in self.sim.posts.values())
+        counts = Counter(post.room.name for post in self.posts)
         counts["dm"] = counts[f"dm-{talk.person}"]
         titles = {name: f"# {name}" for name, room in self.sim.rooms.items() if not room.partner}
         titles["dm"] = f"{self.sim.person(talk.person).display_name}'s DM"
@@ -63,7 +64,7 @@ class ChatPane:
         return div(*rooms, class_="ck-tabs ck-rooms")
 
     def _messages(self) -> Html:
-        posts = [post for post in self.sim.posts.values() if post.room.name == self.room]
+        posts = [post for post in self.posts if post.room.name == self.room]
         threads: dict[Post, list[Post]] = {}
         for post in posts[-self.talk.limit :]:
             replies = threads.setdefault(post.thread or post, [])
@@ -77,16 +78,15 @@ class ChatPane:
         for root in sorted(threads, key=lambda root: root.time):
             lines.append(self._message(root))
             if replies := threads[root]:
-                lines.append(
-                    div(*map(self._message, replies), class_="ck-thread", data_key=f"in {root.id}")
-                )
+                thread = map(self._message, replies)
+                lines.append(div(*thread, class_="ck-thread", data_key=f"in {root.id}"))
             lines += map(self._event, self.after[root])
         empty = div(muted("Say something below, with and without @bot."), class_="ck-empty")
         follow = f"{self.sim.platform} {self.talk.moves}"
         return div(*lines or [empty], class_="ck-list ck-messages", data_follow=follow)
 
     def _event(self, step: Step) -> Html:
-        words = muted(tag("bdi", chat.deed(step)))
+        words = muted(bdi(chat.deed(step)))
         verdict = chat.verdict(chat.outcome(step))
         return div(words, " ", verdict, **self._opens(step, "ck-item ck-event"))
 
@@ -94,7 +94,7 @@ class ChatPane:
         step = self.made_by.get(post)
         from_bot = post.author is self.sim.bot
         name = post.author.display_name
-        title = [tag("b", tag("bdi", short(name, 30)))]
+        title = [bold(bdi(short(name, 30)))]
         steps = self.about[post]
         if step and not from_bot:
             title.append(chat.verdict(chat.outcome(step)))
@@ -107,9 +107,8 @@ class ChatPane:
         lines += [self._at_work(each) for each in steps if each in self.talk.lab.running]
         tools = "" if post.deleted else div(*self._tools(post), class_="ck-tools")
         face = chat.avatar(name, from_bot=from_bot)
-        return div(
-            face, div(*lines), tools, data_key=post.id, **self._opens(step, "ck-item ck-message")
-        )
+        opens = self._opens(step, "ck-item ck-message")
+        return div(face, div(*lines), tools, data_key=post.id, **opens)
 
     def _content(self, post: Post) -> Iterator[Html]:
         if post.deleted:
@@ -118,13 +117,12 @@ class ChatPane:
         yield from chat.origins(post)
         yield look.prose(scrub(post.text))
         for file in post.files:
-            yield div(tag("span", "📎 ", tag("bdi", scrub(file.name)), class_="ck-file"))
+            yield div(tag("span", "📎 ", bdi(scrub(file.name)), class_="ck-file"))
         if post.buttons:
             press = partial(self.on, self.talk.choose, post.room.id, post.id)
             title = f"Press it as {self.talk.person}"
-            yield row(
-                *(button(each, press(each), title) for each in post.buttons), style="ck-choices"
-            )
+            choices = (button(each, press(each), title) for each in post.buttons)
+            yield row(*choices, style="ck-choices")
 
     def _mark(self, step: Step) -> Html:
         """A reaction, an edit or the like, under the message that it was about."""
@@ -135,7 +133,7 @@ class ChatPane:
         mark = LOOKS[kind_of(result)] if result else Look("◌", SLATE)
         symbol = tag("span", f" {mark.symbol}", style=f"color:{mark.colour}")
         title = scrub(result.summary) if result else "Under way"
-        return tag("span", tag("bdi", words), symbol, title=title, **self._opens(step, "ck-mark"))
+        return tag("span", bdi(words), symbol, title=title, **self._opens(step, "ck-mark"))
 
     def _at_work(self, step: Step) -> Html:
         stop = button("Stop", self.on(self.talk.stop, self.index[step]), "Send /stop")
@@ -154,27 +152,25 @@ class ChatPane:
     def _tools(self, post: Post) -> Iterator[Html]:
         talk = self.talk
 
-        def tool(words: str, feature: str, title: str, method: object, *aim: str) -> Html:
-            return self._button(words, feature, self.on(method, post.room.id, post.id, *aim), title)
+        def on(method: object, *aim: str) -> str:
+            return self.on(method, post.room.id, post.id, *aim)
 
-        threads = "threads" if post.thread or is_topic(post) else "subthreads"
-        yield tool("Reply", "replies", "Quote it", talk.aim_at, "reply_to")
-        yield tool("Thread", threads, "Write in its thread", talk.aim_at, "thread")
-        yield tool("React", "reactions", "React with 👍", talk.react)
+        threads = "Topic" if post.thread or is_topic(post) else "Thread"
+        yield self._tool("Reply", on(talk.aim_at, "reply_to"), "Quote it")
+        yield self._tool("Thread", on(talk.aim_at, "thread"), "Write in its thread", like=threads)
+        yield self._tool("React", on(talk.react), "React with 👍")
         if post.author is not self.sim.bot and post in self.made_by:
-            yield tool("Edit", "edits", "As its author", talk.aim_at, "edit")
-            yield tool("Delete", "deletions", "As its author", talk.delete)
-            yield tool("Redeliver", "redelivery", "Have its events sent again", talk.redeliver)
+            yield self._tool("Edit", on(talk.aim_at, "edit"), "As its author")
+            yield self._tool("Delete", on(talk.delete), "As its author")
+            yield self._tool("Redeliver", on(talk.redeliver), "Have its events sent again")
         yield copy_button(scrub(post.text))
 
-    def _button(self, words: str, feature: str, on: str, title: str) -> Html:
-        """Where the platform cannot do that, the button says so instead."""
-        try:
-            self.sim.require(feature)
-        except UnsupportedError as error:
-            why = f"Not here: {error}.".replace("subthreads", "threads under a message")
-            return button(words, self.on(self.talk.owner.tell, why), why, "ck-unavailable")
-        return button(words, on, title)
+    def _tool(self, name: str, on: str, title: str, like: str = "") -> Html:
+        """Where the platform cannot do that, the button is grey and says why."""
+        if reason := self.talk.unavailable[like or name]:
+            why = f"Not here: {reason}."
+            return button(name, self.on(self.talk.owner.tell, why), why, "ck-unavailable")
+        return button(name, on, title)
 
     def _composer(self) -> Html:
         talk = self.talk
@@ -182,10 +178,9 @@ class ChatPane:
         cast = self.sim.people
         people = {name: short(cast[name].display_name, 20) for name in cast if name != "bot"}
         tools = [
-            muted("As"),
-            menu("Person", people, talk.person, on(talk.be)),
-            self._button("Image", "files", on(talk.toggle_attach), "Attach an image"),
-            self._button("Topic", "threads", on(talk.open_topic), "Write in a thread that is open"),
+            menu("Person", people, talk.person, on(talk.be), caption="As"),
+            self._tool("Image", on(talk.toggle_attach), "Attach an image"),
+            self._tool("Topic", on(talk.open_topic), "Write in a thread that is open"),
         ]
         if talk.aim:
             aim, post = talk.aim

@@ -1,26 +1,17 @@
 """A policy as controls: the everyday settings, and a chip for each other thing that it says."""
 
 from pathlib import Path
-from typing import NamedTuple, Protocol, get_args
+from typing import NamedTuple, get_args
 
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, div, muted, tag
-from channels_demo.lab.widgets.elements import (
-    Saver,
-    chip,
-    copyable,
-    field,
-    labelled,
-    menu,
-    row,
-    toggle,
-)
+from channels_demo.lab.widgets.elements import Saver, chip, copyable, field, menu, row, toggle
 from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.toolkit.simulator import Simulator
 from channels_demo.why import source, unlist
 from channels_demo.why.edits import spellings
 from channels_demo.why.text import short
-from kernel import Policy
+from kernel import Policy, Result
 
 MENUS = {"dm": "DMs", "groups": "Groups", "context_visibility": "Context"}
 SWITCHES = {"require_mention": "Require a mention", "allow_bots": "Allow bots"}
@@ -29,11 +20,34 @@ MAX_NAMED = 12  # In one list.
 MAX_HINTS = 500
 
 
-class HasPolicy(Protocol):
+class Tunable(Interactive):
+    """A live view with a policy of its own, which its controls and its suggestions change."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.controls = PolicyControls(self)
+        self._policy = policy
+
     @property
-    def policy(self) -> Policy: ...
+    def policy(self) -> Policy:
+        """Setting it runs everything again; `await view.idle()` waits for that."""
+        return self._policy
+
     @policy.setter
-    def policy(self, policy: Policy) -> None: ...
+    def policy(self, policy: Policy) -> None:
+        if not isinstance(policy, Policy):
+            raise TypeError("policy takes a Policy, such as policy.replace(dm='open')")
+        self._policy = policy
+        self.start(self.run)
+
+    async def run(self) -> None:
+        """Work out what the view shows under its policy."""
+
+    async def try_policy(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def policy_for(self, result: Result) -> Policy:
+        return self.policy
 
 
 class Names(NamedTuple):
@@ -57,24 +71,22 @@ class Names(NamedTuple):
 
 
 class PolicyControls:
-    """Each control changes one thing in the policy that `holder` has at that moment."""
+    """Each control changes one thing in the policy that its view has at that moment."""
 
-    def __init__(self, owner: Interactive, holder: HasPolicy) -> None:
+    def __init__(self, owner: Tunable) -> None:
         self.owner = owner
-        self.holder = holder
         self.names = Names("", {}, {})
         self.is_saving = False
         self.saver = Saver(owner, "policy.toml", self._write)
 
     def render(self, names: Names) -> Html:
         self.names = names
-        policy = self.holder.policy
+        policy = self.owner.policy
         on = self.owner.on
         controls = []
         for name, title in MENUS.items():
             options = {each: each for each in get_args(Policy.model_fields[name].annotation)}
-            control = menu(title, options, getattr(policy, name), on(self.set, name))
-            controls.append(labelled(title, control))
+            controls.append(menu(title, options, getattr(policy, name), on(self.set, name)))
         for name, title in SWITCHES.items():
             is_on = getattr(policy, name)
             box = tag("input", type="checkbox", checked=is_on, data_on=on(self.set, name))
@@ -88,28 +100,28 @@ class PolicyControls:
 
     def _people(self) -> list[Html]:
         people = self.names.people
-        on = self.owner.on
-        listed = dict.fromkeys(map(self.names.bare, self.holder.policy.allow_from))
+        listed = dict.fromkeys(map(self.names.bare, self.owner.policy.allow_from))
         shown = dict.fromkeys([*list(people)[:MAX_BUTTONS], *list(listed)[:MAX_NAMED]])
-        buttons = [
-            toggle(
-                f"✓ {self.names.name(id)}", on(self.unlist, id), True, f"Take {id} off every list"
-            )
-            if id in listed
-            else toggle(self.names.name(id), on(self.add, id), False, f"List {id}")
-            for id in shown
-        ]
+        buttons = [self._person(id, id in listed) for id in shown]
         if more := len(listed.keys() - shown.keys()):
             buttons.append(muted(f"and {more:,} more"))
         if others := [id for id in people if id not in shown]:
             hints = {id: short(people[id]) for id in others[:MAX_HINTS]}
-            buttons.append(field(f"List one of {len(others):,} others", "", on(self.find), hints))
+            title = f"List one of {len(others):,} others"
+            buttons.append(field(title, "", self.owner.on(self.find), hints))
         return buttons
+
+    def _person(self, id: str, is_listed: bool) -> Html:
+        on = self.owner.on
+        name = self.names.name(id)
+        if is_listed:
+            return toggle(f"✓ {name}", on(self.unlist, id), True, f"Take {id} off every list")
+        return toggle(name, on(self.add, id), False, f"List {id}")
 
     def _chips(self) -> list[Html]:
         """Whatever the controls do not show, so that nothing acts unseen."""
         on = self.owner.on
-        settings = self.holder.policy.model_dump(exclude_defaults=True)
+        settings = self.owner.policy.model_dump(exclude_defaults=True)
         rooms = settings.pop("conversations", {})
         chips = [
             chip(self._words(name, value), on(self.reset, name))
@@ -131,20 +143,20 @@ class PolicyControls:
     # What the controls do.
 
     def set(self, name: str, value: object) -> None:
-        self.holder.policy = self.holder.policy.replace(**{name: value})
+        self.owner.policy = self.owner.policy.replace(**{name: value})
 
     def reset(self, name: str) -> None:
         self.set(name, Policy.model_fields[name].default)
 
     def reset_room(self, id: str) -> None:
-        rooms = self.holder.policy.conversations
+        rooms = self.owner.policy.conversations
         self.set("conversations", {key: own for key, own in rooms.items() if key != id})
 
     def add(self, id: str) -> None:
-        self.set("allow_from", [*self.holder.policy.allow_from, id])
+        self.set("allow_from", [*self.owner.policy.allow_from, id])
 
     def unlist(self, id: str) -> None:
-        self.holder.policy = unlist(self.holder.policy, *spellings(self.names.channel, id))
+        self.owner.policy = unlist(self.owner.policy, *spellings(self.names.channel, id))
 
     def find(self, who: str) -> None:
         """List the one person who has this id or name."""
@@ -162,8 +174,6 @@ class PolicyControls:
         self.is_saving = not self.is_saving
 
     def _write(self, path: Path) -> str:
-        self.holder.policy.to_toml(path)
-        name = source.literal(path.name)
-        return (
-            f"Use it with replay --policy {path.name}, or with policy = {name} in a bot's config."
-        )
+        self.owner.policy.to_toml(path)
+        setting = f"policy = {source.literal(path.name)}"
+        return f"Use it with replay --policy {path.name}, or with {setting} in a bot's config."

@@ -8,7 +8,7 @@ from channels_demo.lab.widgets.detail import Detail
 from channels_demo.lab.widgets.widget import Interactive
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post, Room
-from channels_demo.toolkit.simulator import Simulator
+from channels_demo.toolkit.simulator import Simulator, UnsupportedError
 
 PAGE = 30
 Aim = Literal["reply_to", "thread", "edit"]
@@ -28,6 +28,7 @@ class Conversation:
         self.lab = lab
         self.detail = detail
         self.do = do
+        self.unavailable = {tool: _objection(lab, tool) for tool in _TOOLS}
         self.person = "ada"
         self.room = "general"  # Or "dm", which is the person's own, so nobody posts in another's.
         self.aim: tuple[Aim, Post] | None = None
@@ -108,7 +109,11 @@ class Conversation:
         await self.do(self.lab.react(self.person, self.lab.sim.posts[room, id]))
 
     async def delete(self, room: str, id: str) -> None:
-        await self.do(self.lab.delete(self.lab.sim.posts[room, id]))
+        post = self.lab.sim.posts[room, id]
+        if self.aim and self.aim[1] is post:
+            self.aim = None
+        if not post.deleted:  # The second of two quick clicks finds it gone.
+            await self.do(self.lab.delete(post))
 
     async def redeliver(self, room: str, id: str) -> None:
         await self.do(self.lab.redeliver(self.lab.sim.posts[room, id]))
@@ -125,8 +130,37 @@ class Conversation:
         await self.do(self.lab.say(who, "/stop", room=step.post.room.name, thread=thread))
 
 
+def _redelivered(sim: Simulator, post: Post) -> list[Any]:
+    sim.require("redelivery")
+    return post.events
+
+
+_TOOLS: dict[str, Callable[[Simulator, Post], list[Any]]] = {
+    "Reply": lambda sim, post: sim.say("bob", "hi", reply_to=post).events,
+    "Thread": lambda sim, post: sim.say("bob", "hi", thread=post).events,
+    "Topic": lambda sim, post: sim.say("bob", "hi", thread="launch").events,
+    "Image": lambda sim, post: sim.say("bob", "hi", attach="radar.png").events,
+    "React": lambda sim, post: sim.react("bob", post),
+    "Edit": lambda sim, post: sim.edit(post, "ho"),
+    "Delete": lambda sim, post: sim.delete(post),
+    "Redeliver": _redelivered,
+}
+
+
+def _objection(lab: BaseLab, tool: str) -> str:
+    """Why the platform lacks a tool, if it does. A spare simulator is asked for its events."""
+    sim = lab.platform.simulate()
+    try:
+        events = _TOOLS[tool](sim, sim.say("ada", "hi"))
+    except UnsupportedError as error:
+        return str(error).replace("subthreads", "threads under a message")
+    except Exception:  # A bug in a simulator is shown, with its traceback, to whoever meets it.
+        return ""
+    return "" if events else f"{sim.platform} does not tell a bot about that"
+
+
 def is_topic(post: Post) -> bool:
-    """Is it the root of a thread that was opened under a name?"""
+    """Was the bot never told of it, as of the root of a thread that was opened under a name?"""
     return not (post.events or post.author.is_bot)
 
 

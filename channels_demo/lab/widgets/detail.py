@@ -1,45 +1,35 @@
 """The insides of one result, in tabs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from channels_demo.lab.views import details, look
 from channels_demo.lab.views.chat import outcome, verdict
 from channels_demo.lab.views.diagram import STAGE_NAMES, strip
 from channels_demo.lab.views.explanation import Explanation, suggestion_title
-from channels_demo.lab.views.look import Html, div, muted, tag
+from channels_demo.lab.views.look import Html, bold, div, muted
 from channels_demo.lab.views.results import headline, stages
+from channels_demo.lab.widgets.controls import Tunable
 from channels_demo.lab.widgets.elements import button, copyable, json_tree, row, tabs
 from channels_demo.lab.widgets.widget import Interactive, error_view
 from channels_demo.rig import Step
 from channels_demo.serve import Incident
+from channels_demo.toolkit.scene import Call
 from channels_demo.why import Suggestion
 from channels_demo.why.text import scrub
-from kernel import GATES, STAGES, Policy, Result
+from kernel import GATES, STAGES, Result
 
 TABS = ("Why", "Stages", "Concepts", "Agent saw", "Payload", "Sent")
+REPEATABLE = ("say", "choose")  # The steps that can be taken again under another policy.
 MAX_PARTS = 20  # Events or calls of one step.
 
 
 class Detail:
-    """Suggestions change `today(result)`, and their code names its holder as `on()` does.
+    """The inspector's pane. `more` has further tabs, by their names."""
 
-    With `apply`, they can be tried. `more` has further tabs, by their names.
-    """
-
-    def __init__(
-        self,
-        owner: Interactive,
-        on: Callable[[], str],
-        today: Callable[[Result], Policy],
-        apply: Callable[[Policy], object] | None = None,
-        more: dict[str, Callable[[], Html]] | None = None,
-    ) -> None:
+    def __init__(self, owner: Interactive, **more: Callable[[], Html]) -> None:
         self.owner = owner
-        self.on = on
-        self.today = today
-        self.apply = apply
-        self.more = more or {}
+        self.more = more
         self.subject: Result | Step | None = None  # A step also has its twins and API calls.
         self.tab = TABS[0]
         self.stage = STAGE_NAMES[0]
@@ -61,9 +51,10 @@ class Detail:
         on = self.owner.on
         result = self.result
         if result:
-            head = [headline(result), strip(result, partial(on, self.open_stage))]
+            chosen = self.stage if self.tab == "Stages" else ""
+            head = [headline(result), strip(result, partial(on, self.open_stage), chosen)]
         elif self.step:
-            head = [verdict(None), Html(" "), tag("b", "It has no outcome yet.")]
+            head = [verdict(None), Html(" "), bold("It has no outcome yet.")]
         else:
             head = [muted("Click a message to see what became of it, and why.")]
         if self.tab in self.more:
@@ -73,13 +64,9 @@ class Detail:
         else:
             page = progress(self.step) if progress and self.step else Html()
         key = f"{id(self.subject)} {self.tab}"  # Another key starts unscrolled and unfolded.
-        return look.join(
-            [
-                div(*head, class_="ck-head"),
-                tabs([*TABS, *self.more], self.tab, partial(on, self.open_tab)),
-                div(page, class_="ck-page", data_key=key),
-            ]
-        )
+        bar = tabs([*TABS, *self.more], self.tab, partial(on, self.open_tab))
+        body = div(page, class_="ck-page", data_key=key)
+        return look.join([div(*head, class_="ck-head"), bar, body])
 
     def open_tab(self, tab: str) -> None:
         self.tab = tab
@@ -88,69 +75,67 @@ class Detail:
         self.tab = "Stages"
         self.stage = stage
 
-    def try_suggestion(self, words: str) -> object:
+    async def try_suggestion(self, words: str) -> None:
         """It is worked out again, since the policy may have changed after it was drawn."""
-        assert self.apply and self.result
-        for each in self._explain(self.result).suggestions:
-            if each.words == words:
-                return self.apply(each.policy)
-        self.owner.tell("The policy has changed, and that suggestion no longer holds.")
-        return None
+        assert isinstance(self.owner, Tunable)
+        suggestions = self._explain(self.result).suggestions if self.result else []
+        if found := next((each for each in suggestions if each.words == words), None):
+            await self.owner.try_policy(found.policy)
+        else:
+            self.owner.tell("The policy has changed, and that suggestion no longer holds.")
 
-    def try_again(self) -> object:
-        assert self.apply and self.result
-        return self.apply(self.today(self.result))
+    async def try_again(self) -> None:
+        assert isinstance(self.owner, Tunable)
+        await self.owner.try_policy(self.owner.policy)
 
     def _explain(self, result: Result) -> Explanation:
-        return Explanation(result, policy=self.today(result), on=self.on())
+        return Explanation(result, policy=self.owner.policy_for(result), on=self.owner.variable())
 
     def _page(self, result: Result) -> Html:
-        step = self.step
         match self.tab:
             case "Why":
                 return self._why(result)
             case "Stages":
-                choose = partial(self.owner.on, self.open_stage)
-                menu = row(tabs(STAGE_NAMES, self.stage, choose), style="ck-small")
-                return look.join([menu, stage_view(result, self.stage)])
+                return stage_view(result, self.stage)
             case "Concepts":
                 return details.concepts(result).markup
             case "Agent saw":
                 prompt = details.prompt(result)
                 return copyable(prompt.markup, prompt.plain)
             case "Payload":
-                others = [each for each in step.results if each is not result] if step else []
-                also = (
-                    look.fold(f"Also arrived. {each.summary}", _payload(each.raw))
-                    for each in others[:MAX_PARTS]
-                )
-                return look.join([_payload(result.raw), *also])
-        calls = step.calls if step else []
-        cut = f"The last {MAX_PARTS} of {len(calls):,} calls:" * (len(calls) > MAX_PARTS)
-        native = (
-            div(look.heading(scrub(call.method)), _payload(call.body))
-            for call in calls[-MAX_PARTS:]
-        )
-        return look.join([_deliveries(result), muted(cut), *native])
+                return _payloads(result, self.step.results if self.step else [])
+        return look.join([_deliveries(result), *_calls(self.step.calls if self.step else [])])
 
     def _why(self, result: Result) -> Html:
         why = self._explain(result)
         parts = [error_view(result.error)] if result.error else []
         parts += [why.reasons(), *map(self._suggestion, why.suggestions)]
-        if why.is_outdated and self.apply and self.step:
+        if why.is_outdated and self.step and self.step.action in REPEATABLE:
             parts.append(button("Say it again", self.owner.on(self.try_again)))
         return look.join(parts)
 
     def _suggestion(self, suggestion: Suggestion) -> Html:
-        on = self.owner.on(self.try_suggestion, suggestion.words)
-        attempt = button("Try it", on, "Change the policy, and see again", "ck-primary")
-        can_try = self.apply and suggestion.policy_is_enough
-        title = row(
-            suggestion_title(suggestion), attempt if can_try else "", style="ck-small ck-ends"
-        )
+        title = [suggestion_title(suggestion)]
+        if isinstance(self.owner, Tunable) and suggestion.policy_is_enough:
+            on = self.owner.on(self.try_suggestion, suggestion.words)
+            title.append(button("Try it", on, "Change the policy, and see again", "ck-primary"))
         # A bot's record of an event has no variable to change, only a config file.
         code = suggestion.toml if isinstance(self.result, Incident) else suggestion.code
-        return div(title, copyable(look.code(code), code) if code else "", class_="ck-suggestion")
+        to_copy = copyable(look.code(code), code) if code else ""
+        return div(row(*title, style="ck-small ck-ends"), to_copy, class_="ck-suggestion")
+
+
+def _payloads(result: Result, of_its_step: list[Result]) -> Html:
+    others = [each for each in of_its_step if each is not result][:MAX_PARTS]
+    folds = (look.fold(f"Also arrived. {each.summary}", _payload(each.raw)) for each in others)
+    return look.join([_payload(result.raw), *folds])
+
+
+def _calls(calls: list[Call]) -> Iterator[Html]:
+    if len(calls) > MAX_PARTS:
+        yield muted(f"The last {MAX_PARTS} of {len(calls):,} calls:")
+    for call in calls[-MAX_PARTS:]:
+        yield div(look.heading(scrub(call.method)), _payload(call.body))
 
 
 def _payload(raw: object) -> Html:
@@ -163,17 +148,16 @@ def _payload(raw: object) -> Html:
 
 def stage_view(result: Result, name: str) -> Html:
     """What one stage is for, how it ended, and its output."""
+    if not result.trace:
+        return div(muted("A bot's record of an event does not hold its stages."))
     number = STAGE_NAMES.index(name)
     _, status, outcome = stages(result).iloc[number]
     event = next((event for event in result.trace if event.stage == name), None)
     took = muted(f" in {event.duration * 1e6:,.0f} µs") if event else ""
-    intro = div(
-        muted(f"{number + 1} of {len(STAGES)}. {STAGES[number].purpose}"), style="margin:8px 0"
-    )
+    purpose = muted(f", {number + 1} of {len(STAGES)}. {STAGES[number].purpose}")
+    ending = div(bold(status), took, " · " if outcome else "", outcome, style="margin-top:8px")
     output = _output(result, name) if event else "The run had ended before this stage."
-    return look.join(
-        [intro, div(tag("b", status), took, " · " if outcome else "", outcome), output]
-    )
+    return look.join([div(bold(name), purpose), ending, output])
 
 
 def _output(result: Result, stage: str) -> Html:
@@ -204,6 +188,5 @@ def _deliveries(result: Result) -> Html:
     rows = [(s.payload.kind, s.label, look.prose(scrub(s.content))) for s in result.deliveries]
     if rows:
         return look.table(rows, ("payload", "outcome", "people saw"))
-    return look.prose(
-        scrub("\n".join(result.replies)) or "No reply."
-    )  # A stored one has only text.
+    text = "\n".join(result.replies)  # A bot's record of an event has this, and no deliveries.
+    return look.prose(scrub(text) or "No reply.")

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import Html, div, muted, tag
+from channels_demo.lab.views.look import Html, bdi, bold, div, muted, tag
 from channels_demo.lab.widgets.widget import Interactive
+from channels_demo.why.text import short
 
 T = TypeVar("T")
 
@@ -24,13 +25,15 @@ def tabs(names: Iterable[str], chosen: str, on: Callable[[str], str]) -> Html:
     return div(*(toggle(name, on(name), name == chosen) for name in names), class_="ck-tabs")
 
 
-def menu(title: str, options: Mapping[Any, str], chosen: object, on: str) -> Html:
-    """`options` has the words for each value."""
+def menu(
+    title: str, options: Mapping[Any, str], chosen: object, on: str, caption: str = ""
+) -> Html:
+    """`options` has the words for each value. Its title stands before it, or else `caption`."""
     items = (
         tag("option", words, value=json.dumps(value), selected=value == chosen)
         for value, words in options.items()
     )
-    return tag("select", *items, data_on=on, aria_label=title, title=title)
+    return labelled(caption or title, tag("select", *items, data_on=on, aria_label=title))
 
 
 def labelled(title: str, control: Html) -> Html:
@@ -47,9 +50,7 @@ def field(title: str, value: str, on: str, hints: Mapping[str, str] | None = Non
 
 def chip(words: str, remove: str) -> Html:
     """Something that is in force, with a button that removes it."""
-    return tag(
-        "span", tag("bdi", words), button("×", remove, "Remove", "ck-plain"), class_="ck-chip"
-    )
+    return tag("span", bdi(words), button("×", remove, "Remove", "ck-plain"), class_="ck-chip")
 
 
 def copy_button(text: str) -> Html:
@@ -64,7 +65,7 @@ def json_tree(value: object, name: str = "", depth: int = 0) -> Html:
     """JSON whose objects and lists fold. Those near the top start open."""
     key = tag("span", name, class_="ck-key") if name else ""
     if not (isinstance(value, dict | list) and value):
-        return div(key, tag("bdi", json.dumps(value, ensure_ascii=False)))
+        return div(key, bdi(json.dumps(value, ensure_ascii=False)))
     items = value.items() if isinstance(value, dict) else enumerate(value)
     size = f"{{{len(value)}}}" if isinstance(value, dict) else f"[{len(value)}]"
     inner = (json_tree(each, str(k), depth + 1) for k, each in items)
@@ -80,6 +81,12 @@ def panes(left: Html, right: Html) -> Html:
     return div(tag("section", left), tag("section", right), class_="ck-panes", data_key="panes")
 
 
+def event_line(who: str, where: str, text: str, *verdict: object) -> Html:
+    """An event as a row of a `Feed`."""
+    title = div(bold(bdi(short(who, 30))), " ", tag("small", muted(bdi(where))), " ", *verdict)
+    return look.join([title, div(text, dir="auto")])
+
+
 class Saver:
     """A file's name and a Save button. It asks before it replaces a file that it did not write."""
 
@@ -92,24 +99,19 @@ class Saver:
 
     def render(self, words: str) -> Html:
         name = tag("input", value=self.name, aria_label="File name", required=True)
-        on = self.owner.on(self.save)
-        return tag(
-            "form", name, tag("button", words, class_="ck-primary"), data_on=on, class_="ck-row"
-        )
+        submit = tag("button", words, class_="ck-primary")
+        return tag("form", name, submit, data_on=self.owner.on(self.save), class_="ck-row")
 
-    def save(self, name: str, *, asks: bool = True) -> None:
+    def save(self, name: str, replaces: bool = False) -> None:
         self.name = name.strip()
         path = Path(self.name).expanduser().resolve()
-        if asks and path.exists() and path not in self._ours:
-            replace = button("Replace it", self.owner.on(self.replace, name))
+        if path.exists() and not replaces and path not in self._ours:
+            replace = button("Replace it", self.owner.on(self.save, name, True))
             self.owner.tell(f"{path} exists. ", replace)
             return
         advice = self.write(path)
         self._ours.add(path)
         self.owner.tell(f"Saved {path}. {advice}")
-
-    def replace(self, name: str) -> None:
-        self.save(name, asks=False)
 
 
 class Feed(Generic[T]):

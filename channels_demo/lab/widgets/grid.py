@@ -1,7 +1,5 @@
 """Who gets an answer where: each kind of conversation, sender and way of addressing the bot."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -11,14 +9,14 @@ import pandas as pd
 from channels_demo.agents import echo
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, div, tag
-from channels_demo.lab.widgets.controls import Names, PolicyControls
+from channels_demo.lab.views.look import LOOKS, Html, bdi, bold, div, tag
+from channels_demo.lab.widgets.controls import Names, Tunable
 from channels_demo.lab.widgets.detail import Detail
-from channels_demo.lab.widgets.widget import Interactive, variable_for
+from channels_demo.lab.widgets.widget import variable_for
 from channels_demo.rig import OPEN, Step
 from channels_demo.toolkit.simulator import UnsupportedError
 from channels_demo.why import source
-from channels_demo.why.text import kind_of, label, short
+from channels_demo.why.text import kind_of, label, reason_of, short
 from kernel import Policy, Result
 
 PLACES: dict[str, dict[str, Any]] = {
@@ -56,39 +54,27 @@ async def try_cell(lab: BaseLab, policy: Policy, cell: Cell, room: str) -> Step 
         return str(error)
 
 
-class Grid(Interactive):
+class Grid(Tunable):
     """`grid["group", "ada", "@bot"]` is a result. Controls change `grid.policy` alone."""
 
     def __init__(self, lab: BaseLab, senders: Sequence[str], room: str) -> None:
-        super().__init__()
+        super().__init__(lab.policy)
         self.lab = lab
         self.room = lab.sim.room(room).name
         places = [name for name in PLACES if name != "thread" or "threads" in lab.sim.features]
         self.rows = list(product(places, senders))
         self.steps: dict[Cell, Step | str] = {}
         self.opened: Cell | None = None
-        self.controls = PolicyControls(self, self)
-        self.detail = Detail(
-            self, lambda: variable_for(self, "grid"), lambda _: self.policy, self.fill
-        )
-        self._policy = lab.policy
+        self.detail = Detail(self)
 
-    @property
-    def policy(self) -> Policy:
-        """Setting it runs the cells again; `await grid.idle()` waits for that."""
-        return self._policy
+    def variable(self) -> str:
+        return variable_for(self, "grid")
 
-    @policy.setter
-    def policy(self, policy: Policy) -> None:
-        self._policy = policy
-        self.start(lambda: self.fill(self._policy))
-
-    async def fill(self, policy: Policy) -> None:
-        """Run every cell under a policy."""
-        self._policy = policy
+    async def run(self) -> None:
+        policy = self.policy
         cells = [(*row, way) for row in self.rows for way in WAYS]
         steps = {cell: await try_cell(self.lab, policy, cell, self.room) for cell in cells}
-        if policy is self._policy:  # Or else the controls have moved on meanwhile.
+        if policy is self.policy:  # Or else the controls have moved on meanwhile.
             self.steps = steps
             if self.opened:
                 self.open(*self.opened)
@@ -113,13 +99,9 @@ class Grid(Interactive):
         return pd.DataFrame(rows, columns=["conversation", "sender", "way", "admission", "reason"])
 
     def render(self) -> Html:
-        parts = [
-            self.controls.render(Names.of(self.lab.sim)),
-            div(self._table(live=True), class_="ck-pad"),
-        ]
-        if self.opened:
-            parts.append(tag("section", self.detail.render(), class_="ck-below"))
-        return look.join(parts)
+        controls = self.controls.render(Names.of(self.lab.sim))
+        detail = tag("section", self.detail.render(), class_="ck-below") if self.opened else ""
+        return look.join([controls, div(self._table(live=True), class_="ck-pad"), detail])
 
     def html(self) -> Html:
         return look.join([look.code(source.constructor(self.policy)), self._table(live=False)])
@@ -130,25 +112,17 @@ class Grid(Interactive):
         return f"{source.constructor(self.policy)}\n{table}"
 
     def _table(self, *, live: bool) -> Html:
-        """Its columns share the width, so that none is ever out of sight."""
-
-        def line(cells: list[Html]) -> Html:
-            style = "flex:1 1 0px;min-width:0;display:flex;align-items:center"
-            each = (div(cell, style=style) for cell in cells)
-            return div(*each, style="display:flex;gap:3px;margin-bottom:3px")
-
-        lines = [line([Html(), *(tag("b", way) for way in WAYS)])]
+        lines = [look.spread("", *map(bold, WAYS))]
         for row in self.rows:
-            lines.append(
-                line([self._title(*row), *(self._cell((*row, way), live) for way in WAYS)])
-            )
+            cells = (self._cell((*row, way), live) for way in WAYS)
+            lines.append(look.spread(self._title(*row), *cells))
         return div(*lines, style="font-size:11px;line-height:1.25;max-width:1000px")
 
     def _title(self, place: str, sender: str) -> Html:
         person = self.lab.sim.person(sender)
         name = short(person.display_name, 20) + " (a bot)" * person.is_bot
         where = f"#{self.room}" if place == "group" else place
-        return div(tag("b", tag("bdi", where)), " ", tag("bdi", name), style="min-width:0")
+        return div(bold(bdi(where)), " ", bdi(name), style="min-width:0")
 
     def _cell(self, cell: Cell, live: bool) -> Html:
         result = self[cell]
@@ -163,6 +137,4 @@ class Grid(Interactive):
 
 
 def _words(result: Result | None) -> str:
-    if result is None:
-        return "n/a"
-    return label(kind_of(result), "failed" if result.error else result.admission.reason)
+    return label(kind_of(result), reason_of(result)) if result else "n/a"

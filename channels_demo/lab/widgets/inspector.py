@@ -7,10 +7,10 @@ from contextlib import suppress
 from channels_demo.lab.keeping import Kept, keep
 from channels_demo.lab.views import look
 from channels_demo.lab.views.chat import verdict
-from channels_demo.lab.views.look import Html, div, muted, tag
+from channels_demo.lab.views.look import Html, div, muted
 from channels_demo.lab.views.results import Results, who_where_what
 from channels_demo.lab.widgets.detail import Detail
-from channels_demo.lab.widgets.elements import Feed, panes, row
+from channels_demo.lab.widgets.elements import Feed, event_line, panes, row
 from channels_demo.lab.widgets.keeper import Keeper
 from channels_demo.lab.widgets.widget import Interactive, variable_for
 from channels_demo.serve import Bot, Incident
@@ -30,8 +30,7 @@ class Inspector(Interactive):
         super().__init__()
         self.results = [results] if isinstance(results, Result) else results
         self._on = on
-        keeper = Keeper(self, self._keep, "test_incident.py")
-        self.detail = Detail(self, self._holder, self._today, more={"Test": keeper.render})
+        self.detail = Detail(self, Test=Keeper(self, self._keep, "test_incident.py").render)
         self.feed = Feed(self, _line, self.detail.show, "No events yet.")
         self.feed.show([] if self.results is None else self.results)
         self._newest = self.feed.selected
@@ -46,10 +45,10 @@ class Inspector(Interactive):
     def render(self) -> Html:
         return panes(self.feed.render(), self.detail.render())
 
-    def _holder(self) -> str:
+    def variable(self) -> str:
         return self._on
 
-    def _today(self, result: Result) -> Policy:
+    def policy_for(self, result: Result) -> Policy:
         return result.current_policy if isinstance(result, Incident) else result.policy
 
     def _keep(self, name: str) -> Kept:
@@ -71,11 +70,8 @@ class Inspector(Interactive):
 def _line(result: Result) -> Html:
     who, where, text = who_where_what(result)
     when = f" · {result.time:%b %d %H:%M:%S %Z}" if isinstance(result, Incident) else ""
-    name = tag("b", tag("bdi", short(who, 30) or result.channel))
-    title = div(
-        name, " ", tag("small", muted(tag("bdi", short(where, 30)), when)), " ", verdict(result)
-    )
-    return look.join([title, div(short(text, 140), dir="auto")])
+    who = who or result.channel
+    return event_line(who, short(where, 30) + when, short(text, 140), verdict(result))
 
 
 def watch(bot: Bot) -> Inspector:
@@ -110,10 +106,10 @@ class _Watch(Inspector):
             states = [look.pill("■ The bot is not running", look.SLATE), advice]
         return look.join([div(row(*states), class_="ck-bar"), super().render()])
 
-    def _holder(self) -> str:
+    def variable(self) -> str:
         return f"{variable_for(self.bot, 'bot')}.inbound"
 
-    def _today(self, result: Result) -> Policy:
+    def policy_for(self, result: Result) -> Policy:
         return self.bot.inbound.policy
 
     async def _follow(self) -> None:

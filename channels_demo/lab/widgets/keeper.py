@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from channels_demo.lab.keeping import Kept
-from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, div, muted
 from channels_demo.lab.widgets.elements import Saver, copy_button, row
 from channels_demo.lab.widgets.widget import Interactive
@@ -22,9 +21,7 @@ class Keeper:
             kept = self.keep(self.name)
         except ValueError as error:
             return div(muted(f"No test: {error}."), class_="ck-empty")
-        return look.join(
-            [row(self.saver.render("Save test"), copy_button(kept.source)), kept.html()]
-        )
+        return div(row(self.saver.render("Save test"), copy_button(kept.source)), kept.html())
 
     def _write(self, path: Path) -> str:
         kept = self.keep(self.name)

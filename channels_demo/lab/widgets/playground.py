@@ -12,34 +12,34 @@ from channels_demo.lab.views import chat, look
 from channels_demo.lab.views.look import Html, div
 from channels_demo.lab.views.timeline import timeline
 from channels_demo.lab.widgets.chat_pane import ChatPane
-from channels_demo.lab.widgets.controls import Names, PolicyControls
+from channels_demo.lab.widgets.controls import Names, Tunable
 from channels_demo.lab.widgets.conversation import Conversation
-from channels_demo.lab.widgets.detail import Detail
+from channels_demo.lab.widgets.detail import REPEATABLE, Detail
 from channels_demo.lab.widgets.elements import menu, panes, row, tabs
 from channels_demo.lab.widgets.keeper import Keeper
-from channels_demo.lab.widgets.memory import Memory
-from channels_demo.lab.widgets.widget import Interactive, variable_for
+from channels_demo.lab.widgets.memory import memory
+from channels_demo.lab.widgets.widget import variable_for
 from channels_demo.platforms import platform_names
 from channels_demo.rig import Step
+from channels_demo.toolkit.clock import settle
 from kernel import InboundError, Policy
 
 FRAME_SECONDS = 0.1
 MODES = ("Chat", "Timeline", "Test")
 
 
-class Playground(Interactive):
+class Playground(Tunable):
     """`lab` is the one on show. Each other platform gets a lab with the same agent and policy."""
 
     def __init__(self, lab: BaseLab) -> None:
-        super().__init__()
+        super().__init__(lab.policy)
         self.home = lab
         self.labs = {lab.sim.platform: lab}
         self.platforms = list(dict.fromkeys([*self.labs, *platform_names()]))
         self.mode = MODES[0]
-        self.controls = PolicyControls(self, self)
         self.keeper = Keeper(self, lambda name: keep(self.lab, name), "test_chat.py")
-        more = {"Memory": lambda: self.memory.markup}
-        self.detail = Detail(self, self._holder, lambda _: self.policy, self._try, more)
+        self.detail = Detail(self, Memory=lambda: self._memory)
+        self._memory = Html()
         self._is_drawing = False
         self._saved_jumps: bool | None = None  # Set while the clock follows real time.
         self._ended = asyncio.Event()
@@ -87,10 +87,10 @@ class Playground(Interactive):
             twin.watcher = self
         self._open(self.labs[platform])
 
-    async def _try(self, policy: Policy) -> None:
+    async def try_policy(self, policy: Policy) -> None:
         """Take a suggestion, and have the same thing done again."""
         self.policy = policy
-        if (step := self.detail.step) and step.action in ("say", "choose"):
+        if (step := self.detail.step) and step.action in REPEATABLE:
             await self._do(getattr(self.lab, step.action)(**step.arguments))
 
     async def _do(self, action: Awaitable[object]) -> None:
@@ -123,7 +123,6 @@ class Playground(Interactive):
 
     def _open(self, lab: BaseLab) -> None:
         self.lab = lab
-        self.memory = Memory(lab)
         self.chat = Conversation(self, lab, self.detail, self._do)
         self.detail.show(None)
         if lab.steps:
@@ -139,13 +138,13 @@ class Playground(Interactive):
         """Draw for as long as any step is under way."""
         clock = self.home.clock
         try:
-            while any(lab.running for lab in self.labs.values()):
+            while self._is_busy():
                 self._ended.clear()
                 began = monotonic()
                 try:
                     await asyncio.wait_for(self._ended.wait(), FRAME_SECONDS)
                 except TimeoutError:
-                    if self._saved_jumps is not None:
+                    if self._saved_jumps is not None or await self._stands_still():
                         clock.advance(monotonic() - began)
                     self.draw()
         finally:
@@ -155,9 +154,23 @@ class Playground(Interactive):
                 self._saved_jumps = None
                 # What cells alone have said is left as it was stored, for nbval to compare.
                 self.store()
-        await self.memory.update()
+        self._memory = await memory(self.lab)
 
-    def _holder(self) -> str:
+    def _is_busy(self) -> bool:
+        return any(lab.running for lab in self.labs.values())
+
+    async def _stands_still(self) -> bool:
+        """Does a cell's step wait for the outside world, such as a model?
+
+        Only then may real time move the clock, or a slow machine would change what a cell prints.
+        """
+        clock = self.home.clock
+        before = clock.now(), len(self.lab.moments)
+        for _ in range(2):  # The clock itself settles once before it jumps.
+            await settle()
+        return clock.jumps and self._is_busy() and before == (clock.now(), len(self.lab.moments))
+
+    def variable(self) -> str:
         """The lab on show, which may have no variable of its own."""
         playground = variable_for(self, f"{variable_for(self.home, 'lab')}.playground()")
         is_plain = self.lab is self.home and playground.endswith("()")

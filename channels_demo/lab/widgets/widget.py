@@ -16,6 +16,7 @@ from IPython.display import DisplayHandle, publish_display_data
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, Shown, div, tag
 from channels_demo.toolkit.simulator import UnsupportedError
+from kernel import Policy, Result
 from kernel.calls import call
 from kernel.extras.safe_text import describe, redact
 
@@ -44,6 +45,14 @@ class Interactive(Shown):
 
     def render(self) -> Html:
         raise NotImplementedError
+
+    def policy_for(self, result: Result) -> Policy:
+        """The policy that the suggestions for a result change."""
+        return result.policy
+
+    def variable(self) -> str:
+        """What suggested code calls the object that has that policy."""
+        return "inbound"
 
     @property
     def widget(self) -> Any:
