@@ -1,11 +1,13 @@
 """`channel-kit check` and `hunt`: try an adapter, with an exit status."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from channels_demo.cli.terminal import fail, load_object, own_stdout, printable
+from channels_demo.cli.terminal import fail, load_platform, own_stdout, print_lines
 
 Target = Annotated[
     str,
@@ -39,14 +41,10 @@ def check(
 
     from channels_demo.checks import check_adapter
 
-    with own_stdout() as out:
-        try:
-            options: dict[str, Any] = {"only": only or (), "upto": upto, "without": without or ()}
-            report = asyncio.run(check_adapter(*_load(target, platform), **options))
-        except LookupError as error:
-            fail(str(error))
-        for line in [*repr(report).split("\n")[1:], "", report.summary]:
-            print(printable(line), file=out)
+    with _trying(target, platform) as subject:
+        checking = check_adapter(*subject, only=only or (), upto=upto, without=without or ())
+        report = asyncio.run(checking)
+    print_lines([*repr(report).split("\n")[1:], "", report.summary])
     raise typer.Exit(0 if report else 1)
 
 
@@ -66,19 +64,19 @@ def hunt(
     from channels_demo.checks.hunting import STORIES, search
     from channels_demo.checks.subject import find_subject
 
-    with own_stdout() as out:
-        try:
-            subject = find_subject(*_load(target, platform), without or ())
-        except LookupError as error:
-            fail(str(error))
-        finding = search(subject, stories or STORIES, seed)
-        for line in repr(finding).split("\n"):
-            print(printable(line), file=out)
+    with _trying(target, platform) as subject:
+        finding = search(find_subject(*subject, without or ()), stories or STORIES, seed)
+    print_lines(repr(finding).split("\n"))
     raise typer.Exit(0 if finding else 1)
 
 
-def _load(target: str, platform: str | None) -> tuple[Any, Any]:
+@contextmanager
+def _trying(target: str, platform: str | None) -> Iterator[tuple[Any, Any]]:
+    """The adapter and its platform. Meanwhile, whatever the adapter prints goes to stderr."""
     if target.endswith(".py"):
         fail(f"name the adapter in it too, and drop the .py: {Path(target).stem}:MyAdapter")
-    adapter = load_object(target) if ":" in target else target
-    return adapter, load_object(platform) if platform and ":" in platform else platform
+    with own_stdout():
+        try:
+            yield load_platform(target), load_platform(platform)
+        except LookupError as error:  # A name of a check, topic or feature is unknown.
+            fail(str(error))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from channels_demo.cli.terminal import fail, load_object, tell
+from channels_demo.cli.terminal import fail, load_object, load_platform, tell
 
 if TYPE_CHECKING:
     from channels_demo.replay import Participant, Recording, Row
@@ -54,8 +54,7 @@ def prepare(
     from channels_demo.replay import open_recording
 
     sources = [sys.stdin.buffer if str(path) == "-" else path for path in paths]
-    own = load_object(platform) if platform and ":" in platform else None
-    recording = open_recording(sources, own or platform)
+    recording = open_recording(sources, load_platform(platform))
     if not bot:
         fail(f"say who the bot is, with --bot ID or --bot NAME{recording.suggest('')}")
     cast = recording.cast(bot, bot_name)

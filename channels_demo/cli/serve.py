@@ -50,7 +50,7 @@ def serve(
 
     async def run() -> None:
         started_with = Config.read(config)
-        bot = bot_from_file(config)
+        bot = bot_from_file(config, keep=0)  # Nothing here reads `bot.results`.
         await _until_signalled(bot, lambda: reload(bot, config, started_with))
 
     try:
@@ -97,10 +97,10 @@ async def _until_signalled(bot: Bot, reload: Callable[[], None]) -> None:
 
 class _OneLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        from kernel.extras.safe_text import describe, redact
-
         text = record.getMessage()
         if record.name != "channel_kit":
+            from kernel.extras.safe_text import describe, redact
+
             error = record.exc_info and record.exc_info[1]
             text = redact(f"{record.name}: {text}") + (f" ({describe(error)})" if error else "")
         return printable(f"{self.formatTime(record, '%Y-%m-%dT%H:%M:%S')} {text}")

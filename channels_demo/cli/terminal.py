@@ -4,7 +4,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
@@ -60,6 +60,11 @@ def own_stdout() -> Iterator[TextIO]:
         raise SystemExit(141) from None  # What a shell reports for SIGPIPE.
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    with own_stdout() as out:
+        out.writelines(f"{printable(line)}\n" for line in lines)
+
+
 @contextmanager
 def progress_bar(wanted: bool) -> Iterator[Callable[[int, int], None] | None]:
     """A callback that draws a bar on stderr, or None if that is no terminal."""
@@ -74,18 +79,32 @@ def progress_bar(wanted: bool) -> Iterator[Callable[[int, int], None] | None]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+def load_platform(name: str | None) -> Any:
+    """The platform with that name or entry point, or whatever `MODULE:NAME` names."""
+    from channels_demo.platforms import find_platform
+
+    if not name:
+        return None
+    return load_object(name) if ":" in name else _load(find_platform, name)
+
+
 def load_object(target: str) -> Any:
     """What `MODULE:NAME` names. As with `python -m`, the module may be in the current folder."""
     from channels_demo.agents import load
-    from kernel.extras.safe_text import describe
 
     module, _, name = target.rpartition(":")
     if module.endswith(".py"):
         advice = f"drop the .py and write {Path(module).stem}:{name}, from the file's folder"
         fail(f"{target} names a file, not a module; {advice}")
     sys.path.insert(0, "")
+    return _load(load, target)
+
+
+def _load(find: Callable[[str], Any], target: str) -> Any:
+    from kernel.extras.safe_text import describe
+
     try:
-        return load(target)
+        return find(target)
     except Exception as error:  # Importing runs the user's code, which can fail in any way.
         own = type(error) is LookupError
         fail(str(error) if own else f"cannot load {target}: {describe(error)}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from channels_demo.cli.serve import ConfigFile
-from channels_demo.cli.terminal import own_stdout, printable, tell
+from channels_demo.cli.terminal import print_lines, tell
 
 if TYPE_CHECKING:
     from channels_demo.serve import Incident
@@ -46,14 +46,12 @@ def why(
         tell(NOTHING)
         raise typer.Exit(1)
     told: set[str] = set()
-    with own_stdout() as out:
-        for incident in found:
-            explanation = Explanation(incident, policy=incident.current_policy)
-            if as_json:
-                out.write(json.dumps(_as_json(incident, explanation)) + "\n")
-            else:
-                lines = _as_lines(incident, explanation, told)
-                out.writelines(f"{printable(line)}\n" for line in lines)
+    for incident in found:
+        explanation = Explanation(incident, policy=incident.current_policy)
+        if as_json:
+            print_lines([json.dumps(_as_json(incident, explanation))])
+        else:
+            print_lines(_as_lines(incident, explanation, told))
     if len(found) == limit:
         tell(f"There may be more than these {limit}. Narrow the search, or raise --limit.")
 
