@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from os import PathLike, close
+from os import PathLike
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -14,12 +14,13 @@ from urllib.parse import quote
 from channels_demo.agents import echo
 from channels_demo.serve.channel import Channel, Health, name_of
 from channels_demo.serve.chores import Chores
-from channels_demo.serve.files import downloads_beside, open_private
 from channels_demo.serve.inbox import Inbox
-from channels_demo.serve.log import explain, log
+from channels_demo.serve.log import log, safe_error
 from channels_demo.serve.notices import Notices
+from channels_demo.serve.payloads import append_lines
 from channels_demo.serve.served_kernel import ServedKernel
 from channels_demo.serve.shares import STORED
+from channels_demo.serve.simulated import SimulatedTransport
 from channels_demo.serve.time_limit import TURN_SECONDS, UncountedClock
 from channels_demo.serve.turns import MAX_TURNS, Turns
 from channels_demo.toolkit.transport import FatalError, Transport
@@ -43,6 +44,10 @@ DEFAULT_STORE = "state.db"
 DRAIN_SECONDS = 20.0
 CONNECT_SECONDS = 10
 NOT_RUNNING = "the bot is not running, so nothing is handled; call start_bot again"
+
+
+def downloads_beside(store: Path) -> Path:
+    return store.with_name(f"{store.name}-downloads")
 
 
 class Bot:
@@ -78,16 +83,18 @@ class Bot:
             raise ConfigError("turn_seconds: give a number of seconds above 0")
         if not (isinstance(max_turns, int) and max_turns > 0):
             raise ConfigError("max_turns: give a whole number above 0")
-        self._turn_seconds = turn_seconds
-        clock = clock or getattr(transports[0], "clock", None)  # A simulator has its own of both.
-        store = store or getattr(transports[0], "store", None) or DEFAULT_STORE
+        if isinstance(first := transports[0], SimulatedTransport):
+            clock = clock or first.clock
+            store = store or first.store
+        # The real kernel needs the store, which `start` opens. This one checks the settings now.
         self._plan = Inbound(agent, policy=policy, routing=routing, hooks=hooks, clock=clock)
+        self._turn_seconds = turn_seconds
         wording = Notices.model_validate(notices or {})
         self._turns = Turns(self._plan.clock, max_turns, wording, self._fail)
         self.transports = transports
         self.keep = keep
         self.drain_seconds = drain_seconds
-        self.path = Path(store).resolve()
+        self.path = Path(store or DEFAULT_STORE).resolve()
         self.record = Path(record).resolve() if record else None
         self.results: list[Result] = []
         self.error: BaseException | None = None  # What stopped the bot, if it stopped by itself.
@@ -102,36 +109,17 @@ class Bot:
         """Return once each channel has connected or failed to. A bad token raises `FatalError`."""
         if self._services:
             raise RuntimeError("a bot starts once; make another on the same store")
-        plan = self._plan
         is_new = not (self.path.exists() and self.path.stat().st_size)
-        self._store = store = SqliteStore(self.path)
+        self._store = SqliteStore(self.path)
         if is_new:
             log.info("new store %s: no pairings, sessions or waiting events", self.path)
         try:
-            self.inbound = ServedKernel(
-                plan.agent,
-                policy=plan.policy,
-                routing=plan.routing,
-                hooks=plan.hooks,
-                clock=UncountedClock(plan.clock),
-                store=store,
-                scheduler=self._turns,
-                record=RecordOptions(wait=False),  # After a crash, the inbox runs the event again.
-            )
-            self.inbound.turn_seconds = self._turn_seconds
-            self._inbox = Inbox(self.inbound, self._turns, self._report)
-            self._channels = [Channel(t, self._inbox, self._recording(t)) for t in self.transports]
-            self._chores = Chores(self._inbox, self._channels, downloads_beside(self.path))
-            downloads_beside(self.path).mkdir(0o700, exist_ok=True)
-            await self._inbox.load([channel.name for channel in self._channels])
+            await self._assemble()
         except BaseException:
-            await store.close()
+            await self._store.close()
             raise
-        for agent in plan.agent.values() if isinstance(plan.agent, Mapping) else [plan.agent]:
-            if use_store := getattr(agent, "use_store", None):
-                use_store(store)
         listening = (channel.supervise() for channel in self._channels)
-        for work in (self._chores.run(), self._turns.signs.watch(), *listening):
+        for work in (self._chores.run(), self._turns.waiting_notices.watch(), *listening):
             context = copy_context()  # Every task that a service starts inherits the time limit.
             context.run(AROUND.set, self.inbound.limit_hook)
             self._services.append(task := asyncio.create_task(work, context=context))
@@ -170,11 +158,12 @@ class Bot:
 
     async def idle(self) -> None:
         """Until every event so far has its outcome, also those that a simulator still holds."""
+        simulated = [each for each in self.transports if isinstance(each, SimulatedTransport)]
         while self.running:
             if self._inbox.tasks:
                 await self._inbox.idle()
-            elif behind := [t for t in self.transports if getattr(t, "pending", None)]:
-                await _first_of(behind[0].caught_up.wait(), self.stopped.wait())  # type: ignore[attr-defined]
+            elif behind := next((each for each in simulated if each.pending), None):
+                await _first_of(behind.caught_up.wait(), self.stopped.wait())
             else:
                 return await self._inbox.flush()
         if self._services:
@@ -191,10 +180,11 @@ class Bot:
         if not (session and (route := session.last_route)):
             raise LookupError(f"nobody has written in {session_key!r}; use a result.session_key")
         name = f"{route.channel}:{route.account}"
-        adapter = next((each.adapter for each in self._channels if name in each.names), None)
-        if adapter is None:
+        if not (channel := self._inbox.channels.get(name)):
             raise LookupError(f"that session is on {name}, which this bot has not connected to")
-        return await self._inbox.track(self.inbound.send(adapter, session_key, said, key=key))
+        return await self._inbox.track(
+            self.inbound.send(channel.adapter, session_key, said, key=key)
+        )
 
     def subscribe(self, listener: Callable[[Result], object]) -> Callable[[], None]:
         """Call `listener` with each new result. Returns a function that ends this."""
@@ -224,6 +214,30 @@ class Bot:
         )
         return f"<Bot {', '.join(states)}>"
 
+    async def _assemble(self) -> None:
+        """Build the parts that need the store, and load what an earlier process left there."""
+        plan = self._plan
+        self.inbound = ServedKernel(
+            plan.agent,
+            policy=plan.policy,
+            routing=plan.routing,
+            hooks=plan.hooks,
+            clock=UncountedClock(plan.clock),
+            store=self._store,
+            scheduler=self._turns,
+            record=RecordOptions(wait=False),  # After a crash, the inbox runs the event again.
+        )
+        self.inbound.turn_seconds = self._turn_seconds
+        for agent in plan.agent.values() if isinstance(plan.agent, Mapping) else [plan.agent]:
+            if use_store := getattr(agent, "use_store", None):
+                use_store(self._store)
+        downloads = downloads_beside(self.path)
+        downloads.mkdir(0o700, exist_ok=True)
+        self._inbox = Inbox(self.inbound, self._turns, self._report)
+        self._channels = [Channel(t, self._inbox, self._recording(t)) for t in self.transports]
+        self._chores = Chores(self._inbox, self._channels, downloads)
+        await self._inbox.load([channel.name for channel in self._channels])
+
     def _recording(self, transport: Transport) -> Path | None:
         """A recording holds one channel, as `replay` needs it."""
         if path := self.record:
@@ -231,7 +245,7 @@ class Bot:
                 name = quote(name_of(transport).replace(":", "-", 1), safe="")
                 path = path.with_stem(f"{path.stem}-{name}")
             try:
-                close(open_private(path))
+                append_lines(path, [])
             except OSError as error:
                 raise ConfigError(f"record: cannot write {path}: {error.strerror}") from None
         return path
@@ -243,7 +257,7 @@ class Bot:
             try:
                 listener(result)
             except Exception as error:
-                log.warning("a subscriber failed: %s", explain(error))
+                log.warning("a subscriber failed: %s", safe_error(error))
 
     def _stop_if_failed(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -252,7 +266,7 @@ class Bot:
     def _fail(self, error: BaseException) -> None:
         if not self.error:
             self.error = error
-            log.error("stopping: %s", error if isinstance(error, FatalError) else explain(error))
+            log.error("stopping: %s", error if isinstance(error, FatalError) else safe_error(error))
         self._stopping = self._stopping or asyncio.create_task(self._shut_down())
 
     async def _shut_down(self) -> None:
@@ -267,8 +281,8 @@ class Bot:
                 try:
                     await channel.transport.close()
                 except Exception as error:
-                    log.warning("closing %s failed: %s", channel.name, explain(error))
-            log.info("stopped; %d events wait for the next start", inbox.room.events[STORED])
+                    log.warning("closing %s failed: %s", channel.name, safe_error(error))
+            log.info("stopped; %d events wait for the next start", inbox.usage.events[STORED])
         finally:
             await self._store.close()
             self.stopped.set()

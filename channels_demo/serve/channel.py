@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from channels_demo.platforms import PACKAGED
-from channels_demo.serve.files import append_lines
-from channels_demo.serve.log import PRIVATE_KEYS, explain, keep_secret, log
-from channels_demo.serve.payloads import for_reading, to_payload
+from channels_demo.serve.log import PRIVATE_KEYS, keep_secret, log, safe_error
+from channels_demo.serve.payloads import append_lines, for_reading, to_payload
 from channels_demo.serve.tables import CURSORS, HEARD, STATES
 from channels_demo.toolkit.scene import Json
 from channels_demo.toolkit.transport import FatalError, Transport
@@ -69,11 +68,6 @@ class Channel:
                 keep_secret(os.environ.get(variable, ""))
 
     @property
-    def names(self) -> tuple[str, ...]:
-        """Its own, and the one in its adapter's facts. The two differ if the adapter is renamed."""
-        return (self.name, ":".join(identify(self.adapter))) if self.adapter else (self.name,)
-
-    @property
     def why_deaf(self) -> str | None:
         if self.health.error or not self.health.listening:
             return self.health.error or "it is not connected"
@@ -93,11 +87,11 @@ class Channel:
                 await self.transport.listen(self)
                 raise ConnectionError("the connection was closed")
             except (FatalError, ConfigError, ContractError) as error:
-                problem = explain(error).removeprefix(f"{type(error).__name__}: ")
+                problem = safe_error(error).removeprefix(f"{type(error).__name__}: ")
                 self.health = self.health._replace(error=problem)
                 break
             except Exception as error:
-                self.health = self.health._replace(error=explain(error))
+                self.health = self.health._replace(error=safe_error(error))
             finally:
                 self.health = self.health._replace(listening=False)
                 self.tried.set()
@@ -119,9 +113,7 @@ class Channel:
             payloads = [to_payload(event, self.secret_keys) for event in events]
             await self.inbox.add(self, payloads, cursor)
             self.cursor = self.cursor if cursor is None else cursor
-            if self.record:
-                private = self.transport.private_keys
-                append_lines(self.record, [for_reading(each, private) for each in payloads])
+            self._record(payloads)
         self.health = Health(self.health.listening, self.inbound.clock.now(), None)
 
     async def welcomes(self, sender_id: str, room_id: str, *, direct: bool) -> bool:
@@ -140,6 +132,15 @@ class Channel:
         self._next_save = self._next_save or asyncio.create_task(self._save_state())
         await asyncio.shield(self._next_save)
 
+    def _record(self, payloads: list[str]) -> None:
+        """A recording is a convenience, so trouble with it must not stop the bot."""
+        try:
+            if self.record and payloads:
+                private = self.transport.private_keys
+                append_lines(self.record, [for_reading(each, private) for each in payloads])
+        except OSError as error:
+            log.warning("cannot record to %s: %s", self.record, error.strerror)
+
     async def _store_heard(self) -> None:
         """For `status`. The write shares the events' commit, so it is never behind them."""
         now = time.time()  # Another process reads it, so it is not the bot's own clock.
@@ -153,7 +154,7 @@ class Channel:
             try:
                 state = self.adapter.state.model_dump_json()
             except ValueError as error:
-                log.error("the state of %s cannot be stored: %s", self.name, explain(error))
+                log.error("the state of %s cannot be stored: %s", self.name, safe_error(error))
                 return
             if state != self._state:
                 await self.inbound.store.put(STATES, self.name, state)
@@ -176,6 +177,6 @@ class Channel:
                 adapter.state = adapter.state.model_validate_json(self._state)
             except ValidationError as error:
                 raise FatalError(
-                    f"the stored state does not fit the adapter ({explain(error)}); "
+                    f"the stored state does not fit the adapter ({safe_error(error)}); "
                     "give its new fields defaults, or use another store"
                 ) from None

@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from channels_demo.serve.channel import Channel
-from channels_demo.serve.files import prune_downloads
 from channels_demo.serve.inbox import Inbox
-from channels_demo.serve.log import explain, log
+from channels_demo.serve.log import log, safe_error
 from channels_demo.serve.notices import post
 from channels_demo.serve.status import BEAT_SECONDS, HEARTBEAT, Heartbeat
 from channels_demo.serve.tables import RESENDS, RETRIES, STRANGERS
@@ -22,6 +21,16 @@ from kernel.extras.pairing import APPROVED, REQUESTS
 Chore = Callable[[], Awaitable[None]]
 CHORE_SECONDS = 2
 PRUNE_SECONDS = 10 * 60
+KEEP_DOWNLOADS_SECONDS = 7 * 24 * 60 * 60
+
+
+def prune_downloads(folder: Path) -> None:
+    """Delete what is old. The transports keep the folder's size in bounds as they download."""
+    oldest = time.time() - KEEP_DOWNLOADS_SECONDS
+    for path in folder.glob("*"):
+        with suppress(OSError):  # A transport may have deleted it first.
+            if path.stat().st_mtime < oldest:
+                path.unlink()
 
 
 class Chores:
@@ -88,8 +97,8 @@ class Chores:
             await self.clock.idle(seconds)
 
     def _listening(self, name: str) -> Channel | None:
-        named = (channel for channel in self.channels if name in channel.names)
-        return next((channel for channel in named if channel.health.listening), None)
+        channel = self.inbox.channels.get(name)
+        return channel if channel and channel.health.listening else None
 
     async def _resend(self, channel: Channel, key: str, send: UnknownSend) -> None:
         text = send.content
@@ -102,7 +111,7 @@ class Chores:
         try:
             await call(adapter.deliver, Payload(text=text), info)
         except Exception as error:
-            log.warning("resend %s failed: %s", key, explain(error))
+            log.warning("resend %s failed: %s", key, safe_error(error))
         else:
             await self.store.delete(UNKNOWN_SENDS, key)
             log.info("resend %s arrived", key)

@@ -11,9 +11,8 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from channels_demo.agents import load, make_agent
 from channels_demo.platforms import Platform, find_platform
-from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot
-from channels_demo.serve.files import downloads_beside
-from channels_demo.serve.log import explain, log
+from channels_demo.serve.bot import DEFAULT_STORE, DRAIN_SECONDS, Bot, downloads_beside
+from channels_demo.serve.log import log, safe_error
 from channels_demo.serve.notices import Notices
 from channels_demo.serve.time_limit import TURN_SECONDS
 from channels_demo.serve.turns import MAX_TURNS
@@ -24,6 +23,7 @@ from kernel.extras.settings import Settings
 from kernel.model import Id
 
 RULE_KEYS = ("policy", "routing")
+BOT_KEYS = (*RULE_KEYS, "store", "record", "drain_seconds", "turn_seconds", "max_turns", "notices")
 PATH_KEYS = ("store", "record", "policy_file", "routing_file")
 
 
@@ -86,17 +86,7 @@ def bot_from_file(path: str | PathLike[str], adapter: Any = None, **overrides: A
     config = Config.read(path)
     if (folder := str(Path(path).resolve().parent)) not in sys.path:
         sys.path.insert(0, folder)  # As with a script, modules may lie beside it.
-    shared = (
-        "store",
-        "record",
-        "drain_seconds",
-        "turn_seconds",
-        "max_turns",
-        "notices",
-        "policy",
-        "routing",
-    )
-    options = {name: getattr(config, name) for name in shared} | overrides
+    options = {key: getattr(config, key) for key in BOT_KEYS} | overrides
     with _blaming(str(path)):
         transports = []
         for number, table in enumerate(config.channels, 1):
@@ -183,4 +173,4 @@ def _blaming(key: str) -> Iterator[None]:
         yield
     except Exception as error:
         own = type(error) in (ConfigError, ContractError, FatalError, LookupError)
-        raise ConfigError(f"{key}: {redact(str(error)) if own else explain(error)}") from None
+        raise ConfigError(f"{key}: {redact(str(error)) if own else safe_error(error)}") from None

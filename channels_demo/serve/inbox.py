@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.job import MAX_DEATHS, Job
-from channels_demo.serve.log import explain, is_routine, log, log_outcome, summary_of
-from channels_demo.serve.outcomes import Outcomes, without_words
+from channels_demo.serve.log import log, safe_error
+from channels_demo.serve.outcomes import Outcomes, facts_to_keep
 from channels_demo.serve.retries import failure_of
 from channels_demo.serve.shares import STORED
 from channels_demo.serve.tables import COUNTERS, CURSORS, INBOX, SET_ASIDE, STRANGERS, Stored
@@ -39,11 +39,11 @@ class Inbox:
         self.store = inbound.store
         self.turns = turns
         self.report = report
-        self.room = turns.room
+        self.usage = turns.usage
         self.tasks: set[asyncio.Task[Any]] = set()
+        self.channels: dict[str, Channel] = {}  # Those that have connected.
         self._outcomes = Outcomes(inbound)
         self._last_number = 0
-        self._channels: dict[str, Channel] = {}
         self._unfinished: defaultdict[str, list[Stored]] = defaultdict(list)
         self._has_room = asyncio.Event()
         self._starts = Queues()
@@ -76,19 +76,20 @@ class Inbox:
     async def resume(self, channel: Channel, adapter: Any) -> None:
         """Start a channel's unfinished events, before it takes any new one."""
         identity = identify(adapter)
-        if any(identify(other.adapter) == identity for other in self._channels.values()):
+        if any(identify(other.adapter) == identity for other in self.channels.values()):
             raise ContractError("two adapters would share sessions; give each its own `account`")
         events = sorted(self._unfinished.pop(channel.name, []), key=lambda event: event.number)
         jobs = [Job(event, channel, is_resumed=True) for event in events]
         await asyncio.gather(*(job.set_at_work(True) for job in jobs if not job.is_suspect))
         channel.adapter = adapter
-        self._channels[channel.name] = channel
+        self.channels[channel.name] = channel
+        self.channels.setdefault(":".join(identity), channel)  # Its adapter may use another name.
         for job in jobs:
             self._start(job)
 
     async def wait_for_room(self) -> None:
         """Back-pressure: what is not acknowledged stays with the platform."""
-        while self.room.used(STORED) >= 1:
+        while self.usage.used(STORED) >= 1:
             self._has_room.clear()
             await self._has_room.wait()
 
@@ -130,7 +131,7 @@ class Inbox:
         return task
 
     def _start(self, job: Job) -> None:
-        self.room.add(STORED, 1, job.size)
+        self.usage.add(STORED, 1, job.size)
         self.track(self._work(job))
 
     async def _work(self, job: Job) -> None:
@@ -153,7 +154,7 @@ class Inbox:
             if isinstance(error, asyncio.CancelledError) and is_ours:
                 await job.set_at_work(False)
                 raise
-            job.event.error = explain(error, job.result)
+            job.event.error = safe_error(error, job.result)
         finally:
             del self.turns.jobs[task]
             job.start.leave()
@@ -185,18 +186,9 @@ class Inbox:
         """The outcome is told before the event leaves, so a crash cannot leave it untold."""
         event = job.event
         if result:
-            job.note(result)
-            result.retryable = False
-            error = failure_of(result)
-            # A turn that was done when the store failed lacks only its claim, which is kept below.
-            is_done = isinstance(error, StoreError) and result.stage == "finalize"
-            event.error = explain(error, result) if error and not is_done else None
-        if result and result.facts and result.admission is OVER_SHARE:
-            await self.turns.tell_of_refusal(job, result.facts)
-        await self.turns.signs.take_back(job, result.facts if result else None)
-        if result:
             await self._tell(job, result)
         else:
+            await self.turns.waiting_notices.take_back(job, None)
             line = "outcome event=%d channel=%s | Set aside: %s."
             log.warning(line, event.number, event.channel, event.error)
         while True:
@@ -206,21 +198,30 @@ class Inbox:
             except StoreError as error:
                 log.error("event=%d cannot leave the inbox yet: %s", event.number, error)
                 await self.turns.sleep(5)
-        self.room.add(STORED, -1, -job.size)
+        self.usage.add(STORED, -1, -job.size)
         self._has_room.set()
 
     async def _tell(self, job: Job, result: Result) -> None:
         """Log an outcome, and keep it for `why`. These writes share the commit of `_remove`."""
-        summary = summary_of(job.event, result)
-        log_outcome(job.event, result, summary)
-        self.report(result)
-        with suppress(StoreError):  # `_remove` meets the same error, and reports it.
-            if not is_routine(result):
-                await self._outcomes.keep(job.event, result, summary, bool(job.channel.record))
+        job.note(result)
+        result.retryable = False
+        error = failure_of(result)
+        # A turn that was done when the store failed lacks only its claim, which `_remove` keeps.
+        is_done = isinstance(error, StoreError) and result.stage == "finalize"
+        job.event.error = safe_error(error, result) if error and not is_done else None
+        if result.facts and result.admission is OVER_SHARE:
+            await self.turns.tell_of_refusal(job, result.facts)
+        await self.turns.waiting_notices.take_back(job, result.facts)
+        try:
+            await self._outcomes.note(job.event, result, with_text=bool(job.channel.record))
             if result.resolved and result.admission.reason == "pairing_required" and result.replies:
                 key = join_key(result.channel, result.account, result.resolved.sender.id)
-                facts = without_words(result.resolved, result.policy)
+                facts = facts_to_keep(result.resolved, result.policy)
                 await self.store.put(STRANGERS, key, facts, wait=False)
+        except (StoreError, ValueError) as failure:  # The event must leave all the same.
+            problem = safe_error(failure, result)
+            log.error("event=%d has no stored outcome: %s", job.event.number, problem)
+        self.report(result)
 
     async def _remove(self, job: Job) -> None:
         event = job.event

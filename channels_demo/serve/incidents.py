@@ -44,12 +44,12 @@ class Incident(Result):
     @property
     def sender_id(self) -> str | None:
         """As a policy spells it."""
-        return f"{self.channel}:{self.sender.id}" if self.sender else None
+        return self.outcome.sender_id
 
     @property
     def room_id(self) -> str | None:
         """As a policy spells it."""
-        return f"{self.channel}:{self.outcome.where[0]}" if self.outcome.where else None
+        return self.outcome.room_id
 
     @property
     def heading(self) -> str:
@@ -126,6 +126,7 @@ async def find_incidents(
             if outcome := await store.get(OUTCOMES, key):
                 if key in edited and (original := await store.get(OUTCOMES, edited[key])):
                     outcome.sender = _sender(original)
+                    outcome.who = original.who
                 rules = await store.get(RULES, outcome.rules) or today
                 incidents.append(_rebuild(outcome, rules, today.policy))
         return incidents

@@ -1,4 +1,4 @@
-"""The bot's log, and keeping tokens out of every log in the process."""
+"""The bot's log, and keeping tokens and people's words out of it."""
 
 import logging
 import re
@@ -6,18 +6,15 @@ import traceback
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from channels_demo.serve.payloads import leaves
-from channels_demo.serve.tables import Stored
 from channels_demo.toolkit.failures import without_words
-from kernel import Admission, Result, Sender, Supplemental
+from kernel import Result, Supplemental
 from kernel.extras.safe_text import describe
 
 log = logging.getLogger("channel_kit")
 log.addHandler(logging.NullHandler())
 
-ROUTINE = ("self", "lifecycle", "reaction", "not_an_event")
 PRIVATE_KEYS: set[str] = set()  # Of every channel's platform. An error may quote their values.
-_secrets: set[str] = set()
+_secrets: list[str] = []  # Longest first, since one may contain another.
 _ERROR_TYPE = re.compile(r"(?:[^:]* failed: )?\w+")
 
 
@@ -28,84 +25,35 @@ def keep_secret(value: str) -> None:
     if not _secrets:
         make = logging.getLogRecordFactory()
         logging.setLogRecordFactory(lambda *args, **more: _masked(make(*args, **more)))
-    _secrets.update((value, quote(value, safe="")))
+    _secrets[:] = sorted({*_secrets, value, quote(value, safe="")}, key=len, reverse=True)
 
 
-def hide(text: str) -> str:
-    for secret in sorted(_secrets, key=len, reverse=True):
-        text = text.replace(secret, "***")
-    return text
+def safe_error(error: BaseException, result: Result | None = None) -> str:
+    """An error in one line that can be logged and stored."""
+    return scrub(describe(error), result)
 
 
-def explain(error: BaseException, result: Result | None = None) -> str:
-    """An error in one line that can be logged and stored. With a result, people's words go too."""
-    return without_peoples_words(describe(error), result)
-
-
-def is_routine(result: Result) -> bool:
-    """Was it no message from anybody, and did nothing go wrong with it?"""
-    return result.admission.reason in ROUTINE and not (result.error or result.warnings)
-
-
-def sender_in(result: Result) -> Sender | None:
-    known = result.resolved or result.preflight
-    return known.sender if known else None
-
-
-def admission_of(result: Result) -> Admission:
-    """The detail of `malformed` is an adapter's error, which may quote the event."""
-    admission = result.admission
-    if admission.reason == "malformed" and admission.detail:
-        return admission.replace(detail=without_peoples_words(admission.detail, result))
-    return admission
-
-
-def summary_of(event: Stored, result: Result) -> str:
-    """A result's summary, as it can be logged and stored."""
-    summary = result.summary.replace(result.admission.why, admission_of(result).why)
-    if result.error:
-        summary = summary.replace(describe(result.error).rstrip("."), explain(result.error, result))
-    return without_peoples_words(f"{summary} Set aside." if event.error else summary, None)
-
-
-def log_outcome(event: Stored, result: Result, summary: str) -> None:
-    """One line, with each id as a policy spells it."""
-    level = (
-        logging.WARNING if event.error else logging.DEBUG if is_routine(result) else logging.INFO
-    )
-    if not log.isEnabledFor(level):
-        return
-    sender = sender_in(result)
-    room = result.event and result.event.conversation_id
-    room = result.resolved.conversation.id if result.resolved else room
-    fields = {
-        "event": event.number,
-        "channel": event.channel,
-        "id": event.claim and event.claim.split(":", 2)[2],
-        "admission": result.admission.kind,
-        "reason": result.admission.reason,
-        "session": result.session_key,
-        "sender": sender and f"{result.channel}:{sender.id}",
-        "room": room and f"{result.channel}:{room}",
-    }
-    known = " ".join(f"{name}={value}" for name, value in fields.items() if value)
-    warnings = (f" Warning: {without_peoples_words(each, result)}." for each in result.warnings)
-    log.log(level, "outcome %s | %s%s", known, summary, "".join(warnings))
-
-
-def without_peoples_words(text: str, result: Result | None) -> str:
-    """Mask secrets. After the error's type, also whatever the agent was given or has said."""
-    text = hide(text)
+def scrub(text: str, result: Result | None = None) -> str:
+    """Mask secrets. With a result, also whatever its agent was given or has said."""
+    text = _without_secrets(text)
     if result:
-        start = _ERROR_TYPE.match(text)
-        end = start.end() if start else 0
+        error_type = _ERROR_TYPE.match(text)  # It stays, even if somebody has typed it.
+        end = error_type.end() if error_type else 0
         text = text[:end] + without_words(text[end:], _peoples_words(result.merged_into or result))
     return text.encode(errors="replace").decode()
 
 
+def _without_secrets(text: str) -> str:
+    for secret in _secrets:
+        text = text.replace(secret, "***")
+    return text
+
+
 def _peoples_words(result: Result) -> Iterator[str]:
     # Until an event has been read, any of its values may be somebody's words.
-    yield from (text for key, text in leaves(result.raw) if key in PRIVATE_KEYS or not result.event)
+    for key, text in _leaves(result.raw):
+        if key in PRIVATE_KEYS or not result.event:
+            yield text
     if result.event:
         yield result.event.raw_text
     if facts := result.context or result.resolved:
@@ -120,17 +68,30 @@ def _peoples_words(result: Result) -> Iterator[str]:
     yield from (each.payload.text for each in result.deliveries)
 
 
+def _leaves(event: object) -> Iterator[tuple[str, str]]:
+    """Each value that holds no others, as text, with the key that it stands under."""
+    unread = [("", event)]
+    while unread:
+        key, value = unread.pop()
+        if isinstance(value, dict):
+            unread += value.items()
+        elif isinstance(value, list):
+            unread += [(key, item) for item in value]
+        else:
+            yield key, str(value)
+
+
 def _masked(record: logging.LogRecord) -> logging.LogRecord:
     try:
         message = record.getMessage()
     except Exception:  # The arguments do not fit the format; logging reports that by itself.
         return record
-    if (safe := hide(message)) != message:
+    if (safe := _without_secrets(message)) != message:
         record.msg = safe
         record.args = ()
     if record.exc_info and record.exc_info[1]:
         story = "".join(traceback.format_exception(record.exc_info[1]))
-        if (safe := hide(story)) != story:
+        if (safe := _without_secrets(story)) != story:
             record.exc_info = None
             record.exc_text = safe
     return record

@@ -1,7 +1,9 @@
 """An event as one line of JSON, without the credentials that its platform puts in it."""
 
 import json
-from collections.abc import Collection, Iterator
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -32,17 +34,11 @@ def for_reading(payload: str, private_keys: Collection[str]) -> str:
     return payload
 
 
-def leaves(event: object) -> Iterator[tuple[str, str]]:
-    """Each value that holds no others, as text, with the key that it stands under."""
-    unread = [("", event)]
-    while unread:
-        key, value = unread.pop()
-        if isinstance(value, dict):
-            unread += value.items()
-        elif isinstance(value, list):
-            unread += [(key, item) for item in value]
-        else:
-            yield key, str(value)
+def append_lines(path: Path, lines: Iterable[str]) -> None:
+    """Add to a recording, which only its owner can read."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+        file.write("".join(f"{line}\n" for line in lines))
 
 
 def _has_any(payload: str, keys: Collection[str]) -> bool:

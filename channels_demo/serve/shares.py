@@ -35,7 +35,7 @@ class Slots:
             return taken.pop_all().close
 
 
-class Room:
+class Usage:
     """How much of the inbox is in use, as a fraction of whichever limit is nearer.
 
     A sender may hold as much as is still free. So one alone can fill half, and however many flood

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from copy import copy
 
 from channels_demo.serve.job import SUSPECT_DEATHS, Job
-from channels_demo.serve.log import explain, log, without_peoples_words
-from channels_demo.serve.notices import Notices, post
-from channels_demo.serve.retries import MAX_BACKOFF, OUTAGE_SECONDS, Retries, failure_of
-from channels_demo.serve.shares import ADMITTED, Room, Slots
-from channels_demo.serve.signs import Signs
+from channels_demo.serve.log import log, safe_error, scrub
+from channels_demo.serve.notices import Notices, WaitingNotices, post
+from channels_demo.serve.retries import OUTAGE_SECONDS, Retries, failure_of
+from channels_demo.serve.shares import ADMITTED, Slots, Usage
 from channels_demo.serve.status import is_status_command
 from channels_demo.toolkit.failures import outlook
 from channels_demo.toolkit.transport import FatalError
@@ -23,6 +22,8 @@ from kernel.extras.scheduler import Attempt, GiveUp
 
 MAX_TURNS = 64
 NEW_SUSPECTS_AT_ONCE = 8
+NOTICE_TRIES = 10
+NOTICE_PAUSE_SECONDS = 15
 OVER_SHARE = Admission.drop("queue_full", detail="the sender's share of the inbox is full")
 
 
@@ -36,9 +37,9 @@ class Turns(Scheduler):
     ) -> None:
         self.clock = clock
         self.stop_bot = stop_bot
-        self.room = Room()
+        self.usage = Usage()
         self.notices = notices
-        self.signs = Signs(clock, notices.waiting)
+        self.waiting_notices = WaitingNotices(clock, notices.waiting)
         self.jobs: dict[object, Job] = {}
         self.is_draining = False
         self._slots = Slots(max_turns)
@@ -56,7 +57,7 @@ class Turns(Scheduler):
         job = self.current_job()
         if job is None:
             return super().refusal(facts, waiting)
-        return None if job.is_resumed or self.room.admits(sender_of(facts)) else OVER_SHARE
+        return None if job.is_resumed or self.usage.admits(sender_of(facts)) else OVER_SHARE
 
     async def take_turn(self, result: Result, attempt: Attempt, give_up: GiveUp) -> None:
         job = self.current_job()
@@ -64,7 +65,7 @@ class Turns(Scheduler):
         if job is None or facts is None:
             return await attempt()
         job.note(result)
-        self.signs.begin(job, facts)
+        self.waiting_notices.begin(job, facts)
         try:
             return await self._see_through(job, result, attempt, give_up)
         except asyncio.CancelledError:
@@ -72,7 +73,7 @@ class Turns(Scheduler):
                 self._left_for_later.add(result.session_key)
             raise
         finally:
-            self.signs.end(job, facts)
+            self.waiting_notices.end(job, facts)
             self._count(job, facts, 0)
 
     async def wait_for_session(self, place: Place) -> None:
@@ -116,7 +117,7 @@ class Turns(Scheduler):
         seconds = self._retries.delay(job, result, error) if error else None
         if error is None or seconds is None:
             return False
-        job.trouble = explain(error, result)
+        job.trouble = safe_error(error, result)
         log.warning("retry event=%d in %d s: %s", job.event.number, seconds, job.trouble)
         await job.set_at_work(False)
         await self.sleep(seconds)
@@ -126,7 +127,7 @@ class Turns(Scheduler):
         """The next attempt may have another context, so the words of this one are masked now."""
         attempt = copy(result)  # It keeps the context and replies that the next line clears.
         super().start_again(result)
-        masked = (without_peoples_words(each, attempt) for each in result.warnings)
+        masked = (scrub(each, attempt) for each in result.warnings)
         result.warnings = tuple(dict.fromkeys(masked))
 
     async def sleep(self, seconds: float) -> None:
@@ -182,14 +183,14 @@ class Turns(Scheduler):
         raise error
 
     async def _tell_of_failure(self, job: Job, result: Result, give_up: GiveUp) -> None:
-        for _ in range(OUTAGE_SECONDS // MAX_BACKOFF):
+        for _ in range(NOTICE_TRIES):
             try:
                 return await give_up(self.notices.failed)
             except Exception as error:
                 result.warn("the notice", error)
                 if outlook(error) != "outage" or job.outage_seconds > OUTAGE_SECONDS:
                     break
-            await self.sleep(MAX_BACKOFF / 4)
+            await self.sleep(NOTICE_PAUSE_SECONDS)
         return None
 
     async def _wait_as_suspect(self, job: Job) -> None:
@@ -205,8 +206,8 @@ class Turns(Scheduler):
         change = messages - job.messages
         job.messages = messages
         for who in (sender_of(facts), ADMITTED):
-            self.room.add(who, change, change * job.size)
-        if not self.room.events[sender_of(facts)]:
+            self.usage.add(who, change, change * job.size)
+        if not self.usage.events[sender_of(facts)]:
             self._told_of_refusal.discard(sender_of(facts))
 
 

@@ -8,7 +8,7 @@ import pytest
 from channels_demo.replay import open_recording, replay
 from channels_demo.rig import OPEN
 from channels_demo.serve import Bot, SimulatedTransport, operator, start_bot
-from channels_demo.serve.files import prune_downloads
+from channels_demo.serve.chores import prune_downloads
 from channels_demo.serve.log import keep_secret
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.toolkit.transport import FatalError

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 
 import pytest
@@ -111,6 +112,50 @@ async def test_the_commands_take_it_and_show_no_credential(letters, tmp_path):
     (tmp_path / "open.toml").write_text('dm = "open"')
     _, out = await command("diff", *options, "--platform=pigeon:PIGEON", "--new-policy=open.toml")
     assert "1 of 3 events changed" in out
+
+
+@pytest.fixture
+def installed(letters, tmp_path, monkeypatch):
+    """A package as `pip install --target` leaves it, in a folder that is not the current one."""
+    site = tmp_path / "site"
+    (info := site / "pigeon-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: pigeon\nVersion: 1\n")
+    entries = "[channel_kit.platforms]\npigeon = pigeon:PIGEON\nbroken = broken:BROKEN"
+    (info / "entry_points.txt").write_text(entries)
+    (tmp_path / "pigeon.py").rename(site / "pigeon.py")
+    (site / "broken.py").write_text("from json import nothing")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+
+
+async def test_an_entry_points_name_is_served_explained_and_replayed(installed, tmp_path):
+    top = 'record = "seen.jsonl"\npolicy = {dm = "allowlist", allow_from = ["pigeon:ada"]}'
+    channel = '[[channels]]\nplatform = "pigeon"\nletters = "letters"'
+    (tmp_path / "bot.toml").write_text(f"{top}\n{channel}")
+    async with Served("bot.toml") as bot:
+        await bot.logs("Set aside")
+        assert "pigeon:default hears; last heard" in (await command("status", "bot.toml"))[1]
+    assert "dm_gate" in (await command("why", "bot.toml", "--sender", "pigeon:eve"))[1]
+    status, out = await command("replay", "seen.jsonl", "--bot=bot", "--platform=pigeon")
+    assert status == 0 and "The agent ran 3 times" in out
+
+
+@pytest.mark.parametrize("words", ["check", "hunt", "replay letters --bot bot --platform"])
+async def test_an_entry_point_that_cannot_be_imported_is_one_line_and_status_2(installed, words):
+    status, out = await command(*words.split(), "broken")
+    assert status == 2 and out.startswith("Error: cannot load broken") and out.count("\n") == 1
+
+
+async def test_a_transports_attributes_are_its_own_whatever_their_names(letters, tmp_path):
+    class Tidy(importlib.import_module("pigeon").Flight):
+        store = clock = pending = "its own"
+
+    platform = importlib.import_module("pigeon").PIGEON
+    platform.transport = Tidy
+    bot = await start_bot(platform=platform, letters=letters, policy=OPEN)
+    await next_result(bot)
+    await bot.idle()
+    await bot.stop()
+    assert bot.path == tmp_path / "state.db" and len(bot.results) == 3
 
 
 async def test_replay_imports_nothing_that_a_file_names(letters, tmp_path):

@@ -12,6 +12,7 @@ import pytest
 from channels_demo.platforms import PLATFORMS
 from channels_demo.serve import SimulatedTransport, find_incidents, operator, outcomes
 from channels_demo.serve.status import read_status
+from channels_demo.serve.tables import INBOX
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.why import Explanation
 from kernel import ConfigError, Policy
@@ -179,6 +180,29 @@ async def test_keeping_an_outcome_takes_no_commit_of_its_own(start, chat, monkey
     with_outcomes = await commits_for_a_message()
     monkeypatch.setattr(outcomes.Outcomes, "keep", keep_nothing)
     assert 0 < with_outcomes == await commits_for_a_message()
+
+
+async def test_a_restart_overwrites_no_outcome(start, chat):
+    for count in (outcomes.RESERVED_ROWS - 1, outcomes.RESERVED_ROWS + 1, 1):
+        bot = await start()
+        dm(chat, *range(count))
+        await bot.idle()
+        await bot.crash()
+    assert len(stored_outcomes(bot.path)) == 2 * outcomes.RESERVED_ROWS + 1
+
+
+async def test_an_outcome_that_cannot_be_stored_leaves_no_event_behind(start, chat, caplog):
+    class Careless(TelegramAdapter):
+        def resolve(self, event):
+            facts = super().resolve(event)
+            return facts.replace(sender=facts.sender.replace(name="half a pair: \ud83d"))
+
+    chat.use_adapter(Careless)
+    bot = await start()
+    chat.say("ada", "lunch?")
+    await bot.idle()
+    assert len(bot.results) == 1 and "event=1 has no stored outcome" in caplog.text
+    assert await bot.inbound.store.items(INBOX) == []
 
 
 async def test_the_command_gives_toml_that_lets_the_person_in(start, chat, tmp_path):
