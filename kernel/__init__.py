@@ -34,7 +34,6 @@ from kernel.extras.assembled import Delivery, NoDelivery
 from kernel.extras.choices import is_button
 from kernel.extras.chunking import Span, Styled, characters, chunk, utf8_bytes, utf16_units
 from kernel.extras.hooks import CANCEL, Hooks
-from kernel.extras.keeping import HistoryWindow
 from kernel.extras.offer import Offer
 from kernel.extras.overrides import Override
 from kernel.extras.pacer import Pacer, Part
@@ -43,6 +42,7 @@ from kernel.extras.sqlite import SqliteStore
 from kernel.facts import Conversation, Event, EventClass, Excerpt, Facts, Message, Peer, ReplyPlan
 from kernel.facts import Route, Sender, Supplemental
 from kernel.gates import GATES, Prior, decide_access, judge
+from kernel.history import HistoryWindow
 from kernel.inbound import Inbound
 from kernel.media import Media, describe_media, to_media
 from kernel.order import Place, Queues

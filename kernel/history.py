@@ -6,21 +6,54 @@ other turn sees them. So nothing is lost and nothing is shown twice.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from uuid import uuid4
 
+from kernel.adapter import LazyMedia
+from kernel.calls import MaybeAsync, call
+from kernel.extras.envelope import TITLES, format_excerpt, indent
 from kernel.facts import Excerpt
+from kernel.media import keep_few_images
 from kernel.order import Queues
-from kernel.store import Store
+from kernel.store import MemoryStore, Store
 
 
-class PendingHistory:
-    """The newest unanswered messages of each room or thread."""
+class HistoryWindow:
+    """The newest unanswered messages of each room or thread. A channel may also use one alone."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store | None = None) -> None:
+        self.store = store or MemoryStore()
         self._borrowed: dict[str, frozenset[str | None]] = {}  # The ids that turns hold, by window.
         self._queues = Queues()  # One turn borrows from a window at a time.
+
+    async def record(
+        self,
+        key: str,
+        entry: Excerpt,
+        *,
+        limit: int = 50,
+        media: LazyMedia | None = None,
+        media_limit: int = 4,
+        should_record: Callable[[], MaybeAsync[bool]] | None = None,
+        wait: bool = True,
+    ) -> bool:
+        """Keep an entry. `media` is called only if it will be kept. Returns whether it was."""
+        if limit < 1 or (should_record and not await call(should_record)):
+            return False
+        files = entry.media
+        if media and media_limit:
+            files = tuple(await call(media)) or files
+            # A download takes time, and the message may be withdrawn meanwhile.
+            if should_record and not await call(should_record):
+                return False
+        if not (files or entry.body.strip() or entry.unread):
+            return False
+        if files or not entry.id:
+            files = keep_few_images(files, media_limit)
+            entry = entry.replace(id=entry.id or uuid4().hex, media=files)
+        await self.store.append_history(key, entry, limit, wait)
+        return True
 
     async def pending(self, key: str) -> list[Excerpt]:
         """The entries that the next turn would get, oldest first."""
@@ -45,12 +78,28 @@ class PendingHistory:
         if ids:
             await self.store.clear_history(key, ids, wait)
 
+    async def build_pending_context(
+        self,
+        key: str,
+        current: str,
+        format_entry: Callable[[Excerpt], str] | None = None,
+        limit: int | None = None,
+    ) -> str:
+        """The newest entries and then the current message, for a channel that writes its own."""
+        entries = await self.pending(key)
+        if limit is not None:
+            entries = entries[max(len(entries) - limit, 0) :]
+        if not entries:
+            return current
+        lines = [indent(format_entry(e)) if format_entry else format_excerpt(e) for e in entries]
+        return "\n".join([TITLES["history"], *lines, "[Current message]", indent(current)])
+
 
 @dataclass(slots=True)
 class Loan:
     """The entries that one turn has taken from a window."""
 
-    history: PendingHistory
+    history: HistoryWindow
     key: str
     entries: list[Excerpt]
 

@@ -28,21 +28,20 @@ from kernel.extras.choices import Choices
 from kernel.extras.control import Turn
 from kernel.extras.corrections import Corrections
 from kernel.extras.hooks import Hooks
-from kernel.extras.keeping import HistoryWindow
+from kernel.extras.keeping import keep
 from kernel.extras.loop_guard import LoopGuard
 from kernel.extras.pairing import Pairing
 from kernel.extras.scheduler import Scheduler
-from kernel.extras.threads import Threads
 from kernel.extras.unprompted import Unprompted
 from kernel.facts import Event, Facts
 from kernel.gates import Prior, decide_access, judge
-from kernel.history import Loan
+from kernel.history import HistoryWindow, Loan
 from kernel.keys import claim_key, history_key, thread_key
 from kernel.order import NOWHERE, Dedupe, Place, Queues
 from kernel.policy import Policy
 from kernel.result import Result
 from kernel.routing import Routing
-from kernel.sessions import RecordOptions, Sessions
+from kernel.sessions import RecordOptions, Sessions, Threads
 from kernel.store import Store
 from kernel.trace import Log, stage
 
@@ -320,8 +319,6 @@ def _queue_for_session(run: Run, facts: Facts, is_stop: bool = False) -> Turn | 
         return refusal
     turn = Turn(queues, facts, run.claims, run.result)
     run.held.append(turn)
-    if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
-        run.held.append(queues.join("thread", thread))  # It tells `recall` that we answer here.
     run.arrival.leave()
     return turn
 
@@ -347,7 +344,7 @@ async def _settle_history(run: Run) -> None:
         await kernel.history.clear(run.loan.key, read, run.commits_each_write)
         await kernel.threads.note_read(result.context, run.commits_each_write)
     elif result.facts and result.admission.record_history and not result.error:
-        await kernel.history.keep(run.messages, result, kernel.corrections, run.commits_each_write)
+        await keep(run.messages, result, kernel.history, kernel.corrections)
 
 
 async def _remember_thread(run: Run) -> None:
@@ -471,10 +468,10 @@ class Inbound:
         self.sessions = Sessions(self.store, self.clock)
         self.threads = Threads(self.store, self.clock)
         self.pairing = Pairing(self.store, self.clock)
-        self.refusals = notices.Refusals(self.pairing)
+        self.refusals = notices.Refusals(self.pairing, self.queues)
         self.corrections = Corrections(self.store, self.dedupe, self.queues)
         self.choices = Choices(self.store, self.clock)
-        self.unprompted = Unprompted(self.sessions, self.dedupe)
+        self.unprompted = Unprompted(self.sessions, self.dedupe, self.queues)
         self.bursts = Bursts(self.clock)
         self.loop_guard = LoopGuard(self.clock)
         for agent_id in sorted(self.routing.agent_ids):

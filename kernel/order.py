@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from kernel.clock import Clock
 from kernel.store import Store, Table, put_newest
@@ -76,10 +76,11 @@ class Queues(dict[Hashable, list["Place"]]):
 class Place:
     """One place in a queue."""
 
-    def __init__(self, queues: Queues, key: tuple[Hashable, ...]) -> None:
+    def __init__(self, queues: Queues, key: tuple[Hashable, ...], owner: Any = None) -> None:
         queues.setdefault(key, []).append(self)
         self.queues = queues
         self.key = key
+        self.owner = owner
         self._called: asyncio.Event | None = None
         self._has_left = False
 

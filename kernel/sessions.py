@@ -1,4 +1,4 @@
-"""The record stage: what the kernel remembers about each session."""
+"""What the kernel remembers about each session, and about the threads that it has been in."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from kernel.calls import MaybeAsync
 from kernel.clock import Clock
 from kernel.context import Context
-from kernel.facts import Conversation, ReplyPlan
+from kernel.facts import Conversation, Facts, ReplyPlan
+from kernel.keys import thread_key
 from kernel.routing import Routing
 from kernel.store import Store, Table
 
@@ -51,12 +52,12 @@ JOINED_THREADS = Table("joined_threads", float, capacity=100_000, keep_days=90)
 READ_THREADS = Table("read_threads", float, capacity=100_000, keep_days=90)
 
 
+@dataclass
 class Sessions:
     """The stored sessions, by key."""
 
-    def __init__(self, store: Store, clock: Clock) -> None:
-        self.store = store
-        self.clock = clock
+    store: Store
+    clock: Clock
 
     async def get(self, key: str) -> Session | None:
         return await self.store.get(SESSIONS, key)
@@ -96,3 +97,33 @@ class Sessions:
         )
         await self.store.put(SESSIONS, key, session, options.wait)
         return session
+
+
+@dataclass
+class Threads:
+    """The threads that the bot has spoken in, and those whose past a session has been given."""
+
+    store: Store
+    clock: Clock
+
+    async def note_read(self, context: Context, wait: bool) -> None:
+        """A session that has had a turn in a thread need not be given the thread's past again."""
+        if key := _reader_key(context):
+            await self.store.put(READ_THREADS, key, self.clock.now(), wait)
+
+    async def has_read(self, facts: Facts) -> bool:
+        key = _reader_key(facts)
+        return key is not None and await self.store.get(READ_THREADS, key) is not None
+
+    async def join(self, facts: Facts, thread_id: str | None, wait: bool) -> None:
+        """Note that the bot has spoken in a thread, so that follow-ups need no mention."""
+        if thread := thread_key(facts, thread_id):
+            await self.store.put(JOINED_THREADS, thread, self.clock.now(), wait)
+
+    async def has_joined(self, thread: str) -> bool:
+        return await self.store.get(JOINED_THREADS, thread) is not None
+
+
+def _reader_key(facts: Facts) -> str | None:
+    thread = thread_key(facts, facts.conversation.thread_id or facts.reply.message_thread_id)
+    return thread and f"{facts.session_key} {thread}"

@@ -4,7 +4,8 @@ G10: every send gets its place from the one frozen context, so no failure can ch
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
@@ -14,11 +15,13 @@ from kernel.clock import Clock
 from kernel.context import Context
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
 from kernel.delivery.settlement import Send
+from kernel.errors import wrong_return
+from kernel.extras.blocks import each_item
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
 from kernel.extras.limits import mend
 from kernel.extras.preview import Draft, Typing
-from kernel.extras.streaming import Streamer
+from kernel.extras.speech import Speech
 from kernel.facts import Facts
 from kernel.result import Result
 from kernel.store import Store
@@ -94,11 +97,34 @@ class Dispatcher:
                 return reply
             if isinstance(reply, list | tuple):  # Whole messages, where a stream has fragments.
                 reply = map(_as_payload, reply)
-            # What a hook may change or cancel is not shown early.
-            draft = Draft(
-                None if self.hooks.may_rewrite else self.delivery, self.result, self.outbox
-            )
-            return await Streamer(self._send, self._info, draft, self.outbox).run(reply)
+            if not isinstance(reply, AsyncIterable | Iterator):
+                raise wrong_return("agent", reply, "text, a Payload or None, or yield them")
+            async with aclosing(each_item(reply)) as items:
+                if self.outbox and not self.outbox.reply.complete:
+                    return await self.outbox.write_ahead(items, self._stream)
+                return await self._stream(items)
+
+    async def _stream(self, items: AsyncIterable[str | Payload]) -> str | None:
+        """Send text block by block, with a draft while one grows. Returns the text that is left."""
+        speech = Speech()
+        # What a hook may change or cancel is not shown early.
+        draft = Draft(None if self.hooks.may_rewrite else self.delivery, self.result, self.outbox)
+
+        async def end_block() -> str:
+            text = speech.flush()
+            await draft.remove_unless(text, self._info("block"))
+            return text
+
+        async for item in items:
+            if isinstance(item, str):
+                for text in speech.add(item):
+                    await self._send(Payload(text=mend(text), kind="block"))
+                await draft.update(speech.blocks, self._info("block"))
+                continue
+            if text := await end_block():
+                await self._send(Payload(text=mend(text), kind="block"))
+            await self._send(speech.go_on(item) if item.kind == "block" else item)
+        return await end_block() or None
 
     async def _send(self, payload: Payload) -> None:
         settlement = Settlement(payload, "not_sent")

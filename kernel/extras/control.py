@@ -1,13 +1,13 @@
 """Calling a turn off: by `/stop`, or by deleting the message that asked for it."""
 
 import asyncio
-import weakref
 from collections.abc import Awaitable, Callable, Iterator
 
 from kernel.admission import Admission
 from kernel.errors import ContractError
 from kernel.facts import Facts
 from kernel.gates import Prior
+from kernel.keys import thread_key
 from kernel.order import Dedupe, Place, Queues
 from kernel.result import Result
 from kernel.routing import Routing
@@ -23,13 +23,16 @@ class Turn(Place):
         super().__init__(queues, ("session", facts.session_key))
         self.facts = facts
         self._result = result
-        self._in_room = _InRoom(self, result)
         self.claims = claims  # The run's own list, which finalize stores.
         self._asking = set(claims)  # The messages that ask for the turn, and still exist.
         self.stop_reply: str | None = None  # For a /stop, what is said in the agent's place.
         self._scope: asyncio.Timeout | None = None
         self._has_ended = False
         self._task = asyncio.current_task()
+        # It is also listed in its room, for `turns_beside`, and in the thread that it answers in.
+        self._listings = [Place(queues, _room(result), owner=self)]
+        if not facts.is_silent and (thread := thread_key(facts, facts.reply.message_thread_id)):
+            self._listings.append(queues.join("thread", thread))
 
     async def wait(self) -> None:
         first = self.queues[self.key][0]
@@ -42,7 +45,8 @@ class Turn(Place):
 
     def leave(self) -> None:
         super().leave()
-        self._in_room.leave()
+        while self._listings:
+            self._listings.pop().leave()
 
     async def unless_called_off(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do the turn's work. If it is called off, cancel that, and put why in the result."""
@@ -103,14 +107,6 @@ class Turn(Place):
             self.queues[self.key].insert(1, self)
 
 
-class _InRoom(Place):
-    """Lists a turn under its event's conversation, where an edit or a deletion looks for it."""
-
-    def __init__(self, turn: Turn, result: Result) -> None:
-        super().__init__(turn.queues, _room(result))
-        self.turn: Turn = weakref.proxy(turn)  # A cycle would keep every result alive.
-
-
 def _room(result: Result) -> tuple[str | None, ...]:
     conversation = result.event.conversation_id if result.event else None
     return "room", result.channel, result.account, conversation
@@ -118,7 +114,7 @@ def _room(result: Result) -> tuple[str | None, ...]:
 
 def turns_beside(queues: Queues, result: Result) -> list[Turn]:
     """The turns, running or waiting, in the conversation of this result's event."""
-    return [place.turn for place in queues.get(_room(result), []) if isinstance(place, _InRoom)]
+    return [place.owner for place in queues.get(_room(result), [])]
 
 
 def turn_to_stop(queues: Queues, facts: Facts) -> Turn | None:

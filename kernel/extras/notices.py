@@ -1,5 +1,7 @@
 """What the kernel says by itself, through the same hooks and adapter as an agent's reply."""
 
+from dataclasses import dataclass
+
 from kernel.admission import Admission
 from kernel.context import build_context
 from kernel.delivery.dispatcher import Dispatcher
@@ -13,12 +15,12 @@ async def say(dispatcher: Dispatcher, facts: Facts, text: str | None) -> None:
     await dispatcher.run(build_context(facts), lambda _: text)
 
 
+@dataclass
 class Refusals:
     """Sends a stranger a pairing code, and tells an admitted sender why nothing happens."""
 
-    def __init__(self, pairing: Pairing) -> None:
-        self.pairing = pairing
-        self._sending = Queues()
+    pairing: Pairing
+    queues: Queues
 
     async def tell(
         self, dispatcher: Dispatcher, facts: Facts, verdict: Admission, arrival: Place
@@ -30,12 +32,12 @@ class Refusals:
                 notice += f" Your id is `{facts.channel}:{facts.sender.id}`."
         if not (notice or verdict.reason == "pairing_required"):
             return
-        sender = facts.channel, facts.account, facts.sender.id
-        if facts.is_silent or facts.sender.is_bot or sender in self._sending:
+        sending = "notice", facts.channel, facts.account, facts.sender.id
+        if facts.is_silent or facts.sender.is_bot or sending in self.queues:
             return
         arrival.leave()  # G13: a slow notice holds up nobody, and a sender gets one at a time.
         try:
-            with self._sending.join(*sender):
+            with self.queues.join(*sending):
                 if notice:
                     await say(dispatcher, facts, notice)
                 else:

@@ -1,5 +1,6 @@
 """`Inbound.send`: a message to a session's last route, with no event to answer."""
 
+from dataclasses import dataclass
 from uuid import uuid4
 
 from kernel.admission import Admission
@@ -16,13 +17,13 @@ from kernel.sessions import Session, Sessions
 UNPROMPTED = Admission.dispatch("unprompted")
 
 
+@dataclass
 class Unprompted:
     """Sends to one session keep their order. They wait for no turn, so an agent may make one."""
 
-    def __init__(self, sessions: Sessions, dedupe: Dedupe) -> None:
-        self.sessions = sessions
-        self.dedupe = dedupe
-        self._queues = Queues()
+    sessions: Sessions
+    dedupe: Dedupe
+    queues: Queues
 
     async def send(
         self, dispatcher: Dispatcher, session_key: str, said: str | Payload, key: str | None
@@ -32,7 +33,7 @@ class Unprompted:
         result = dispatcher.result
         id = f"send {session_key} {key or uuid4().hex}"
         claim = claim_key(result.channel, result.account, id)
-        with self._queues.join(session_key) as place:
+        with self.queues.join("unprompted", session_key) as place:
             await place.wait()
             context = _context(await self.sessions.get(session_key), session_key, id, result)
             result.facts = result.context = context
