@@ -77,6 +77,7 @@ class DeliveryInfo:
     buttons: dict[str, str] = field(default_factory=dict)  # Label to value, if it `has_buttons`.
     send_part: Callable[..., Awaitable[str | None]] | None = None  # The outbox's, for the pacer.
     may_have_sent: bool | None = None  # Kept by the pacer, for a run cancelled while it waits.
+    has_parts_left: bool = False  # Kept by the pacer: some part is certainly not shown yet.
 
     @property
     def reply(self) -> ReplyPlan:

@@ -5,13 +5,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
 
-from kernel.calls import Warn, awaited, call, notify
-from kernel.delivery.contract import (
-    Delivered,
-    DeliveryInfo,
-    PartialDeliveryError,
-    Settlement,
-)
+from kernel.calls import Warn, awaited, call, finish, notify
+from kernel.delivery.contract import Delivered, DeliveryInfo, PartialDeliveryError, Settlement
 from kernel.errors import NotDispatchedError, wrong_return
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
@@ -45,22 +40,15 @@ class Send:
         try:
             if not await self._prepare():
                 return None
+            await self._open_offer()
+            await self._attempt()
         except Exception as error:
             self._fail(error)  # With a draft on screen, it is not true that nothing was sent.
             raise
-        if settlement.payload.choices and self.offers:
-            self.offering = Offering(self.offers, settlement.payload, self.info)
-            settlement.payload = await self.offering.open(self.delivery)
-            if self.outbox:
-                self.outbox.entry.offer_id = self.offering.id
-        settlement.outcome = "unknown"
-        try:
-            self._settle(await self._deliver())
-        except Exception as error:
-            self._fail(error)
         except asyncio.CancelledError:
             if self.info.may_have_sent is False and not self.shown:
                 settlement.outcome = "not_sent"
+            await finish(self._settle_offer())
             raise
         if self.outbox and self.outbox.entry.in_doubt and not settlement.error:
             settlement.outcome = "unknown"
@@ -112,6 +100,21 @@ class Send:
         settlement.end("skipped", "no_reply" if text else "empty")
         return True
 
+    async def _open_offer(self) -> None:
+        settlement = self.settlement
+        if settlement.payload.choices and self.offers:
+            self.offering = Offering(self.offers, settlement.payload, self.info)
+            settlement.payload = await self.offering.open(self.delivery)
+            if self.outbox:
+                self.outbox.entry.offer_id = self.offering.id
+
+    async def _attempt(self) -> None:
+        self.settlement.outcome = "unknown"
+        try:
+            self._settle(await self._deliver())
+        except Exception as error:
+            self._fail(error)
+
     async def _deliver(self) -> object:
         if self.outbox:
             return await self.outbox.deliver(self.settlement.payload, self.info)
@@ -128,9 +131,12 @@ class Send:
             self._fail(error)
         await self._report()
 
-    async def _report(self) -> None:
+    async def _settle_offer(self) -> None:
         if self.offering:
             await notify("storing the offer", self.warn, self.offering.settle, self.settlement)
+
+    async def _report(self) -> None:
+        await self._settle_offer()
         await self.hooks.report(self.settlement, self.info, self.delivery, self.warn)
 
     def _settle(self, answer: object) -> None:

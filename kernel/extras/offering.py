@@ -1,6 +1,7 @@
 """Putting choices to a person: store the offer, show it, and later show what was chosen."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -37,7 +38,7 @@ class Offering:
     payload: Payload
     info: DeliveryInfo
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The same for each attempt to send it, and for no other question."""
         return sha256(f"{self.info.key} {self.payload.model_dump_json()}".encode()).hexdigest()[:20]
@@ -82,9 +83,10 @@ class Offering:
         await self.store.put(OFFERS, offer.id, offer)
 
     async def settle(self, settlement: Settlement) -> None:
-        """Note which messages show the offer. One that was not sent whole cannot be answered."""
+        """Note which messages show the offer. It stays open only if all of it may be on screen."""
         offer = await self.store.get(OFFERS, self.id)
-        if offer and not offer.choice and settlement.outcome not in ("sent", "unknown"):
+        is_whole = settlement.outcome in ("sent", "unknown") and not self.info.has_parts_left
+        if offer and not (is_whole or offer.choice):
             await self.store.delete(OFFERS, offer.id)  # A further attempt stores it again.
         elif offer and settlement.message_ids:
             for id in settlement.message_ids:

@@ -90,9 +90,8 @@ class Pacer:
         failure = None
         try:
             for part in parts:
-                send = part.send
-                if info.send_part:
-                    send = partial(info.send_part, part, sent, len(parts), info)
+                info.has_parts_left = True
+                send = partial(_send_part, part, sent, len(parts), info)
                 if id := await self.attempt(send, info, idempotent=part.idempotent):
                     ids.append(str(id))
                 if part.content:
@@ -113,3 +112,13 @@ class Pacer:
         if failure:
             raise PartialDeliveryError(failure, delivered) from failure
         return delivered
+
+
+async def _send_part(part: Part, number: int, of: int, info: DeliveryInfo) -> str | None:
+    """One try at a part, through the outbox if there is one."""
+    info.has_parts_left = number + 1 < of
+    try:
+        return await (info.send_part(part, number, of, info) if info.send_part else part.send())
+    except NotDispatchedError:
+        info.has_parts_left = True
+        raise

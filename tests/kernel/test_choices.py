@@ -13,6 +13,7 @@ from kernel import (
     PartialDeliveryError,
     Payload,
     Policy,
+    RateLimitedError,
     ReplyPlan,
     Sender,
     SqliteStore,
@@ -357,3 +358,36 @@ async def test_an_offer_can_be_answered_once_a_retry_has_sent_the_rest_of_it():
     assert not choice(await inbound.run(chat, event("2", "1")))
     await inbound.run(chat, event("1", "@bot ask"))
     assert choice(await inbound.run(chat, event("3", "1"))) == "Approve"
+
+
+async def test_an_offer_whose_first_piece_timed_out_cannot_be_answered_until_the_rest_is_sent():
+    disk = Disk()
+    inbound = make(ask, store=disk)
+    chat = Words(disk, script=[TimeoutError()])
+    result = await failure(inbound.run(chat, event("1", "@bot ask")))
+    assert result.deliveries[0].outcome == "unknown"
+    assert not choice(await inbound.run(chat, event("2", "Approve")))
+    await inbound.run(chat, event("1", "@bot ask"))
+    assert choice(await inbound.run(chat, event("3", "Approve"))) == "Approve"
+
+
+async def test_an_offer_that_timed_out_in_one_piece_may_be_on_screen_and_can_be_answered():
+    disk = Disk()
+    inbound = make(lambda c: None if c.choice else QUESTION.replace(text="Delete?"), store=disk)
+    chat = Words(disk, script=[TimeoutError()], has_buttons=True)
+    await failure(inbound.run(chat, event("1")))
+    assert choice(await inbound.run(chat, event("2", "Approve"))) == "Approve"
+
+
+@pytest.mark.parametrize("sent", [0, 1])
+async def test_an_offer_that_is_stopped_during_a_rate_limit_cannot_be_answered(sent):
+    disk = Disk()
+    inbound = make(lambda _: QUESTION, store=disk)
+    held = inbound.clock.sleep = Held()
+    script = [*[None] * sent, RateLimitedError(60)]
+    chat = Words(disk, script=script, channel="chat", has_buttons=True)
+    asking = asyncio.create_task(inbound.run(chat, event("1")))
+    await held.entered.wait()
+    await inbound.run(Chat(), event("2", "/stop"))
+    assert (await asking).admission.reason == "stopped"
+    assert not choice(await inbound.run(Chat(), event("3", "Approve")))
