@@ -12,7 +12,7 @@ from functools import partial
 from channels_demo.feishu import markup, wire
 from channels_demo.feishu.content import Body
 from channels_demo.feishu.features import Archive
-from channels_demo.toolkit.api import Api, Json, checked_id, checked_mode, unseen
+from channels_demo.toolkit.api import Api, GoneError, Json, checked_id, checked_mode, unseen
 from channels_demo.toolkit.caches import Recent, shared_conversation
 from channels_demo.toolkit.events import EDIT, LIFECYCLE, MESSAGE, OWN_EDIT, own_echo
 from channels_demo.toolkit.files import Download, lazy_files, to_upload
@@ -36,11 +36,13 @@ from kernel import (
     Sender,
     Styled,
     Supplemental,
+    chunk,
 )
 from kernel.access import ImplicitMention
 from kernel.extras.pacer import MAX_ATTEMPTS
 from kernel.facts import ReplyMode
 
+LIMIT = wire.MAX_POST_BYTES - 1000  # The rest is for the request's other fields.
 MAX_DRAFTS = 1000
 
 
@@ -182,7 +184,7 @@ class FeishuAdapter:
         return await self.outbound.deliver(payload, info)
 
     def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
-        return markup.split(text)
+        return list(chunk(text, LIMIT, markup.size))
 
     async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         return await self._send("post", markup.write_post(piece), info, key)
@@ -212,8 +214,6 @@ class FeishuAdapter:
                 said.implicit += ("reply_to_bot",)
         if message.kind == "merge_forward":
             forwarded = (await self._fetch(message.message_id, said)).replace(is_quoted=True)
-        if not (quote or forwarded or thread or said.body.media):
-            return None
         return lazy_files(
             self.download,
             said.body.media,
@@ -291,11 +291,9 @@ class FeishuAdapter:
         # A topic's id is no address: the way in is to reply to one of its messages.
         anchors = [plan.reply_to_id, plan.thread_parent_id] if in_topic else [plan.reply_to_id]
         for anchor in filter(None, anchors if plan.mode in ("thread", "reply") else ()):
-            try:
+            with suppress(GoneError):
                 path = f"{wire.message_path(anchor)}/reply"
                 return await self._post(path, body | {"reply_in_thread": in_topic})
-            except wire.RecalledError:
-                continue
         if in_topic:  # Sending to the chat instead would open a new topic.
             raise RefusedError("the topic has no message left to reply to")
         to = plan.target

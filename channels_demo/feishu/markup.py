@@ -3,19 +3,13 @@
 import json
 from itertools import pairwise
 
-from channels_demo.feishu.wire import MAX_POST_BYTES
 from channels_demo.toolkit.api import Json
-from kernel import Span, Styled, chunk
+from kernel import Span, Styled
 
 _STYLES = {"bold": "bold", "italic": "italic", "strike": "lineThrough"}
 
 
-def split(text: Styled) -> list[Styled]:
-    """A text as posts that each leave 1,000 bytes of a request for its other fields."""
-    return list(chunk(text, MAX_POST_BYTES - 1000, _size))
-
-
-def _size(piece: Styled) -> int:
+def size(piece: Styled) -> int:
     """The content is a string in the request, so it is escaped twice; at worst to ASCII."""
     return len(json.dumps(write_post(piece)))
 

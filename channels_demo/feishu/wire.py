@@ -5,7 +5,7 @@ No model has a field for the verification token, so nothing that holds one can p
 
 from urllib.parse import quote
 
-from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.api import GoneError, InDoubtError, Json
 from channels_demo.toolkit.events import HANDSHAKE, INTERACTION, LIFECYCLE, REACTION, UNKNOWN
 from channels_demo.toolkit.files import Upload
 from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire, at
@@ -149,14 +149,6 @@ class Table(Wire):
     rows: tuple[Json, ...] = ()  # Each has its cells under the columns' names.
 
 
-class RecalledError(GoneError):
-    """The message to reply to, edit or recall has been withdrawn."""
-
-
-class FeishuError(Exception):
-    """A failure that does not say whether the call took effect."""
-
-
 def sort(header: Header) -> EventClass:
     """The sort of an event that is about no message's content."""
     sorts = (sort for start, sort in _SORTS.items() if header.event_type.startswith(start))
@@ -191,12 +183,12 @@ def data_of(response: Json) -> Json:
         raise RateLimitedError(float(response.get("retry_after") or 1))
     problem = f"Feishu answered {code}: {message}"
     if code in RECALLED:
-        raise RecalledError(problem)
+        raise GoneError(problem)
     # 23xxxx is the messaging service saying no, and 9999xxxx the gateway in front of it.
     if not isinstance(code, int) or code // 10_000 not in (23, 9999):
-        raise FeishuError(problem)
+        raise InDoubtError(problem)
     if code == STILL_SENDING or "internal error" in message.lower():
-        raise FeishuError(problem)
+        raise InDoubtError(problem)
     # 99991xxx is mostly about the token or the app, so the same message may be accepted later.
     if code // 1000 == 99991 and code != MISSING_SCOPE:
         raise NotDispatchedError(problem)

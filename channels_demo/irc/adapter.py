@@ -4,7 +4,6 @@
 answer to it as `{"command", "params", "tags"}`, or `{}`: a plain server says nothing on success.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from secrets import token_hex
@@ -37,14 +36,6 @@ from kernel import (
 from kernel.facts import ReplyMode
 
 PASTE_WAIT = 2.5  # Against flood limits, some clients send a line only every two seconds.
-
-
-@dataclass(slots=True)
-class Said:
-    """A PRIVMSG, read under the nick and the rules that held when it arrived."""
-
-    facts: Facts
-    heard_live: bool
 
 
 class IrcAdapter:
@@ -97,11 +88,14 @@ class IrcAdapter:
             room = self.where(line).id if sort.retracts else None
             return Event(id=id, timestamp=time, conversation_id=room, raw=sort)
         where = self.where(line)
+        is_backlog = self.network.is_playback(where.id, time) and wire.HEARD_AS not in tags
+        # A later line can change the bot's nick or the server's rules, so the facts are read now.
         facts = Facts(
             sender=self.who(line),
             conversation=where,
             reply=self.plan(line, where),
             message=self.what(line),
+            admission=Admission.drop("backlog") if is_backlog else None,
         )
         return Event(
             id=id,
@@ -109,15 +103,15 @@ class IrcAdapter:
             raw_text=line.params[-1],
             text_for_agent=facts.message.text,
             conversation_id=where.id,
-            raw=Said(facts, heard_live=wire.HEARD_AS in tags),
+            raw=facts,
         )
 
     def classify(self, event: Event) -> EventClass:
         return event.raw if isinstance(event.raw, EventClass) else MESSAGE
 
     def resolve(self, event: Event) -> Facts:
-        said: Said = event.raw
-        return said.facts
+        facts: Facts = event.raw
+        return facts
 
     def who(self, line: Line) -> Sender:
         nick = line.hostmask.nickname
@@ -199,13 +193,13 @@ class IrcAdapter:
     # The optional hooks, and the calls behind them.
 
     def preflight(self, event: Event) -> Preflight | None:
-        said: Said = event.raw
-        who = said.facts.sender
-        where = said.facts.conversation
+        facts: Facts = event.raw
+        who = facts.sender
+        where = facts.conversation
         if who.is_self:
             return own_echo(who, where)
-        if not said.heard_live and self.network.is_playback(where.id, event.timestamp):
-            return Preflight(admission=Admission.drop("backlog"), sender=who, conversation=where)
+        if facts.admission:
+            return Preflight(admission=facts.admission, sender=who, conversation=where)
         if self._pastes.may_be_part((where.id, who.id), len(event.raw_text.encode())):
             return Preflight(debounce_key="text", debounce=PASTE_WAIT)
         return None

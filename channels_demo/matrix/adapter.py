@@ -15,7 +15,15 @@ from channels_demo.matrix.features import Incoming, Messages
 from channels_demo.matrix.markup import address, json_bytes, render, written_ids
 from channels_demo.matrix.rooms import MAX_ROOMS, MatrixState, RoomState
 from channels_demo.matrix.wire import AUTOMATED, ENCRYPTED, RoomEvent, room_path, segment
-from channels_demo.toolkit.api import Api, GoneError, Json, checked_id, checked_mode, unseen
+from channels_demo.toolkit.api import (
+    Api,
+    GoneError,
+    InDoubtError,
+    Json,
+    checked_id,
+    checked_mode,
+    unseen,
+)
 from channels_demo.toolkit.caches import Recent, shared_conversation, shared_sender
 from channels_demo.toolkit.draft_rate import DraftRate
 from channels_demo.toolkit.events import EDIT, LIFECYCLE, MESSAGE, REACTION, UNKNOWN, own_echo
@@ -119,13 +127,14 @@ class MatrixAdapter:
             return self._ingest_other(event)
         if not (event.event_id and event.room_id and event.sender):
             raise ValueError("a message needs event_id, sender and room_id; see sync_events()")
-        posted = Posted.of(event)
+        posted = Posted(event)
         self.messages.note(posted)
         edits = None
-        if (target := posted.replaces) and event.sender != self.bot_id:
+        relation = posted.relation
+        if relation.rel_type == "m.replace" and relation.event_id and event.sender != self.bot_id:
             with suppress(ValueError):  # Clients ignore an edit that has no new content.
                 posted = with_new_content(event, event)
-                edits = target
+                edits = relation.event_id
         names = self.bot_name, self.display_names.get((event.room_id, self.bot_id))
         to = address(posted.text, posted.html, posted.content.mentions, self.bot_id, *names)
         return Event(
@@ -142,15 +151,16 @@ class MatrixAdapter:
         if isinstance(event.raw, EventClass):
             return event.raw
         posted: Posted = event.raw.posted
+        relation = posted.relation
         if posted.event.sender == self.bot_id:  # Even a notice: preflight notes its thread.
             return MESSAGE
         if posted.event.type == "m.reaction":  # It may answer an offer of choices.
-            return REACTION.replace(can_start_agent_turn=True) if posted.reacts_to else REACTION
+            return REACTION.replace(can_start_agent_turn=True) if relation.event_id else REACTION
         if event.raw.edits:
             return self.messages.classify_edit(posted.event, event.raw.edits)
-        if posted.rel_type == "m.replace":
+        if relation.rel_type == "m.replace":
             return EDIT
-        if posted.event.type == ENCRYPTED and posted.rel_type not in (None, "m.thread"):
+        if posted.event.type == ENCRYPTED and relation.rel_type not in (None, "m.thread"):
             return EDIT.replace(reason="encrypted")  # A reaction or a vote needs no answer.
         return wire.BY_MSGTYPE.get(posted.content.msgtype, MESSAGE)
 
@@ -169,7 +179,6 @@ class MatrixAdapter:
             reply=self.plan(posted, where),
             message=message,
             media=posted.media,
-            supplemental=Supplemental(quote=incoming.quote) if incoming.quote else None,
             admission=self._undecrypted(posted, where, message) if is_locked else None,
             channel_context=extras,
         )
@@ -194,13 +203,13 @@ class MatrixAdapter:
             # A policy may also have been written for the room that this one has replaced.
             parent_id=replaced[0] if len(replaced) > 1 else None,
             label=self.room_names.get(room),
-            thread_id=posted.thread_id,
+            thread_id=posted.relation.thread_id,
         )
 
     def plan(self, posted: Posted, where: Conversation) -> ReplyPlan:
         room = posted.event.room_id
         id = posted.event.event_id
-        thread = posted.thread_id
+        thread = posted.relation.thread_id
         mode = self.reply_mode
         if mode == "none":
             return ReplyPlan(to=room, source_reply_delivery_mode=mode)
@@ -208,8 +217,8 @@ class MatrixAdapter:
             user = posted.event.sender
             return ReplyPlan(to=user, originating_to=room, source_reply_delivery_mode=mode)
         if thread:
-            mode = "reply" if posted.reply_to else "thread"
-        elif mode == "thread" and where.kind != "direct" and not posted.rel_type:
+            mode = "reply" if posted.relation.reply_to else "thread"
+        elif mode == "thread" and where.kind != "direct" and not posted.relation.rel_type:
             thread = id  # An event that has a relation of its own cannot be a root.
         elif mode == "channel":
             return ReplyPlan(to=room)
@@ -223,7 +232,7 @@ class MatrixAdapter:
         posted = incoming.posted
         to = incoming.address
         room = posted.event.room_id
-        quoted = self.messages.author(room, posted.reply_to)
+        quoted = self.messages.author(room, posted.relation.reply_to)
         mentioned = to.mentioned
         others = to.others
         implicit: list[ImplicitMention] = []
@@ -233,7 +242,7 @@ class MatrixAdapter:
             mentioned = to.in_text
         elif quoted and quoted not in written_ids(posted.text, posted.html):
             others -= {quoted}
-        if self.messages.author(room, posted.thread_id) == self.bot_id:
+        if self.messages.author(room, posted.relation.thread_id) == self.bot_id:
             implicit.append("bot_thread_participant")
         return Message(
             raw_body=posted.text,
@@ -242,7 +251,7 @@ class MatrixAdapter:
             mentioned=mentioned,
             mentions_others=bool(others),
             implicit_mentions=tuple(implicit),
-            reacted_to=posted.reacts_to,
+            reacted_to=posted.relation.event_id if posted.event.type == "m.reaction" else None,
             can_detect_mention=posted.event.type != ENCRYPTED,
             unread=posted.unread,
         )
@@ -268,9 +277,7 @@ class MatrixAdapter:
             return own_echo(self.who(posted.event), self.where(posted))
         if self.state.is_backlog(posted.event):
             return Admission.drop("backlog")
-        if posted.reply_to or posted.thread_id or posted.media:
-            return self._hydrate(event.raw)
-        return None
+        return self._with_context(event.raw)
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         return await self.outbound.preview(text, info)
@@ -350,7 +357,7 @@ class MatrixAdapter:
     async def _ask(self, method: str, body: Json, field: str) -> str:
         value = (await self.call(method, body)).get(field)
         if not isinstance(value, str):
-            raise wire.MatrixError(f"the homeserver's answer has no {field}")
+            raise InDoubtError(f"the homeserver's answer has no {field}")
         return value
 
     def _ingest_other(self, event: RoomEvent) -> Event:
@@ -370,15 +377,21 @@ class MatrixAdapter:
             id=id, timestamp=event.origin_server_ts, conversation_id=room or None, raw=sort
         )
 
-    async def _hydrate(self, incoming: Incoming) -> Preflight:
-        """The quote is needed now, to tell a reply to the bot. The rest can wait for a turn."""
+    async def _with_context(self, incoming: Incoming) -> Preflight | None:
+        """A quote is fetched now, since its author may be the bot. The rest waits for a turn."""
         posted = incoming.posted
-        if posted.reply_to:
-            incoming.quote = await self.messages.quote(incoming, posted.reply_to, posted.fallback)
-        quoted = incoming.quote.media if incoming.quote else ()
-        root = posted.thread_id
-        thread = partial(self.messages.thread, incoming, root) if root else None
-        return lazy_files(self.download, posted.media, quoted, thread=thread)
+        quote = thread = None
+        if quoted_id := posted.relation.reply_to:
+            quote = await self.messages.quote(incoming, quoted_id, posted.fallback)
+        if root := posted.relation.thread_id:
+            thread = partial(self.messages.thread, incoming, root)
+        return lazy_files(
+            self.download,
+            posted.media,
+            quote.media if quote else (),
+            supplemental=quote and Supplemental(quote=quote),
+            thread=thread,
+        )
 
     def _undecrypted(self, posted: Posted, where: Conversation, message: Message) -> Admission:
         """In a group it may not be for the bot, so its sender is told once for each missing key."""

@@ -1,8 +1,6 @@
 """All that a message shows, as words and files: text, attachments, polls, places and edits."""
 
 import re
-from dataclasses import dataclass
-from typing import Self
 
 from channels_demo.matrix.markup import inline_images, read_text
 from channels_demo.matrix.wire import (
@@ -24,62 +22,33 @@ _MEDIA: dict[str | None, MediaKind] = {
     "m.file": "document",
     "m.sticker": "sticker",
 }
+_UNRELATED = Relation()
 # A fallback opens with its author's id, which tells it from a blockquote that somebody typed.
 _FALLBACK = re.compile(r"> (?:\* )?<@[^\s>]+> ?(.*(?:\n>.*)*+)\n{0,2}")
 
 
-@dataclass(slots=True)
 class Posted:
     """Any kind of message, as text and files."""
 
-    event: RoomEvent
-    content: Content
-    text: str  # The sender's own words: no fallback, no file name.
-    html: str = ""  # Without its fallback, whose pills address nobody.
-    media: tuple[Media, ...] = ()
-    unread: tuple[str, ...] = ()
-    rel_type: str | None = None
-    thread_id: str | None = None
-    reply_to: str | None = None
-    fallback: str = ""  # What the sender claims that the quoted message said.
-
-    @classmethod
-    def of(cls, event: RoomEvent) -> Self:
-        content = Content.read(event.content)
-        posted = cls(event, content, content.body or "")
-        if content.relation:
-            posted._relate(content.relation)
-        if event.type == ENCRYPTED or content.msgtype == "m.bad.encrypted":
-            posted.text = ""
-            posted.unread = ("an encrypted message",)
-        elif event.type == "m.reaction":
-            posted.text = (content.relation and content.relation.key) or ""
-        else:
-            posted._read()
-        return posted
-
-    @property
-    def replaces(self) -> str | None:
-        """The id of the message that this one claims to edit."""
-        relation = self.content.relation
-        return relation.event_id if relation and self.rel_type == "m.replace" else None
-
-    @property
-    def reacts_to(self) -> str | None:
-        relation = self.content.relation
-        return relation.event_id if relation and self.event.type == "m.reaction" else None
-
-    def _relate(self, relation: Relation) -> None:
-        self.rel_type = relation.rel_type
-        self.thread_id = relation.event_id if relation.rel_type == "m.thread" else None
-        if relation.in_reply_to is None:
-            return
-        # Every thread message poses as a reply, for clients that know no threads.
-        if not (self.thread_id and relation.is_falling_back):
-            self.reply_to = relation.in_reply_to
-        if found := _FALLBACK.match(self.text):
+    def __init__(self, event: RoomEvent) -> None:
+        self.event = event
+        self.content = Content.model_validate(event.content)
+        self.relation = self.content.relation or _UNRELATED
+        self.text = self.content.body or ""  # The sender's own words: no fallback, no file name.
+        self.html = ""  # Without its fallback, whose pills address nobody.
+        self.fallback = ""  # What the sender claims that the quoted message said.
+        self.media: tuple[Media, ...] = ()
+        self.unread: tuple[str, ...] = ()
+        if self.relation.in_reply_to and (found := _FALLBACK.match(self.text)):
             self.text = self.text[found.end() :]
             self.fallback = re.sub(r"\n> ?", "\n", found[1])
+        if event.type == ENCRYPTED or self.content.msgtype == "m.bad.encrypted":
+            self.text = ""
+            self.unread = ("an encrypted message",)
+        elif event.type == "m.reaction":
+            self.text = self.relation.key or ""
+        else:
+            self._read()
 
     def _read(self) -> None:
         content = self.content
@@ -123,4 +92,4 @@ class Posted:
 
 def with_new_content(event: RoomEvent, edit: RoomEvent) -> Posted:
     """`event` as an edit rewrites it. An edit's own `body` is only a fallback for old clients."""
-    return Posted.of(event.model_copy(update={"content": edit.content.get("m.new_content")}))
+    return Posted(event.model_copy(update={"content": edit.content.get("m.new_content")}))

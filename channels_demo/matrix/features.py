@@ -25,7 +25,6 @@ class Incoming:
     posted: Posted
     address: Address
     edits: str | None = None  # The id of the message that it would give the content of `posted`.
-    quote: Excerpt | None = None
     failure: Exception | None = None  # Why an earlier message could not be fetched.
 
 
@@ -46,7 +45,7 @@ class Messages:
     def note(self, posted: Posted) -> None:
         event = posted.event
         # An encrypted event shows its real type once its key has come.
-        if event.type not in (ENCRYPTED, "m.reaction") and posted.rel_type != "m.replace":
+        if event.type not in (ENCRYPTED, "m.reaction") and posted.relation.rel_type != "m.replace":
             self.origins.put((event.room_id, event.event_id), event.origin)
 
     def author(self, room: str, id: str | None) -> str | None:
@@ -138,7 +137,7 @@ def _read_fetched(raw: Json, room: str) -> Posted | None:
                 edit = RoomEvent.read(bundled["m.replace"])
                 if edit.origin == event.origin:
                     return with_new_content(event, edit)
-            return Posted.of(event)
+            return Posted(event)
     return None
 
 

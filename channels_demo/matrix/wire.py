@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import BeforeValidator, Field
 
-from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.api import GoneError, InDoubtError, Json
 from channels_demo.toolkit.events import LIFECYCLE, NOTICE, REACTION, UNKNOWN
 from channels_demo.toolkit.parsing import Maybe, Spare, Wire, at, parsed
 from kernel import EventClass, Media, NotDispatchedError, RateLimitedError, RefusedError
@@ -69,6 +69,15 @@ class Relation(Wire):
     in_reply_to: Maybe[EventId] = at("m.in_reply_to/event_id")
     is_falling_back: Maybe[bool] = None
     key: Maybe[str] = None  # A reaction's emoji.
+
+    @property
+    def thread_id(self) -> str | None:
+        return self.event_id if self.rel_type == "m.thread" else None
+
+    @property
+    def reply_to(self) -> str | None:
+        """Every thread message poses as a reply, for clients that know no threads."""
+        return None if self.thread_id and self.is_falling_back else self.in_reply_to
 
 
 class Mentions(Wire):
@@ -292,10 +301,6 @@ def localpart(user_id: str) -> str:
     return user_id.removeprefix("@").partition(":")[0]
 
 
-class MatrixError(Exception):
-    """The homeserver's answer does not say whether it did what was asked."""
-
-
 class _Failure(Wire):
     errcode: Maybe[str] = None
     error: Maybe[str] = None
@@ -314,7 +319,7 @@ def check(response: Json) -> Json:
     problem = f"{failure.errcode}: {failure.error}"
     # Synapse gives M_UNKNOWN for a crash half-way through, and with 400 for a bad request.
     if failure.errcode in (None, "M_UNKNOWN") and failure.status != 400:
-        raise MatrixError(problem)
+        raise InDoubtError(problem)
     if failure.errcode in _MAY_PASS:
         raise NotDispatchedError(problem)
     if failure.errcode == "M_NOT_FOUND":

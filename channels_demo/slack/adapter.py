@@ -87,6 +87,7 @@ class SlackAdapter:
         incoming = wire.recognise(raw, self.bot_id)
         if incoming is None:
             return None
+        self.people.app_id = incoming.app or self.people.app_id
         return Event(
             id=incoming.id,
             conversation_id=incoming.channel,
@@ -108,7 +109,7 @@ class SlackAdapter:
             return self._resolve_command(event, post)
         if isinstance(post, Press):
             return self._resolve_press(event, post)
-        who = self.who(post, incoming.app)
+        who = self.who(post)
         where = self.where(post.channel, post.thread, who.id, incoming.team)
         shares = features.read_shares(post, self.people)
         return Facts(
@@ -120,8 +121,8 @@ class SlackAdapter:
             supplemental=shares,
         )
 
-    def who(self, post: Post, own_app: str | None) -> Sender:
-        return self.people.sender(post, own_app)
+    def who(self, post: Post) -> Sender:
+        return self.people.sender(post)
 
     def where(self, channel: str, thread: str | None, user: str, team: str | None) -> Conversation:
         """The id's first letter gives the kind, because app_mention has no channel_type."""
@@ -190,13 +191,12 @@ class SlackAdapter:
             return None
         if post.is_by(self.bot_id):
             where = self.where(post.channel, post.thread, self.bot_id, incoming.team)
-            return own_echo(self.who(post, incoming.app), where)
+            return own_echo(self.who(post), where)
         if self.people.may_be_person_in_app(post):
             await self.people.look_up([post.user])
         author = None if post.user_profile else post.user
         await self._look_up_names(author, *markup.MENTION.findall(event.raw_text))
-        has_more = post.all_files or post.attachments or post.thread or post.type == "app_mention"
-        return self._loaders(event, post) if has_more else None
+        return self._loaders(post, event.id)
 
     async def preview(self, text: str, info: DeliveryInfo) -> str | None:
         return await self.outbound.preview(text, info)
@@ -253,17 +253,16 @@ class SlackAdapter:
             known = self.people.names
             await self.people.look_up(id for id in ids if id != self.bot_id and id not in known)
 
-    def _loaders(self, event: Event, post: Post) -> Preflight:
-        shares = features.read_shares(post, self.people) or Supplemental()
-        quoted = shares.quote.media if shares.quote else ()
-        forwarded = shares.forwarded.media if shares.forwarded else ()
-        early = lazy_files(self.files.fetch, post.media(event.id), quoted, forwarded)
+    def _loaders(self, post: Post, id: str) -> Preflight | None:
+        shares = features.read_shares(post, self.people)
+        quoted = shares.quote.media if shares and shares.quote else ()
+        forwarded = shares.forwarded.media if shares and shares.forwarded else ()
+        more: Json = {}
         if post.type == "app_mention" and not post.all_files:
-            early = early.replace(media=partial(self.files.fetch_for_mention, post, event.id))
+            more["media"] = partial(self.files.fetch_for_mention, post, id)
         if post.thread:
-            load = partial(features.load_thread, post, event.raw.app, self.people, self.files)
-            early = early.replace(thread=load)
-        return early
+            more["thread"] = partial(features.load_thread, post, self.people, self.files)
+        return lazy_files(self.files.fetch, post.media(id), quoted, forwarded, **more)
 
     async def _channel(self, info: DeliveryInfo) -> str:
         target = info.reply.target

@@ -27,13 +27,14 @@ class People:
         self.call = call
         self.bot_id = bot_id
         self.bot_name = bot_name
+        self.app_id: str | None = None  # Of the bot's own app. Events tell it.
         self.names: Recent[str, str] = Recent(MAX_NAMES)
         self._users: Recent[str, User | None] = Recent(MAX_NAMES)  # None: Slack would not say.
         self._own_mention = re.compile(rf"<@{re.escape(bot_id)}(?:\|[^<>]*)?>")
 
-    def sender(self, post: Post, own_app: str | None) -> Sender:
+    def sender(self, post: Post) -> Sender:
         id = post.user or post.bot_id or ""  # A webhook's post has no user.
-        is_bot = self._is_bot(post, own_app)
+        is_bot = self._is_bot(post)
         # A person who posts through an app does not take the app's name.
         profile = post.user_profile or (post.bot_profile if is_bot else None)
         if profile and profile.shown:
@@ -52,13 +53,13 @@ class People:
         is_plainly_bot = post.subtype == "bot_message" or post.user in (bot_user, self.bot_id)
         return bool(post.user and post.bot_id) and not is_plainly_bot
 
-    def _is_bot(self, post: Post, own_app: str | None) -> bool:
+    def _is_bot(self, post: Post) -> bool:
         if not self.may_be_person_in_app(post):
             return bool(post.bot_id) or post.subtype == "bot_message" or post.user == "USLACKBOT"
         if user := self._users.get(post.user or ""):
             return user.is_bot or post.user == "USLACKBOT"
         # An app has one bot user, so anybody else is a person. In doubt, avoid a loop of bots.
-        is_own_app = own_app and post.app_id == own_app
+        is_own_app = self.app_id and post.app_id == self.app_id
         return not (is_own_app or (post.bot_profile and post.bot_profile.user_id))
 
     async def look_up(self, ids: Iterable[str | None]) -> None:
@@ -164,7 +165,7 @@ class Files:
         await self.call("files.completeUploadExternal", {"files": files} | place)
 
 
-async def load_thread(asked: Post, own_app: str | None, people: People, files: Files) -> list[Any]:
+async def load_thread(asked: Post, people: People, files: Files) -> list[Any]:
     """The starter and the latest replies before this one, and an error where some are missing."""
     posts, failure = await _list_thread(asked, people.call)
     starter = [post for post in posts if post.ts == asked.thread]
@@ -173,23 +174,21 @@ async def load_thread(asked: Post, own_app: str | None, people: People, files: F
     await people.look_up(p.user for p in starter + latest if people.may_be_person_in_app(p))
     past: list[Any] = []
     # To ask in a message's thread is to point at it, so the starter counts as a quote.
-    for each in _excerpts(starter, asked.channel, own_app, people):
+    for each in _excerpts(starter, asked.channel, people):
         past.append(each.replace(is_quoted=True, media=await download_all(files.fetch, each.media)))
     if skipped := len(replies) - len(latest):
         past.append(Excerpt(unread=(f"{skipped} earlier replies",), sender_allowed=True))
-    past += _excerpts(latest, asked.channel, own_app, people)
+    past += _excerpts(latest, asked.channel, people)
     return [*past, failure] if failure else past
 
 
-def _excerpts(
-    posts: list[Post], channel: str, own_app: str | None, people: People
-) -> Iterator[Excerpt]:
+def _excerpts(posts: list[Post], channel: str, people: People) -> Iterator[Excerpt]:
     """Each share is an excerpt of its own, so that the policy judges it by its own author."""
     for post in posts:
         id = f"{channel}:{post.ts}"
         yield Excerpt(
             id=id,
-            sender=people.sender(post, own_app) if post.user or post.bot_id else None,
+            sender=people.sender(post) if post.user or post.bot_id else None,
             body=people.clean(post.source),
             media=post.media(id),
             timestamp=post.millis,

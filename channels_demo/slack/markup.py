@@ -232,6 +232,8 @@ def from_blocks(node: Any) -> str:
         return _as_styled(node, form.format(escape(str(node.get(key, "")))))
     if kind in _LINES:
         return _LINES[kind].format("".join(map(from_blocks, _objects(node.get("elements")))))
+    if kind == "rich_text":
+        return from_blocks(node.get("elements"))
     if kind == "rich_text_list":
         return _lines(f"• {from_blocks(item)}" for item in _objects(node.get("elements")))
     if kind in ("checkboxes", "radio_buttons"):

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 
 from channels_demo.slack.markup import escape, from_blocks, from_card, join_once, link, with_blocks
 from channels_demo.toolkit import events as sorts
-from channels_demo.toolkit.api import GoneError, Json
+from channels_demo.toolkit.api import GoneError, InDoubtError, Json
 from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire, at, parsed
 from kernel import EventClass, Media, NotDispatchedError, RateLimitedError, RefusedError, is_button
 
@@ -363,10 +363,6 @@ def _sort_other(envelope: Envelope) -> EventClass | None:
     return sorts.INTERACTION if (envelope.type or "").startswith(_CLICKS) else None
 
 
-class SlackError(Exception):
-    """Slack's answer does not say whether the call took effect."""
-
-
 def checked(method: str, response: Json) -> Json:
     """The response if it is a success. Slack reports most failures with HTTP 200."""
     if response.get("ok") is True:
@@ -375,7 +371,7 @@ def checked(method: str, response: Json) -> Json:
     if error in ("ratelimited", "rate_limited"):
         raise RateLimitedError(float(response.get("retry_after") or 1))
     if not error or error in _IN_DOUBT:
-        raise SlackError(f"{method} may have failed: {error or 'the answer gives no result'}")
+        raise InDoubtError(f"{method} may have failed: {error or 'the answer gives no result'}")
     scope = f" (add the scope {response['needed']})" if response.get("needed") else ""
     problem = f"Slack refused {method}: {error}{scope}"
     if error == "message_not_found":

@@ -31,6 +31,7 @@ from kernel import (
     Sender,
     Styled,
     Supplemental,
+    chunk,
     is_button,
     utf16_units,
 )
@@ -209,7 +210,7 @@ class TelegramAdapter:
         return await self.outbound.deliver(payload, info)
 
     def split(self, text: Styled, info: DeliveryInfo) -> list[Styled]:
-        return markup.split(text)
+        return list(chunk(markup.adapt(text), markup.MAX_UNITS, markup.size))
 
     async def send(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         return await self._post("sendMessage", self._text(piece, info), info)
@@ -250,8 +251,6 @@ class TelegramAdapter:
         is_paste = self._pastes.may_be_part(writer, utf16_units(Styled(note.text)))
         key = note.media_group_id or ("text" if is_paste else None)
         quote = said.supplemental and said.supplemental.quote
-        if not (key or said.body.media or quote):
-            return None
         return lazy_files(
             self.download,
             said.body.media,

@@ -3,11 +3,11 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from math import ceil
 
 from channels_demo.toolkit.api import Json
-from kernel import Span, Styled, chunk, utf16_units
+from kernel import Span, Styled, utf16_units
 
 MAX_UNITS = 4096
 MAX_ENTITIES = 100  # Telegram drops the rest without a word, links included.
@@ -20,17 +20,12 @@ _WEB_ADDRESS = re.compile(r"https?://(?:[\w-]+\.)+[\w-]+(?::\d{1,4})?(?:[/?#]|$)
 _TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
 
 
-def split(text: Styled) -> list[Styled]:
-    """A text as messages that Telegram takes."""
-    return list(chunk(adapt(text), MAX_UNITS, _size))
-
-
 def adapt(styled: Styled) -> Styled:
     """The same content within Telegram's rules for entities."""
     return _untangle(_spell_out_odd_links(styled)) if styled.spans else styled
 
 
-def _size(piece: Styled) -> int:
+def size(piece: Styled) -> int:
     """UTF-16 units, or more if the piece is closer to one of the other two caps."""
     if not piece.spans:
         return utf16_units(piece)
@@ -89,8 +84,6 @@ def _spell_out_odd_links(styled: Styled) -> Styled:
 
 def _untangle(styled: Styled) -> Styled:
     """Code shares no text with other styles. In a link it gives way; bold and the like go round."""
-    if _are_apart(styled.spans):
-        return styled
     kept = []
     code = []
     link_end = 0
@@ -103,10 +96,6 @@ def _untangle(styled: Styled) -> Styled:
             code.append(span)
     spans = [part for span in kept for part in _around(span, code)] + code
     return Styled(styled.text, tuple(sorted(spans, key=lambda span: (span.start, -span.end))))
-
-
-def _are_apart(spans: tuple[Span, ...]) -> bool:
-    return all(one.end <= other.start for one, other in pairwise(spans))
 
 
 def _around(span: Span, code: list[Span]) -> Iterator[Span]:

@@ -29,6 +29,10 @@ class GoneError(RefusedError):
     """The message that a call names has been deleted."""
 
 
+class InDoubtError(Exception):
+    """The platform's answer does not say whether the call took effect."""
+
+
 @contextmanager
 def unseen(what: str) -> Iterator[None]:
     """Around a call that shows nothing, such as an upload: however it fails, nothing was sent."""

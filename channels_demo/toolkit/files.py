@@ -17,11 +17,15 @@ Download = Callable[[Media], Awaitable[Media]]  # Returns a copy with its `path`
 def lazy_files(
     download: Download | None,
     media: Sequence[Media],
+    /,
     quoted: Sequence[Media] = (),
     forwarded: Sequence[Media] = (),
     **more: Any,
-) -> Preflight:
-    """A `Preflight` that downloads the files of a message, its quote or its forward if needed."""
+) -> Preflight | None:
+    """A `Preflight` that downloads the files of a message, its quote or its forward if needed.
+
+    `more` are its other fields. If it would say nothing at all, there is none.
+    """
     if download and media:
         more["media"] = partial(download_all, download, media)
         more["images"] = partial(_download_images, download, media)
@@ -29,7 +33,7 @@ def lazy_files(
         more["quote_media"] = partial(download_all, download, quoted)
     if download and forwarded:
         more["forwarded_media"] = partial(download_all, download, forwarded)
-    return Preflight(**more)
+    return Preflight(**more) if any(more.values()) else None
 
 
 async def download_all(download: Download, media: Sequence[Media]) -> list[Any]:

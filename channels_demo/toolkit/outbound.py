@@ -34,6 +34,10 @@ class _DraftUnusableError(NotDispatchedError):
     """The draft is deleted or locked, so its text has to be posted."""
 
 
+async def _refuse(*args: object) -> None:
+    raise RefusedError("this platform cannot change a message that is sent")
+
+
 @dataclass(kw_only=True)
 class Outbound:
     """An adapter makes one from its own calls, and passes its sending hooks on to it.
@@ -47,9 +51,9 @@ class Outbound:
 
     split: Callable[[Styled, DeliveryInfo], Sequence[Styled]]  # A text as messages that each fit.
     post: Callable[[Styled, DeliveryInfo, str], Awaitable[str | None]]  # Returns the message's id.
-    edit: Callable[[str, Styled, DeliveryInfo, str], Awaitable[None]] | None = None
+    edit: Callable[[str, Styled, DeliveryInfo, str], Awaitable[None]] = _refuse
     upload: Callable[[Media, DeliveryInfo, str], Awaitable[str | None]] | None = None
-    remove: Callable[[str, DeliveryInfo], Awaitable[None]] | None = None
+    remove: Callable[[str, DeliveryInfo], Awaitable[None]] = _refuse
     shown: Callable[[Styled], str] = attrgetter("text")  # What people read of a piece.
     idempotent: bool | float = False  # For how many seconds the platform ignores a repeated key.
     rate: DraftRate = field(default_factory=DraftRate)
@@ -99,7 +103,7 @@ class Outbound:
         try:
             if info.preview_id is None:
                 return await self._post_draft(pieces[0], info)
-            await self._edit(info.preview_id, pieces[0], info, f"{info.key}-draft{len(text)}")
+            await self.edit(info.preview_id, pieces[0], info, f"{info.key}-draft{len(text)}")
         except RateLimitedError as error:
             self.pacer.cool_down(target, error.retry_after, info.clock)
             return None
@@ -109,8 +113,6 @@ class Outbound:
         """Remove a message that `deliver` or `preview` made. It is no error if that is gone."""
 
         async def remove() -> None:
-            if self.remove is None:
-                raise RefusedError(f"{info.context.channel} cannot delete messages")
             with suppress(GoneError):
                 await self.remove(message_id, info)
 
@@ -126,7 +128,7 @@ class Outbound:
         is_known = len(offer.message_ids) > len(earlier)
         if is_known:
             id = offer.message_ids[len(earlier)]
-            edit = partial(self._edit, id, noted if fits else question, info, info.key)
+            edit = partial(self.edit, id, noted if fits else question, info, info.key)
             await self.pacer.attempt(edit, info, idempotent=math.inf)
         if not (is_known and fits):
             post = partial(self.post, Styled(offer.note), info, f"{info.key}-note")
@@ -157,14 +159,9 @@ class Outbound:
             raise LookupError(f"{info.context.channel} gave no id for the draft")
         return id
 
-    async def _edit(self, id: str, piece: Styled, info: DeliveryInfo, key: str) -> None:
-        if self.edit is None:
-            raise RefusedError(f"{info.context.channel} cannot edit messages")
-        await self.edit(id, piece, info, key)
-
     async def _replace_draft(self, piece: Styled, info: DeliveryInfo, key: str) -> str | None:
         """Edit the draft. One that is locked will do, if it says the same already."""
-        edit = partial(self._edit, str(info.preview_id), piece, info, key)
+        edit = partial(self.edit, str(info.preview_id), piece, info, key)
         try:
             await self.pacer.attempt(edit, info, idempotent=math.inf)  # A repeat is harmless.
         except RefusedError as error:

@@ -139,7 +139,7 @@ async def test_nicks_and_channels_fold_by_the_servers_case_mapping(rig, mapping,
     await rig.feed(
         ":server 001 [bot]^ :Welcome", rules(f"CASEMAPPING={mapping}" if mapping else "")
     )
-    assert rig.adapter.ingest(said(f"{written}: hi")).raw.facts.message.mentioned is same
+    assert rig.adapter.ingest(said(f"{written}: hi")).raw.message.mentioned is same
     first, second = [await rig.feed(said("hi", f"#{name}")) for name in ("[bot]^", written)]
     assert (first.facts.conversation.id == second.facts.conversation.id) is same
 

@@ -186,6 +186,14 @@ async def test_a_matrix_edit_without_new_content_names_no_target():
     assert (await rig.feed(edit)).event_class.edits is None
 
 
+async def test_a_matrix_edit_that_no_client_would_show_changes_nothing_for_the_agent():
+    rig = Rig("matrix")
+    [edit] = rig.sim.edit(rig.post(await rig.say("ada", "one")), "two")
+    edit["content"]["m.new_content"] = '{"msgtype": "m.text", "body": "hidden"}'
+    await rig.feed(edit)
+    assert "hidden" not in (await rig.say("bob", "@bot news?")).context.prompt
+
+
 async def test_a_matrix_edit_that_an_outage_keeps_from_being_checked_can_run_again():
     rig = Rig("matrix", raises=False)
     original = await rig.say("ada", "hunter2")

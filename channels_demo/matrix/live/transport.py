@@ -6,7 +6,6 @@ import logging
 import math
 import re
 from contextlib import suppress
-from functools import cache
 from io import BytesIO
 from pathlib import Path
 from secrets import token_hex
@@ -255,7 +254,7 @@ class MatrixTransport(WebTransport):
 
     async def _sync(self, since: str | None, wait: int, **only: list[str]) -> Json:
         if since:
-            query = f"filter={_usual_filter(TIMELINE_LIMIT)}&since={segment(since)}"
+            query = f"filter={_filter(TIMELINE_LIMIT, ['*'])}&since={segment(since)}"
         else:
             # Synapse would answer a first sync with the same filter from a cache, for two minutes.
             query = f"filter={_filter(1, ['*', token_hex(4)], **only)}"
@@ -308,8 +307,3 @@ def _filter(limit: int, unwanted: list[str], **only: list[str]) -> str:
     }
     wanted = {"room": room, "presence": nothing, "account_data": {"types": ["m.direct"]}}
     return segment(json.dumps(wanted, separators=(",", ":")))
-
-
-@cache
-def _usual_filter(limit: int) -> str:
-    return _filter(limit, ["*"])
