@@ -1,5 +1,6 @@
 """Checks that play the hunt's kind of story, and are judged by its rules, which give the advice."""
 
+import asyncio
 from dataclasses import replace
 from itertools import product
 
@@ -19,10 +20,10 @@ from channels_demo.checks.story import (
     Say,
     ways_to_fail,
 )
-from channels_demo.checks.texts import FILLERS, ODD_ANSWERS, ODD_MESSAGES, PINGS
+from channels_demo.checks.texts import FILLERS, ODD_ANSWERS, ODD_MESSAGES, PINGS, message_marks
 from channels_demo.platforms import build_adapter
 from channels_demo.toolkit.simulator import UnsupportedError
-from kernel import Policy
+from kernel import Context, Policy
 
 SLOW = Answer("slowly")
 STREAM = Answer("streamed")
@@ -83,16 +84,35 @@ async def a_forward_names_its_origin(t: Scenario) -> None:
 
 @check("reading", "Conversation.thread_id is the thread's root, and is_topic stays False.")
 async def the_bots_thread_needs_no_mention(t: Scenario) -> None:
-    """In a thread that the bot has opened with its answer, a follow-up is for the bot."""
+    """In the thread of the bot's answer, a follow-up is for the bot."""
     t.needs("threads", "subthreads")
-    past = [Say("eve", f"M{number}", thread=1, heard=False, after=0) for number in range(2, 120)]
-    for replies in (past[:2], past):
-        await t.play(Say("bob", "M1", heard=False), *replies, Say("ada", "@bot M120", thread=1))
     await t.play(Say("ada", "@bot M1"), Say("ada", "M2 for @bob", thread=1, at_answer=True))
     post = await t.answer("ada", "@bot one")
-    if not post.thread:
-        raise UnsupportedError("this adapter opens no thread for an answer")
-    await t.turn("ada", "and two?", thread=post)
+    if post.thread:
+        await t.turn("ada", "and two?", thread=post)
+        return
+    with t.optional("thread history"):  # It opens no thread, so Bob opens one under its answer.
+        await t.turn("bob", "and two?", thread=post)
+
+
+@check("reading", "Give Preflight(thread=) a loader, and let it raise or list what went wrong.")
+async def a_threads_past_is_fetched(t: Scenario) -> None:
+    """Asked in a thread that it never saw, the bot fetches its past, or says that it could not."""
+    t.needs("threads", "subthreads")
+    root = Say("bob", "M1", heard=False)
+    past = [Say("eve", f"M{number}", thread=1, heard=False, after=0) for number in range(2, 120)]
+    ask = Say("ada", "@bot M120", thread=1)
+    prompt = (await t.play(root, past[0], past[1], ask)).turns[0].context.prompt
+    with t.optional("thread history"):
+        expect("M1" in message_marks(prompt), f"The agent saw {prompt!r}.")
+    prompt = (await t.play(root, *past, ask)).turns[0].context.prompt
+    expect("M1" in message_marks(prompt), "In a long thread, the first message was left out.")
+    if "files" in t.can:
+        context = (await t.play(replace(root, attach=("radar.png",)), ask)).turns[0].context
+        expect("image" in context.prompt or context.media, "The first message's picture was lost.")
+    for turn in (await t.play(root, past[0], Fail("lost", sends=False, times=99), ask)).turns:
+        result = turn.lane.result
+        expect(result and result.warnings, "Fetching it failed, and that left no warning.")
 
 
 @check("reading", "Leave `access` and `sender_allowed` to the policy, and give each text's author.")
@@ -121,6 +141,9 @@ async def an_edit_changes_what_is_read(t: Scenario) -> None:
         ask = Say("ada", "@bot M2", thread=thread)
         await t.play(talk, *(Edit(1, text) for text in ("E1", "E2 a < b") * 2), ask)
         await _read_in_every_way(t, thread, Edit(1, "E1"))
+    await t.play(Say("bob", "M1"), Edit(1, "@bot E1"), Say("ada", "@bot M2"))
+    for slightly in ("M1 Rain E1", "M1 rain", "M1 rain E1 or hail"):
+        await t.play(Say("bob", "M1 rain E1"), Edit(1, slightly), Say("ada", "@bot M2"))
     await t.play(
         Say("bob", "M1", attach=("radar.png",) * ("files" in t.can)),
         Edit(1, "E1"),
@@ -154,6 +177,8 @@ async def _read_in_every_way(t: Scenario, thread: str | None, change: Beat) -> N
     for other, ask in product(others, asks):
         for middle in ([other, change], [change, other]) if other else ([change],):
             await t.play(Say("bob", "M1", thread=thread), *filter(None, middle), ask)
+    for ask in asks if t.can >= {"restarts", "redelivery"} else ():
+        await t.play(Say("bob", "M1", thread=thread), change, Restart(), Redeliver(1), ask)
     if "replies" in t.can:  # The quote changes while its turn waits.
         busy = Say("ada", "@bot M2", thread=thread, answer=STREAM)
         ask = Say("ada", "@bot M3", reply_to=1, after=0.5)
@@ -220,7 +245,11 @@ async def a_draft_becomes_the_answer(t: Scenario) -> None:
     expect(said.posts[0].time < said.turns[0].time + 10, "Nothing was shown until the end.")
 
 
-@check("streaming", "In typing, make the platform's call for info.reply, and heed `on`.")
+@check(
+    "streaming",
+    "In typing, make the platform's call for info.reply, and heed `on`. "
+    "Keep typing_interval shorter than the platform shows it.",
+)
 async def typing_shows_while_it_works(t: Scenario) -> None:
     """A slow agent is shown typing where it was asked, and no longer when it has fallen silent."""
     t.needs("typing")
@@ -231,6 +260,17 @@ async def typing_shows_while_it_works(t: Scenario) -> None:
         times = [call.time for call in calls if any(e.kind == "typing" for e in call.effects)]
         expect(times, "Nobody saw it typing.")
         expect(times[-1] < trial.turns[0].time + 2.4, "It began to type again when it was done.")
+    unseen = []
+
+    async def think(context: Context) -> None:
+        for second in range(1, 100):
+            await asyncio.sleep(1)
+            if max(t.sim.typing_until.values(), default=0) < t.clock.now():
+                unseen.append(second)
+
+    t.inbound.agent = think
+    await t.say("ada", "@bot take your time", thread=t.threads[-1])
+    expect(len(unseen) < 20, f"In {len(unseen)} of 99 seconds, it was not shown typing.")
 
 
 @check("stress")
@@ -265,22 +305,31 @@ async def every_reply_mode_holds(t: Scenario) -> None:
             await t.play(Configure(mode), *hellos, ask, Restart(after=4.5))
 
 
-@check("stress", "Let a reply go out without its original, and keep a moved room's id in `state`.")
-async def the_ground_may_shift(t: Scenario) -> None:
-    """A question that vanishes is still answered, and a room that is followed stays followed."""
-    if "deletions" not in t.can:
-        t.loses_questions = True
-        await t.answer("ada", "@bot are you there?")
-        t.loses_questions = False
+@check("stress", "Tell the platform to send a reply even if its original is gone.")
+async def a_vanished_question_is_answered(t: Scenario) -> None:
+    """Where a bot is not told of deletions, a question that is deleted still gets its answer."""
+    if "deletions" in t.can:
+        raise UnsupportedError(f"{t.sim.platform} tells a bot of deletions")
+
+    def delete_the_question(context: Context) -> str:
+        for post in t.sim.posts.values():
+            post.deleted = True
+        return "Yes."
+
+    t.inbound.agent = delete_the_question
+    t.scenario.append("The next message is deleted while the agent thinks.")
+    await t.say("ada", "@bot are you there?")
+    expect(t.sim.sent, "Nothing was posted.")
+
+
+@check("stress", "Keep a moved room's first id as Conversation.id, and remember both in `state`.")
+async def a_moved_room_is_followed(t: Scenario) -> None:
+    """A room that gets a new id keeps its session and gets its answers, also after a restart."""
     session = (await t.turn("ada", "@bot before", room="random")).session_key
-    try:
-        await t.feed(*t.sim.move("random"))
-    except UnsupportedError:
-        if "deletions" in t.can:
-            raise
-        return
-    if (await t.turn("ada", "@bot after", room="random")).session_key != session:
-        return  # An adapter need not follow a room.
+    await t.feed(*t.sim.move("random"))
+    after = await t.turn("ada", "@bot after", room="random")
+    with t.optional("moved rooms"):
+        expect(after.session_key == session, "The room has moved, and lost its session.")
     state = getattr(t.adapter, "state", None)
     t.adapter = build_adapter(t.make_adapter, t.sim)
     if state is not None:
@@ -338,4 +387,7 @@ async def a_crash_doubles_nothing(t: Scenario) -> None:
     for thread in t.threads:
         in_blocks = Say("ada", "@bot M1", thread=thread, answer=replace(LONG, how="in blocks"))
         await t.play(in_blocks, Restart(after=4.5))
-        await t.play(replace(in_blocks, answer=Answer("cut off")), Restart())
+        cut_off = replace(in_blocks, answer=Answer("cut off"))
+        await t.play(cut_off, Restart())
+        for skip in range(5) if "refusals" in t.can else ():  # One of these meets the clean-up.
+            await t.play(Fail("rate_limit", skip), cut_off, Restart())

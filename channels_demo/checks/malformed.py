@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from channels_demo.checks.scenario import ExpectationError, Scenario, check
+from channels_demo.checks.scenario import Scenario, check
 
 
 @check("malformed", "Validate in ingest, say with a pydantic model: a ValueError there is a drop.")
@@ -12,15 +12,11 @@ async def a_damaged_event_raises_nothing(t: Scenario) -> None:
     """An event that is cut short, or lacks any one of its fields, ends in a result."""
     for damage, event in _damaged(t.sim.say("ada", "@bot hello").events[-1]):
         # On a rig of its own, or it would be dropped as a duplicate before the damage is met.
-        fresh = Scenario(t.subject)
+        fresh = t.anew()
         fresh.sends_may_fail = True  # The platform may well refuse an answer to it.
         fresh.sim.say("ada", "@bot hello")
-        try:
-            await fresh.feed(event)
-        except ExpectationError:
-            t.scenario.append(f"Ada's mention arrives {damage}.")
-            t.steps += fresh.steps
-            raise
+        fresh.scenario.append(f"Ada's mention is to arrive {damage}.")
+        await fresh.feed(event)
 
 
 def _damaged(event: Any) -> Iterator[tuple[str, Any]]:

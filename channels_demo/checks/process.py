@@ -84,9 +84,8 @@ class Process(Rig):
         self._is_down = True
         old = self.inbound
         disk = deepcopy(old.store)
-        for _ in range(
-            100
-        ):  # Clean-up outlasts one cancellation, and a bad adapter may ignore all.
+        # Clean-up outlasts one cancellation, and a bad adapter may ignore them all.
+        for _ in range(100):
             if not (tasks := asyncio.all_tasks() - {asyncio.current_task()}):
                 break
             for task in tasks:

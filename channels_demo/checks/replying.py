@@ -53,12 +53,14 @@ async def a_long_reply_arrives_whole(t: Scenario) -> None:
 @check("limits", "Raise RateLimitedError(seconds) from each Part, and send them with a Pacer.")
 async def a_rate_limit_is_waited_out(t: Scenario) -> None:
     """Told to wait in the middle of a long reply, the bot waits and goes on from there."""
-    _will_reply_at_length(t)
-    t.fail_a_send("rate_limit", after=1)
-    await t.turn("ada", "@bot tell me everything")
-    _expect_whole(t)
-    early = sum(call.failure == "too_soon" for call in t.sim.calls)
-    expect(not early, f"It tried {early} more times before the wait was over.")
+    for seconds in (1, 20):
+        run = t.anew()
+        _will_reply_at_length(run)
+        run.fail_a_send("rate_limit", after=1, retry_after=seconds)
+        await run.turn("ada", "@bot tell me everything")
+        _expect_whole(run)
+        early = sum(call.failure == "too_soon" for call in run.sim.calls)
+        expect(not early, f"It tried {early} more times before the {seconds} s were over.")
 
 
 @check("markup", "Escape the agent's text, or tell the platform that it mentions nobody.")

@@ -1,7 +1,8 @@
 """What a check is, and the rig that it runs on."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from channels_demo.checks.process import PATIENCE
@@ -39,8 +40,13 @@ class Scenario(Rig):
         self.turns: list[Context] = []
         self.scenario: list[str] = []
         self.sends_may_fail = False
-        self.loses_questions = False  # Each is deleted during its turn, and the bot is not told.
         self.trial: Trial | None = None  # The story that was played last, if no step came after.
+        self.latest = self  # The rig that a failure happened on.
+
+    def anew(self) -> "Scenario":
+        """A rig on which nothing has happened yet, for the check to go on with."""
+        self.latest = Scenario(self.subject)
+        return self.latest
 
     def needs(self, *abilities: str) -> None:
         for ability in abilities:
@@ -48,6 +54,17 @@ class Scenario(Rig):
                 raise UnsupportedError(f"the adapter does without {ability}")
             if ability not in self.can:
                 raise UnsupportedError(f"the {self.sim.platform} simulator has no {ability}")
+
+    @contextmanager
+    def optional(self, ability: str) -> Iterator[None]:
+        """An adapter may lack this, unless it inherits it from a packaged one."""
+        self.needs(ability)
+        try:
+            yield
+        except ExpectationError:
+            if self.subject.is_packaged:
+                raise
+            raise UnsupportedError(f"the adapter does not handle {ability}") from None
 
     def needs_hook(self, name: str) -> None:
         if not getattr(self.adapter, name, None):
@@ -63,12 +80,10 @@ class Scenario(Rig):
 
     def _agent(self, context: Context) -> str:
         self.turns.append(context)
-        if self.loses_questions and (question := self.steps[-1].post):
-            question.deleted = True
         return self.reply
 
-    def fail_a_send(self, how: Failure, after: int = 0) -> None:
-        self.sim.fail(how, after=after, retry_after=1)
+    def fail_a_send(self, how: Failure, after: int = 0, retry_after: float = 1) -> None:
+        self.sim.fail(how, after=after, retry_after=retry_after)
         self.sends_may_fail = True
         self.scenario.append(f"Send {after + 1} is set to fail: {how.replace('_', ' ')}.")
 

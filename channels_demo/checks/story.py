@@ -3,16 +3,18 @@
 Messages are numbered from 1, in the order of their `Say` steps.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from typing import Literal
 
-from channels_demo.toolkit.simulator import Failure, RareFailure
+from channels_demo.toolkit.scene import Json, Post
+from channels_demo.toolkit.simulator import Failure, RareFailure, Simulator
 
 Manner = Literal[
     "at once", "slowly", "streamed", "hastily", "dripping", "in blocks", "cut off", "without words"
 ]
 CHOICES = ("Yes", "No <&>")
+Wording = Callable[[Json], None]
 
 
 class _AsCode:
@@ -151,6 +153,21 @@ class Configure(Beat):
     """The adapter is built with this `reply_mode`, wherever in the story the step stands."""
 
     reply_mode: str
+
+
+@dataclass(frozen=True, repr=False)
+class Reword(Beat):
+    """From here on, each event of a new message is changed in place by this function."""
+
+    wording: Wording
+
+
+@dataclass(frozen=True, repr=False)
+class Notice(Beat):
+    """The platform sends the events that this function makes about a message."""
+
+    make: Callable[[Simulator, Post], list[Json]]
+    message: int
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,17 +4,25 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from channels_demo.platforms import Platform, PlatformLike, find_platform, platform_names
+from channels_demo.platforms import PACKAGED, Platform, PlatformLike, find_platform, platform_names
 from channels_demo.toolkit.clock import START, SimClock
 from channels_demo.toolkit.scene import File
 from channels_demo.toolkit.simulator import Simulator, UnsupportedError
 from kernel import ContractError
 from kernel.extras.safe_text import did_you_mean
 
+_ON_ANY_PLATFORM = (
+    "uploads",
+    "choices",
+    "restarts",
+    "thread history",
+    "moved rooms",
+    "rare messages",
+)
 # What an adapter may leave out on purpose, so that no story has it and no rule asks for it.
 OPTIONAL = (
     *("threads", "replies", "forwards", "files", "albums", "edits", "deletions"),
-    *("names", "times", "pastes", "uploads", "choices", "restarts"),
+    *("names", "times", "pastes", *_ON_ANY_PLATFORM),
 )
 
 
@@ -26,6 +34,12 @@ class Subject(NamedTuple):
     @property
     def name(self) -> str:
         return str(getattr(self.adapter, "__name__", "The adapter"))
+
+    @property
+    def is_packaged(self) -> bool:
+        """Is it the packaged adapter for its platform, or a class that inherits from that?"""
+        packaged = PACKAGED.get(self.platform.name)
+        return bool(packaged and packaged.adapter in getattr(self.adapter, "__mro__", ()))
 
     @property
     def can(self) -> frozenset[str]:
@@ -82,7 +96,7 @@ def _abilities(platform: Platform) -> frozenset[str]:
         found["captions"] = len(with_file) == len(plain)
         found["file names"] = events(file="b.pdf 1") != with_file
         found["file ids"] = events(file="a.pdf 2") != with_file
-    always = {"uploads", "choices", "restarts", "failures", *platform.simulator.features}
+    always = {*_ON_ANY_PLATFORM, "failures", *platform.simulator.features}
     return frozenset(always | {name for name, works in found.items() if works})
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from channels_demo.checks import fidelity, malformed, receiving, replying
+from channels_demo.checks import fidelity, malformed, quirks, receiving, replying
 from channels_demo.checks.report import Report, Verdict
 from channels_demo.checks.rules.errors import own_faults
 from channels_demo.checks.rules.rule import Fault
@@ -22,7 +22,7 @@ from kernel.extras.safe_text import did_you_mean
 # In the order in which an adapter is usually built.
 CHECKS = tuple(
     each
-    for module in (receiving, replying, malformed, fidelity)
+    for module in (receiving, replying, malformed, fidelity, quirks)
     for each in vars(module).values()
     if isinstance(each, Check)
 )
@@ -87,6 +87,7 @@ async def _judge(check: Check, subject: Subject) -> Verdict:
     except UnsupportedError as error:
         return Verdict(check, "not applicable", str(error))
     except ExpectationError as error:
+        scenario = scenario.latest
         trial = scenario.trial or scenario
         fault = error.fault if error.fault.fix else _diagnose(scenario, check, error.fault.happened)
         happened, fix, result = fault

@@ -6,6 +6,7 @@ from functools import lru_cache
 from channels_demo.checks.story import Answer
 from channels_demo.toolkit.markdown import parse_markdown
 
+LINK = "https://example.com/map"
 # What people type. Each has tripped up a real bot.
 ODD_MESSAGES = (
     "if a < b && c > d",
@@ -28,7 +29,7 @@ ODD_ANSWERS = (
     "first line\nQUIT :bye\n\nnext paragraph",
     "🌧️👩‍👩‍👧 雨 **🌈 bold 🌈** שלום *so* `a<b> && __init__`",
     "run:\n\n```\nif a<b && c:\n    say<T>('<!channel> @room @everyone')\n```\n\nthen",
-    "[the 🌈 map 🌈](https://example.com/map) or https://example.com/a_b?x=1&y=2",
+    f"[the 🌈 map 🌈]({LINK}) or https://example.com/a_b?x=1&y=2",
     "snake_case_name, 2 * 3 * 4, `&lt;` 100% {x} $y (z)!",
 )
 FILLERS = ("rain ", "🌧️雨🌈 ", "a<b&&c>d ", "rain, rain and more rain.\n\n", "雨")
@@ -62,16 +63,9 @@ def write_answer(answer: Answer, turn: int, limit: int | None) -> list[str]:
     """An answer in four fragments. The first is enough for a draft."""
     if answer.how == "without words":
         return []
-    middles = [
-        f"{answer.odd} " * bool(answer.odd),
-        "and so on. ",
-        "",
-        "",
-        "and so on. ",
-        "",
-        "",
-        "",
-    ]
+    middles = [""] * 8
+    middles[0] = f"{answer.odd} " if answer.odd else ""
+    middles[1] = middles[4] = "and so on. "
     if answer.filler:
         # Three messages where that is cheap, so that one is neither the first nor the last.
         size = (limit or 2000) * (2.2 if (limit or 0) < 5000 else 1.2)

@@ -9,7 +9,7 @@ from channels_demo.checks import story
 from channels_demo.checks.agent import speak
 from channels_demo.checks.process import Process
 from channels_demo.checks.record import Said, Turn, Version
-from channels_demo.checks.story import Answer, Beat, Say
+from channels_demo.checks.story import Answer, Beat, Say, Wording
 from channels_demo.checks.subject import Subject
 from channels_demo.checks.texts import pad
 from channels_demo.rig import LANE, Lane, Step
@@ -36,6 +36,7 @@ class Trial(Process):
         self.turns: list[Turn] = []
         self.scenario: list[str] = []
         self.is_stuck = False
+        self._wording: Wording = lambda event: None
 
     @property
     def all_said(self) -> list[Said]:
@@ -70,6 +71,12 @@ class Trial(Process):
                 return f"The process is killed, and starts again after {beat.down:,g} s."
             case story.Configure():
                 return f"The adapter's reply_mode is {beat.reply_mode!r}."
+            case story.Reword():
+                self._wording = beat.wording
+                return f"From here on: {beat.wording.__doc__}"
+            case story.Notice():
+                self.begin(Step("feed", {}, beat.make(self.sim, self._message(beat.message).post)))
+                return f"This happens to message {beat.message}: {beat.make.__doc__}"
             case story.DeleteDraft():
                 return self._delete_draft(self._message(beat.message))
             case Say():
@@ -106,6 +113,8 @@ class Trial(Process):
                 post = beside()
         else:
             post = say(room=beat.room, thread=cast(str | None, beat.thread))
+        for event in post.events:
+            self._wording(event)
         step = Step("say", {}, post.events if beat.heard else [], post)
         said = Said(post, beat.answer, step, versions=[Version(text, step)], is_heard=beat.heard)
         self.said[step] = said

@@ -100,9 +100,9 @@ class Contender:
         (reply,) = await self.answer(dms(1))
         return (reply.arrived - self.said_at) * 1e3
 
-    async def first_words(self):
+    async def first_words(self, person):
         """The ms from a streaming agent's first sentence to the post that shows it."""
-        _, (reply,) = await self.hear([Said(0, "dm", 0, 0, "stream")])
+        _, (reply,) = await self.hear([Said(0, "dm", person, person, "stream")])
         written = float(re.search(r"written at ([\d.]+)", reply.text)[1])
         return (reply.arrived - written) * 1e3
 
@@ -193,8 +193,8 @@ async def chats():
             few = median([await bot.cost([dms(10)] * 10) for _ in range(3)])
             bot.mock.lag = 0
             delays = []
-            for _ in range(9):
-                delays.append(await bot.first_words())
+            for person in range(10, 19):  # In a chat that was just answered, a draft must wait.
+                delays.append(await bot.first_words(person))
                 await bot.rest(1.5 * THINKING_SECONDS)
             bot.mock.lag = LAG_SECONDS
             bot.mock.open_dms(1000)

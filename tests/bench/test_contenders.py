@@ -18,7 +18,7 @@ async def test_every_mention_and_dm_is_answered_once_without_errors(platform, na
         if name == OURS:
             bot.mock.open_dms(30)
             assert len(await bot.answer(dms(30))) == 30
-            assert await bot.first_words() > 0
+            assert await bot.first_words(1) > 0
         log = (bot.folder / "log").read_text()
     assert "Traceback" not in log and "Warning" not in log
 

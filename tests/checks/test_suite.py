@@ -29,7 +29,11 @@ async def test_broken_adapter_is_caught_by_the_check_that_names_its_fault(adapte
     assert "Failed at" not in verdict.happened or name in EXPECTED_CRASHES
 
 
-EXPECTED_CRASHES = {"a_damaged_event_raises_nothing", "a_long_reply_arrives_whole"}
+EXPECTED_CRASHES = {
+    "a_vanished_question_is_answered",
+    "a_damaged_event_raises_nothing",
+    "a_long_reply_arrives_whole",
+}
 
 
 def test_every_check_fails_for_some_broken_adapter():
@@ -53,6 +57,29 @@ async def test_what_a_platform_cannot_express_is_not_passed():
     report = await check_adapter(TelegramAdapter, only="echoes")
     assert report.names("not applicable") == ["ignores_its_own_echo"]
     assert report.summary == "TelegramAdapter on telegram: 1 passed, 0 failed, 1 not applicable."
+
+
+async def test_an_extra_is_owed_only_by_an_adapter_that_inherits_it():
+    heir = broken("SkipsTheThread")
+
+    class Own:
+        def __init__(self, api, bot_id):
+            inner = heir(api, bot_id=bot_id)
+            self.ingest, self.classify = inner.ingest, inner.classify
+            self.resolve, self.deliver = inner.resolve, inner.deliver
+
+    async def verdict(adapter, **options):
+        report = await check_adapter(adapter, "slack", only="a_threads_past_is_fetched", **options)
+        return report.verdicts[0]
+
+    assert (await verdict(heir)).status == "failed"
+    assert (await verdict(heir, without="thread history")).status == "not applicable"
+    assert (await verdict(Own)).happened == "the adapter does not handle thread history"
+
+
+async def test_a_quirk_that_is_missed_gets_the_platforms_fact_as_advice():
+    [verdict] = (await check_adapter(broken("BelievesAnyEdit"), only="quirks")).causes
+    assert "only its author's counts" in verdict.fix
 
 
 async def test_upto_runs_the_topics_reached_so_far():

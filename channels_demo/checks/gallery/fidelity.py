@@ -8,6 +8,7 @@ from channels_demo.checks.gallery.receiving import spoil
 from channels_demo.matrix import MatrixAdapter
 from channels_demo.slack import SlackAdapter
 from channels_demo.telegram import TelegramAdapter
+from channels_demo.toolkit.events import EDIT
 from kernel import DeliveryInfo, Event, NotDispatchedError, Payload, ReplyPlan
 
 
@@ -57,6 +58,14 @@ class TakesThreadsForTopics(SlackAdapter):
 
     def resolve(self, event: Event) -> Any:
         return spoil(super().resolve(event), "conversation", is_topic=True)
+
+
+@caught_by("a_threads_past_is_fetched")
+class SkipsTheThread(SlackAdapter):
+    """Its own `preflight` takes the place of the one that loads a thread."""
+
+    async def preflight(self, event: Event) -> None:
+        return None
 
 
 @caught_by("strangers_stay_out")
@@ -149,7 +158,15 @@ class TypesInPublic(MatrixAdapter):
         await super().typing(on, replace(info, context=public))
 
 
-@caught_by("the_ground_may_shift")
+@caught_by("a_vanished_question_is_answered")
+class NeedsTheOriginal(TelegramAdapter):
+    """Leaves out `allow_sending_without_reply`."""
+
+    def place(self, info: DeliveryInfo) -> Any:
+        return {"chat_id": info.reply.target, "reply_to_message_id": info.reply.reply_to_id}
+
+
+@caught_by("a_moved_room_is_followed")
 class ForgetsMovedChats(TelegramAdapter):
     """Learns a group's new id, and starts each process with an empty state."""
 
@@ -187,3 +204,28 @@ class PretendsToDelete(SlackAdapter):
 
     async def delete(self, message_id: str, info: DeliveryInfo) -> None:
         return None
+
+
+@caught_by("other_wordings_are_understood")
+class SkipsEverySubtype(SlackAdapter):
+    """A reply that is also sent to the channel has one too."""
+
+    def ingest(self, raw: Any) -> Any:
+        return None if "subtype" in raw["event"] else super().ingest(raw)
+
+
+@caught_by("notices_change_nothing")
+class BelievesAnyEdit(MatrixAdapter):
+    """Never asks whether an edit is by the message's author."""
+
+    def classify(self, event: Event) -> Any:
+        target = event.raw.edits
+        return EDIT.replace(edits=target) if target else super().classify(event)
+
+
+@caught_by("rare_messages_are_understood")
+class ReadsOnlyText(TelegramAdapter):
+    """Gives the agent `text`, though a link's address or a poll is elsewhere."""
+
+    def resolve(self, event: Event) -> Any:
+        return spoil(super().resolve(event), "message", body_for_agent=event.raw_text)

@@ -187,5 +187,6 @@ def _is_disowned(trial: Trial, said: Said, shown: str) -> bool:
     """What a failed attempt left must be deleted or, where that cannot be, marked as cut off."""
     can_delete = hasattr(trial.adapter, "delete") and getattr(trial.adapter, "durable", False)
     can_delete = can_delete and said.turns[-1].time - said.turns[0].time < 3600  # Not too late.
-    has_doubt = any(call.response is None or call.failure for call in said.calls)
+    has_doubt = any(call.response is None for call in said.calls)
+    has_doubt = has_doubt or bool(troubles(said.lanes) - WAITS - {"crash"})
     return has_doubt or is_undermined(said) or ("cut off" in shown and not can_delete)
