@@ -1,10 +1,10 @@
-"""The `channel-kit` command. Each command is a module, which imports what it needs when it runs."""
+"""The `channel-kit` command. Each command imports what it needs when it runs, so --help is fast."""
 
 from typing import Annotated
 
 import typer
 
-from channels_demo.cli import check, diff, lab, operate, replay, serve, why
+from channels_demo.cli import check, lab, operate, replay, serve, why
 from channels_demo.cli.terminal import plain_errors
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"ignore_unknown_options": True})(lab.lab)
 app.command()(replay.replay)
-app.command()(diff.diff)
+app.command()(replay.diff)
 app.command()(check.check)
 app.command()(check.hunt)
 app.command()(serve.serve)

@@ -1,44 +1,21 @@
-"""What `replay` and `diff` share: their options, and the work before the first event."""
+"""The files that `replay` and `diff` read and write."""
 
-from __future__ import annotations
-
+import asyncio
 import json
 import sys
+import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
-
+from channels_demo.agents import echo
 from channels_demo.cli.terminal import fail, load_object, load_platform, tell
-
-if TYPE_CHECKING:
-    from channels_demo.replay import Participant, Recording, Row
-    from channels_demo.serve import Config
-
-Paths = Annotated[
-    list[Path],
-    typer.Argument(metavar="PATH...", help="Captures, exports or logs, in order; - is stdin."),
-]
-Platform = Annotated[
-    str | None,
-    typer.Option(metavar="P", help="A name or MODULE:NAME, if the files do not show it."),
-]
-Bot = Annotated[
-    str | None, typer.Option(metavar="ID", help="Who the bot is: an id, or a participant's name.")
-]
-BotName = Annotated[str | None, typer.Option(metavar="NAME", help="The bot's @username.")]
-PolicyFile = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A Policy as TOML, or a bot's config."),
-]
-RoutingFile = Annotated[Path | None, typer.Option(metavar="FILE", help="A Routing as TOML.")]
-AgentName = Annotated[
-    str | None, typer.Option(metavar="MODULE:NAME", help="The agent. By default it echoes.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
-CsvFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the rows as CSV.")]
+from channels_demo.replay import Participant, Recording, Row, csv_writer, open_recording
+from channels_demo.serve import Config
+from channels_demo.serve.operator import open_store, policy_id
+from kernel import Policy, Routing
+from kernel.extras.pairing import APPROVED
 
 to_json = json.JSONEncoder(default=str).encode
 
@@ -51,8 +28,6 @@ def prepare(
     policy: Path | None,
 ) -> tuple[Recording, Participant]:
     """Open the files and cast the bot, and say what had to be assumed."""
-    from channels_demo.replay import open_recording
-
     sources = [sys.stdin.buffer if str(path) == "-" else path for path in paths]
     recording = open_recording(sources, load_platform(platform))
     if not bot:
@@ -72,8 +47,6 @@ def read_settings(
     recording: Recording, policy: Path | None, routing: Path | None
 ) -> dict[str, Any]:
     """Arguments for `replay`. A bot's config also brings its routing, and whom it has paired."""
-    from kernel import Policy, Routing
-
     settings: dict[str, Any] = {}
     if policy and (config := _bot_config(policy)):
         approved = _approved(config, recording.platform)
@@ -88,10 +61,6 @@ def read_settings(
 
 def _bot_config(path: Path) -> Config | None:
     """Nothing that it names is imported."""
-    import tomllib
-
-    from channels_demo.serve import Config
-
     try:
         keys = tomllib.loads(path.read_text("utf-8-sig")).keys()
     except (OSError, ValueError):  # Reading it as a policy says what is wrong.
@@ -101,11 +70,6 @@ def _bot_config(path: Path) -> Config | None:
 
 
 def _approved(config: Config, platform: str) -> list[str]:
-    import asyncio
-
-    from channels_demo.serve.operator import open_store, policy_id
-    from kernel.extras.pairing import APPROVED
-
     async def read() -> list[str]:
         async with open_store(config.store_path) as store:
             return [policy_id(key) for key, _ in await store.items(APPROVED)]
@@ -118,8 +82,6 @@ def _approved(config: Config, platform: str) -> list[str]:
 
 
 def read_agent(name: str | None) -> Any:
-    from channels_demo.agents import echo
-
     agent = echo if name in (None, "echo") else load_object(str(name))
     if not (callable(agent) or isinstance(agent, Mapping)):
         fail(f"{name} is not an agent; name a function that takes a Context")
@@ -130,8 +92,6 @@ def read_agent(name: str | None) -> Any:
 def csv_output(
     path: Path | None, columns: Sequence[str], inputs: Sequence[Path | None]
 ) -> Iterator[Callable[[Mapping[str, Any]], None] | None]:
-    from channels_demo.replay import csv_writer
-
     if path is None:
         yield None
         return

@@ -4,8 +4,6 @@ Each event runs in a task of its own. The kernel keeps each session in order, an
 when a failure is tried again.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections import defaultdict
@@ -52,18 +50,20 @@ class Inbox:
         """Read what an earlier process left unfinished."""
         self._last_number = await self.store.get(COUNTERS, "inbox") or 0
         await self._outcomes.load()
-        for _, event in await self.store.items(INBOX):
+        rows = await self.store.items(INBOX)
+        events = sorted((event for _, event in rows), key=lambda event: event.number)
+        await self._renew(events)
+        for event in events:
             self._unfinished[event.channel].append(event)
             self._last_number = max(self._last_number, event.number)
-        await self._renew([event for each in self._unfinished.values() for event in each])
         for name in self._unfinished.keys() - channels:
             left = len(self._unfinished.pop(name))
             log.warning("%d stored events wait for %s, which is not configured", left, name)
 
     async def _renew(self, events: list[Stored]) -> None:
-        """Keep what stops these events from being answered twice, however long the bot was down.
+        """Renew the events, their claims and their outboxes, so that none expires before it runs.
 
-        All of it is read before the first write, which is when the store sweeps out old rows.
+        All are read before the first write, which is when the store sweeps out old rows.
         """
         rows: list[tuple[Any, str, object]] = [(INBOX, event.key, event) for event in events]
         for claim in filter(None, (event.claim for event in events)):
@@ -78,7 +78,7 @@ class Inbox:
         identity = identify(adapter)
         if any(identify(other.adapter) == identity for other in self.channels.values()):
             raise ContractError("two adapters would share sessions; give each its own `account`")
-        events = sorted(self._unfinished.pop(channel.name, []), key=lambda event: event.number)
+        events = self._unfinished.pop(channel.name, [])
         jobs = [Job(event, channel, is_resumed=True) for event in events]
         await asyncio.gather(*(job.set_at_work(True) for job in jobs if not job.is_suspect))
         channel.adapter = adapter
@@ -146,6 +146,7 @@ class Inbox:
             else:
                 await self._wait_to_start(job, job.start)
                 result = await self._run(job)
+                job.note(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -161,7 +162,7 @@ class Inbox:
         await self._finish(job, result)
 
     async def _wait_to_start(self, job: Job, place: Place) -> None:
-        """Events start in order. A suspect's early hooks run alone, so it shares no crash there."""
+        """Events start in order. A suspect's early hooks run alone, so a crash blames only it."""
         if not place.is_first:
             await job.set_at_work(False)
             await place.wait()
@@ -172,7 +173,7 @@ class Inbox:
             place.leave()
 
     async def _run(self, job: Job) -> Result:
-        """An admitted event is retried inside its run. Here, one that fails before that is."""
+        """Retry an event that fails before it is admitted. After that, `Turns` does it."""
         while True:
             try:
                 result = await self.inbound.run(job.channel.adapter, json.loads(job.event.payload))
@@ -183,12 +184,12 @@ class Inbox:
                 return result
 
     async def _finish(self, job: Job, result: Result | None) -> None:
-        """The outcome is told before the event leaves, so a crash cannot leave it untold."""
+        """Report the outcome before removing the event, so that a crash cannot lose it."""
         event = job.event
+        await self.turns.waiting_notices.take_back(job)
         if result:
             await self._tell(job, result)
         else:
-            await self.turns.waiting_notices.take_back(job, None)
             line = "outcome event=%d channel=%s | Set aside: %s."
             log.warning(line, event.number, event.channel, event.error)
         while True:
@@ -203,7 +204,6 @@ class Inbox:
 
     async def _tell(self, job: Job, result: Result) -> None:
         """Log an outcome, and keep it for `why`. These writes share the commit of `_remove`."""
-        job.note(result)
         result.retryable = False
         error = failure_of(result)
         # A turn that was done when the store failed lacks only its claim, which `_remove` keeps.
@@ -211,7 +211,6 @@ class Inbox:
         job.event.error = safe_error(error, result) if error and not is_done else None
         if result.facts and result.admission is OVER_SHARE:
             await self.turns.tell_of_refusal(job, result.facts)
-        await self.turns.waiting_notices.take_back(job, result.facts)
         try:
             await self._outcomes.note(job.event, result, with_text=bool(job.channel.record))
             if result.resolved and result.admission.reason == "pairing_required" and result.replies:

@@ -1,4 +1,8 @@
-"""One stored event while this process works on it."""
+"""One stored event while this process works on it.
+
+An event that was running during several crashes is a suspect: it may be their cause. It then runs
+apart from the others, and if the crashes go on, it is set aside.
+"""
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -7,7 +11,7 @@ from functools import cached_property
 
 from channels_demo.serve.channel import Channel
 from channels_demo.serve.tables import INBOX, Stored
-from kernel import Place, Result, StoreError
+from kernel import Facts, Place, Result, StoreError
 from kernel.keys import claim_key
 
 SUSPECT_DEATHS = 3
@@ -32,8 +36,11 @@ class Job:
     goes_without_context: bool = False
 
     @property
+    def facts(self) -> Facts | None:
+        return self.result.facts if self.result else None
+
+    @property
     def is_suspect(self) -> bool:
-        """The process has died so often while this event ran that it may be the cause."""
         return self.event.deaths >= SUSPECT_DEATHS
 
     @property
@@ -45,7 +52,7 @@ class Job:
         return len(self.event.payload.encode())
 
     def note_answer(self) -> None:
-        """Sending may have to wait out a rate limit, which must keep no other agent waiting."""
+        """Free the agent's slot at once, because sending may have to wait out a rate limit."""
         self.has_answer = True
         self.free_slot()
 

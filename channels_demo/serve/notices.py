@@ -82,11 +82,12 @@ class WaitingNotices:
             if not wait.jobs:
                 del self._waits[_key(facts)]
 
-    async def take_back(self, job: Job, facts: Facts | None) -> None:
+    async def take_back(self, job: Job) -> None:
         """Delete the notice of a job that has its outcome, where the platform can."""
         if posting := self._posting.pop(job, None):
             await asyncio.wait([posting])
         id = job.event.notice_id
+        facts = job.facts
         if id and facts and (delete := getattr(job.channel.adapter, "delete", None)):
             try:
                 await call(

@@ -67,7 +67,7 @@ class Turns(Scheduler):
         job.note(result)
         self.waiting_notices.begin(job, facts)
         try:
-            return await self._see_through(job, result, attempt, give_up)
+            return await self._attempt_until_final(job, result, attempt, give_up)
         except asyncio.CancelledError:
             if self.is_draining:
                 self._left_for_later.add(result.session_key)
@@ -78,8 +78,7 @@ class Turns(Scheduler):
 
     async def wait_for_session(self, place: Place) -> None:
         job = self.current_job()
-        facts = job.result.facts if job and job.result else None
-        if job is None or facts is None:
+        if job is None or (facts := job.facts) is None:
             return await place.wait()
         if is_status_command(facts) and not job.is_suspect:
             return None  # It runs no agent, and is most wanted when a turn is stuck.
@@ -147,7 +146,7 @@ class Turns(Scheduler):
         for task in self._sleeping:
             task.cancel()
 
-    async def _see_through(
+    async def _attempt_until_final(
         self, job: Job, result: Result, attempt: Attempt, give_up: GiveUp
     ) -> None:
         """End in an answer, the agent's silence, or one notice."""
@@ -194,7 +193,7 @@ class Turns(Scheduler):
         return None
 
     async def _wait_as_suspect(self, job: Job) -> None:
-        """A crash during this wait is not its doing. And the fewer run, the fewer share a crash."""
+        """Sit out crashes that have another cause, then run beside few other suspects or none."""
         crashes_since = job.event.deaths - SUSPECT_DEATHS
         await self.sleep(2 ** (crashes_since + 1))
         await job.held.enter_async_context(
