@@ -22,7 +22,7 @@ from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.errors import ContractError
 from kernel.extras import checks, control, limits, notices, observers, offering, supplements
 from kernel.extras.assembled import Prepared, PreparedDispatcher
-from kernel.extras.bursts import Burst, Bursts, Received, is_refused, merge
+from kernel.extras.bursts import Burst, Bursts, Received, merge
 from kernel.extras.checks import ask
 from kernel.extras.choices import Choices
 from kernel.extras.control import Turn
@@ -91,11 +91,6 @@ class Run:
     loan: Loan | None = None  # The pending history that its turn reads.
     held: list[Place | Loan | Burst] = field(default_factory=list)  # All that others wait for.
     observers: observers.Watching | None = None
-
-    @property
-    def commits_each_write(self) -> bool:
-        """False if finalize will store a claim: its earlier writes then share that commit."""
-        return not self.claims
 
 
 @stage(exits=["drop"])
@@ -171,14 +166,11 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
         return await _check_early_drop(run, facts, facts.admission)
     if chosen := await kernel.choices.read(facts, result):  # It answers an offer, or tries to.
         return chosen if isinstance(chosen, Admission) else await _add_route_and_access(run, chosen)
-    # Quick messages from one sender may share a turn. G13: that holds up the room for a moment,
-    # so it is not for a sender whom the policy refuses.
-    may_merge = kernel.bursts.may_concern(early, result.policy)
-    if may_merge and not is_refused(facts, result.policy, await kernel.recall(facts, result)):
-        burst = kernel.bursts.join(run.messages[0], run.arrival, result, run.claims)
-        if burst and burst.leader is not result:
-            return await burst.follow(result)  # It has joined an earlier message, and ends here.
-        if burst:  # It is the first, and waits until the sender pauses.
+    if kernel.bursts.may_concern(early, result.policy):  # Quick messages may share a turn.
+        prior = await kernel.recall(facts, result)
+        if burst := kernel.bursts.join(run.messages[0], prior, run.arrival, result, run.claims):
+            if burst.leader is not result:
+                return await burst.follow(result)  # It has joined an earlier one, and ends here.
             run.held.append(burst)
             run.messages = await kernel.bursts.gather(burst)
             facts = result.resolved = merge(run.messages, result).facts
@@ -207,15 +199,10 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
     kernel = run.kernel
     result = run.result
     await kernel.scheduler.wait_for_session(turn)  # G6
-    messages = await kernel.corrections.apply(result, run.messages)  # G12
-    if not messages:
+    current = await kernel.corrections.bring_up_to_date(facts, run.messages, result)  # G12
+    if current is None:
         return control.DELETED
-    # The message is made anew from its corrected parts. What the gates decided stays.
-    current = merge(messages, result)
-    early = current.early
-    facts = current.facts.copy_with(
-        route=facts.route, access=facts.access, reply=facts.reply, admission=result.admission
-    )
+    facts, early, _ = current
 
     if result.offer:
         chosen = await kernel.choices.take(result.offer.id, facts, result)
@@ -241,13 +228,12 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
 async def record(run: Run, context: Context) -> None:
     """Store the session and its last route before the agent starts."""
     result = run.result
+    options = run.record_options
     try:
-        result.session = await run.kernel.sessions.record(
-            context, result.routing, run.record_options
-        )
+        result.session = await run.kernel.sessions.record(context, result.routing, options)
     except Exception as error:
         result.fail("record", error)  # First, so that nothing the listener raises can hide it.
-        await notify("on_error", result.warn, run.record_options.on_error, error)
+        await notify("on_error", result.warn, options.on_error, error)
         raise
 
 
@@ -280,9 +266,8 @@ async def finalize(run: Run) -> None:
 
 
 def _note_facts(run: Run, event: Event, early: Preflight, given: Facts) -> Facts:
-    facts = run.result.resolved = combine(
-        run.result.channel, run.result.account, event, early, given
-    )
+    result = run.result
+    facts = result.resolved = combine(result.channel, result.account, event, early, given)
     run.messages = [Received(facts, early, run.number)]
     return facts
 
@@ -338,12 +323,14 @@ async def _settle_history(run: Run) -> None:
     """G8: a turn clears only what it read, and a failed one clears nothing."""
     kernel = run.kernel
     result = run.result
-    if run.loan and result.context and result.admission.runs_agent and not result.error:
+    if result.error:
+        return
+    if run.loan and result.context and result.admission.runs_agent:
         outbox = run.dispatcher.outbox  # A resumed reply was written without the newer entries.
         read = outbox.reply.history if outbox else run.loan.ids
-        await kernel.history.clear(run.loan.key, read, run.commits_each_write)
-        await kernel.threads.note_read(result.context, run.commits_each_write)
-    elif result.facts and result.admission.record_history and not result.error:
+        await kernel.history.clear(run.loan.key, read, wait=False)  # It shares the claim's commit.
+        await kernel.threads.note_read(result.context)
+    elif result.facts and result.admission.record_history:
         await keep(run.messages, result, kernel.history, kernel.corrections)
 
 
@@ -351,9 +338,9 @@ async def _remember_thread(run: Run) -> None:
     """Once the bot has spoken in a thread, follow-ups there need no mention."""
     join = run.kernel.threads.join
     if (context := run.result.context) and run.dispatcher.has_spoken:
-        await join(context, context.reply.message_thread_id, run.commits_each_write)
-    elif (own := run.result.resolved) and run.result.admission.reason == "self":
-        await join(own, own.conversation.thread_id, run.commits_each_write)
+        await join(context, context.reply.message_thread_id, wait=not run.claims)
+    elif run.result.admission.reason == "self" and (own := run.result.resolved):
+        await join(own, own.conversation.thread_id, wait=not run.claims)
 
 
 async def _settle_claims(run: Run) -> None:
@@ -373,7 +360,7 @@ async def _settle_claims(run: Run) -> None:
         result.kept_in_history = False
         raise
     if run.dispatcher.outbox:
-        await run.dispatcher.outbox.close(run.commits_each_write)
+        await run.dispatcher.outbox.close(wait=not run.claims)
 
 
 async def _give_back(run: Run) -> None:
@@ -529,11 +516,10 @@ class Inbound:
         return agent
 
     def _start(self, adapter: Any, channel: str, account: str, record: RecordOptions | None) -> Run:
-        result = Result(
-            channel, account, checks.setting("policy", self.policy, Policy), self.routing
-        )
-        is_durable = self.store.persistent and getattr(adapter, "durable", self.scheduler.durable)
+        policy = checks.setting("policy", self.policy, Policy)
+        result = Result(channel, account, policy, self.routing)
         make = PreparedDispatcher if isinstance(adapter, Prepared) else Dispatcher
-        outboxes = self.store if is_durable else None
-        dispatcher = make(result, adapter, self.hooks, self.clock, outboxes, offers=self.store)
+        dispatcher = make(
+            result, adapter, self.hooks, self.clock, self.store, self.scheduler.durable
+        )
         return Run(self, adapter, result, dispatcher, record or self.record)

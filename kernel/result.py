@@ -174,7 +174,7 @@ class Result:
         """Add to the trace how a stage ended, with what is known now."""
         is_known = self.is_decided or error is not None or name == "finalize"
         preview = self.trace[-1].preview if self.trace else None
-        if preview is None and self.context:
+        if preview is None and self.context:  # Redacting is slow, so it is done once.
             preview = self.context.preview
         event = StageEvent(
             name,

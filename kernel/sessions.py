@@ -106,10 +106,10 @@ class Threads:
     store: Store
     clock: Clock
 
-    async def note_read(self, context: Context, wait: bool) -> None:
+    async def note_read(self, context: Context) -> None:
         """A session that has had a turn in a thread need not be given the thread's past again."""
         if key := _reader_key(context):
-            await self.store.put(READ_THREADS, key, self.clock.now(), wait)
+            await self.store.put(READ_THREADS, key, self.clock.now(), False)
 
     async def has_read(self, facts: Facts) -> bool:
         key = _reader_key(facts)

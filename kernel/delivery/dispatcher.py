@@ -38,8 +38,8 @@ class Dispatcher:
     delivery: Any
     hooks: Hooks
     clock: Clock
-    store: Store | None  # Where to keep an outbox, if the delivery is durable.
-    offers: Store | None = None  # Where to keep the choices that it offers.
+    store: Store | None  # Where offers and the outbox are kept. A notice needs neither.
+    is_durable_by_default: bool = False
     outbox: Outbox | None = None
 
     @property
@@ -56,7 +56,9 @@ class Dispatcher:
         return not self.has_spoken
 
     async def open_outbox(self, facts: Facts) -> Outbox | None:
-        if self.store and not self.outbox:
+        """The turn's outbox, if the delivery is durable and the store outlives the process."""
+        is_durable = getattr(self.delivery, "durable", self.is_durable_by_default)
+        if is_durable and self.store and self.store.persistent and not self.outbox:
             self.outbox = await Outbox.open(self.store, self.delivery, facts, self.result.event)
         return self.outbox
 
@@ -131,7 +133,7 @@ class Dispatcher:
         info = self._info(payload.kind)
         self.result.deliveries.append(settlement)
         warn = self.result.warn
-        send = Send(settlement, info, self.delivery, self.hooks, warn, self.outbox, self.offers)
+        send = Send(settlement, info, self.delivery, self.hooks, warn, self.outbox, self.store)
         if finalizing := await send.start(self.result.take_draft()):
             self._finalizing.append(finalizing)
         settlement.raise_if_failed()

@@ -84,14 +84,17 @@ class Bursts:
         self.open: dict[Hashable, Burst] = {}
 
     def may_concern(self, early: Preflight, policy: Policy) -> bool:
+        """False if a message can neither join a burst nor close one, as with most bots."""
         return bool(early.debounce or policy.debounce or self.open)
 
     def join(
-        self, member: Received, arrival: Place, result: Result, claims: list[str]
+        self, member: Received, prior: Prior, arrival: Place, result: Result, claims: list[str]
     ) -> Burst | None:
         """Lead a burst or follow one. A follower hands over its claim, and leaves its place."""
         facts, early, _ = member
         policy = result.policy
+        if _is_refused(facts, policy, prior):  # G13: a burst holds up the room for a moment.
+            return None
         if facts.message.first_word in policy.commands:
             for other in self.open.values():
                 if other.key[0] == arrival.key:
@@ -132,7 +135,7 @@ class Bursts:
         return burst.members
 
 
-def is_refused(facts: Facts, policy: Policy, prior: Prior) -> bool:
+def _is_refused(facts: Facts, policy: Policy, prior: Prior) -> bool:
     """Would the sender be refused here, whatever they had said?"""
     facts = facts.copy_with(access=decide_access(facts, policy, prior))
     return any(gate(facts, policy) for gate in SENDER_GATES)

@@ -8,7 +8,7 @@ G13: a correction reaches only its own conversation, so it is no use to name an 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 
-from kernel.extras.bursts import Received
+from kernel.extras.bursts import Received, merge
 from kernel.extras.control import turns_beside
 from kernel.facts import Event, EventClass, Excerpt, Facts, Supplemental
 from kernel.keys import claim_key, join_key
@@ -70,11 +70,25 @@ class Corrections:
             old = await self.store.get(CORRECTIONS, _key(result, id)) or Correction()
             await self.store.put(CORRECTIONS, _key(result, id), replace(old, window=window))
 
+    async def bring_up_to_date(
+        self, admitted: Facts, messages: list[Received], result: Result
+    ) -> Received | None:
+        """A turn's message, made anew from its corrected parts. None if all were deleted."""
+        if not (messages := await self.apply(result, messages)):
+            return None
+        facts, early, _ = merge(messages, result)
+        facts = facts.copy_with(  # What the gates decided stays.
+            route=admitted.route,
+            access=admitted.access,
+            reply=admitted.reply,
+            admission=result.admission,
+        )
+        return Received(facts, early)
+
     async def apply(self, result: Result, messages: list[Received]) -> list[Received]:
         """Messages and their context as they stand now: edited, or gone."""
         current = []
-        for each in messages:
-            facts = each.facts
+        for facts, early, number in messages:
             if facts.supplemental or facts.message.inbound_history:
                 facts = await self._correct_context(result, facts)
             change = await self.store.get(CORRECTIONS, _key(result, facts.message_id))
@@ -88,7 +102,7 @@ class Corrections:
                 )
                 facts = facts.replace(message=message)
             if not (change and change.is_deleted):
-                current.append(Received(facts, each.early, each.number))
+                current.append(Received(facts, early, number))
         return current
 
     async def _note(self, result: Result, id: str, text: str | None, is_needed: bool) -> str | None:
