@@ -20,11 +20,11 @@ from kernel.context import Context, build_context
 from kernel.delivery.contract import Payload
 from kernel.delivery.dispatcher import Agent, Dispatcher
 from kernel.errors import ContractError
-from kernel.extras import checks, control, limits, notices, observers, offering, supplements
+from kernel.extras import checks, control, limits, notices, observers, supplements
 from kernel.extras.assembled import Prepared, PreparedDispatcher
 from kernel.extras.bursts import Burst, Bursts, Received, merge
 from kernel.extras.checks import ask
-from kernel.extras.choices import Choices
+from kernel.extras.choices import Choices, show_choice
 from kernel.extras.control import Turn
 from kernel.extras.corrections import Corrections
 from kernel.extras.hooks import Hooks
@@ -89,7 +89,7 @@ class Run:
     claims: list[str] = field(default_factory=list)  # The events that only this run may answer.
     messages: list[Received] = field(default_factory=list)  # Its own, or all those of its burst.
     loan: Loan | None = None  # The pending history that its turn reads.
-    held: list[Place | Loan | Burst] = field(default_factory=list)  # All that others wait for.
+    held: list[Place | Loan | Burst] = field(default_factory=list)  # Other runs wait for these.
     observers: observers.Watching | None = None
 
 
@@ -245,7 +245,7 @@ async def dispatch(run: Run, context: Context, turn: Turn) -> None:
         return turn.stop_reply or run.kernel.agent_for(context.route.agent_id)(context)
 
     if context.offer:
-        await offering.show_choice(run.adapter, context, run.kernel.clock, run.result.warn)
+        await show_choice(run.adapter, context, run.kernel.clock, run.result.warn)
     if outbox := await run.dispatcher.open_outbox(context):
         outbox.note_claims(run.claims)
     await run.dispatcher.run(context, agent)

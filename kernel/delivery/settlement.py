@@ -8,9 +8,9 @@ from typing import Any
 from kernel.calls import Warn, awaited, call, finish, notify
 from kernel.delivery.contract import Delivered, DeliveryInfo, PartialDeliveryError, Settlement
 from kernel.errors import NotDispatchedError, wrong_return
+from kernel.extras.choices import Offering
 from kernel.extras.durable import Outbox
 from kernel.extras.hooks import Hooks
-from kernel.extras.offering import Offering
 from kernel.extras.preview import holds_all_of
 from kernel.extras.speech import is_silence, spoken
 from kernel.store import Store

@@ -1,21 +1,32 @@
-"""Answers to an offer: a press, a reaction, or a label or number that is typed.
+"""Choices: `Offering` puts them to a person, and `Choices` reads the answer.
 
-`read` only finds the offer, and the answer then passes the gates like any message. `take` makes it
-count. That happens in the offer's session, which runs one turn at a time, so it happens once.
+An answer is a press, a reaction, or a typed label or number. `read` only finds its offer, and the
+answer then passes the gates like any message. `take` makes it count. That happens in the offer's
+session, which runs one turn at a time, so it happens once.
 """
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
 
 from kernel.access import MentionDecision
 from kernel.admission import Admission
+from kernel.calls import Warn, notify
 from kernel.clock import Clock
-from kernel.extras.offer import MAX_LABEL, Offer
-from kernel.extras.offering import OFFERS, POINTERS, pointer, room_key
+from kernel.context import Context
+from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
+from kernel.extras.offer import MAX_DAYS, MAX_LABEL, Offer
 from kernel.facts import Excerpt, Facts, Message, Sender, Supplemental
 from kernel.gates import Prior, decide_access
+from kernel.keys import join_key
 from kernel.result import Result
-from kernel.store import Store
+from kernel.store import Store, Table
+
+QUESTION = "Please choose."  # For a payload that has choices and no text.
+OFFERS = Table("offers", Offer, capacity=10_000, keep_days=MAX_DAYS + 1)
+# A typed answer names no offer. These lead to one, from a room, a thread, a person or a message.
+POINTERS = Table("offer_pointers", str, capacity=100_000, keep_days=MAX_DAYS + 1)
 
 CHOICE = Admission.dispatch("choice")
 NO_SUCH_CHOICE = Admission.drop("no_such_choice")
@@ -35,7 +46,74 @@ def is_button(value: object) -> bool:
 
 
 @dataclass
+class Offering:
+    """One payload with choices, on its way out."""
+
+    store: Store
+    payload: Payload
+    info: DeliveryInfo
+
+    @cached_property
+    def id(self) -> str:
+        """The same for each attempt to send it, and for no other question."""
+        return sha256(f"{self.info.key} {self.payload.model_dump_json()}".encode()).hexdigest()[:20]
+
+    async def open(self, adapter: object) -> Payload:
+        """Store the offer. Returns the payload to send, and gives `info` any buttons."""
+        payload = self.payload
+        has_buttons = getattr(adapter, "has_buttons", False)
+        text = payload.text.strip() or QUESTION
+        # Beside a label such as "2", a number would be ambiguous.
+        is_numbered = not (has_buttons or any(each.strip().isdigit() for each in payload.choices))
+        if await self.store.get(OFFERS, self.id) is None:
+            await self._store(text, is_numbered)
+        if has_buttons:
+            labels = enumerate(payload.choices, 1)
+            self.info.buttons = {label: f"choice:{self.id}:{n}" for n, label in labels}
+            return payload.replace(text=text)
+        return payload.replace(text=_with_list(text, payload.choices, is_numbered))
+
+    async def _store(self, text: str, is_numbered: bool) -> None:
+        context = self.info.context
+        reply = context.reply
+        goes_to_dm = reply.mode == "direct"
+        room = _room(context, goes_to_dm)
+        thread = reply.message_thread_id or (None if goes_to_dm else context.conversation.thread_id)
+        offer = Offer(
+            id=self.id,
+            text=text,
+            choices=self.payload.choices,
+            reference=self.payload.reference,
+            is_numbered=is_numbered,
+            expires_at=self.info.clock.now() + self.payload.valid_for,
+            asked=context.sender.id,
+            room=room,
+            route=context.route,
+            reply=reply,
+            event_id=context.message_id,
+            timestamp=context.timestamp,
+        )
+        for key in (room, _pointer(room, "in", thread), _pointer(room, "in", thread, offer.asked)):
+            await self.store.put(POINTERS, key, offer.id, False)
+        await self.store.put(OFFERS, offer.id, offer)
+
+    async def settle(self, settlement: Settlement) -> None:
+        """Note which messages show the offer. It stays open only if all of it may be on screen."""
+        offer = await self.store.get(OFFERS, self.id)
+        is_whole = settlement.outcome in ("sent", "unknown") and not self.info.has_parts_left
+        if offer and not (is_whole or offer.choice):
+            await self.store.delete(OFFERS, offer.id)  # A further attempt stores it again.
+        elif offer and settlement.message_ids:
+            for id in settlement.message_ids:
+                await self.store.put(POINTERS, _pointer(offer.room, "message", id), offer.id, False)
+            offer = offer.replace(message_ids=settlement.message_ids)
+            await self.store.put(OFFERS, offer.id, offer, False)
+
+
+@dataclass
 class Choices:
+    """Finds the offer that a message answers, and lets one answer count."""
+
     store: Store
     clock: Clock
 
@@ -96,7 +174,7 @@ class Choices:
         if await self.store.get(POINTERS, room) is None:  # Most rooms never had an offer.
             return None
         # An event that runs again must not answer an offer that was made since its first run.
-        first_run = pointer(room, "answer", facts.message_id)
+        first_run = _pointer(room, "answer", facts.message_id)
         if offer := await self._follow(first_run):
             return offer
         offer = await self._find_meant(facts, room)
@@ -108,12 +186,12 @@ class Choices:
     async def _find_meant(self, facts: Facts, room: str) -> Offer | None:
         """The offer that a message points at, or else the newest where it was written."""
         if facts.message.reacted_to:
-            return await self._follow(pointer(room, "message", facts.message.reacted_to))
+            return await self._follow(_pointer(room, "message", facts.message.reacted_to))
         thread = facts.conversation.thread_id
         # One's own offer comes first even when it is answered, or a second "1" would go astray.
-        newest = await self._follow(pointer(room, "in", thread, facts.sender.id))
+        newest = await self._follow(_pointer(room, "in", thread, facts.sender.id))
         if newest is None or newest.expires_at <= self.clock.now():
-            anybodys = pointer(room, "in", thread), pointer(room, "message", thread)
+            anybodys = _pointer(room, "in", thread), _pointer(room, "message", thread)
             newest = await self._follow(*anybodys)
         quote = facts.supplemental and facts.supplemental.quote
         if not quote:
@@ -122,7 +200,7 @@ class Choices:
             return newest  # The adapter gives no ids to tell the bot's messages apart by.
         # An event's id is often the message's own, after that of its room.
         ids = quote.id, re.split("[:/]", quote.id or "")[-1]
-        return await self._follow(*(pointer(room, "message", id) for id in ids))
+        return await self._follow(*(_pointer(room, "message", id) for id in ids))
 
     async def _follow(self, *pointers: str) -> Offer | None:
         for key in pointers:
@@ -131,8 +209,32 @@ class Choices:
         return None
 
 
-def _room(facts: Facts) -> str:
-    return room_key(facts, facts.conversation.kind == "direct")
+async def show_choice(adapter: object, context: Context, clock: Clock, warn: Warn) -> None:
+    """Let an adapter that can edit its messages mark the offer as answered."""
+    offer = context.offer
+    if offer and offer.message_ids:
+        # Without its list, a text of several messages might be cut in other places than it was.
+        if len(offer.message_ids) > 1 and not getattr(adapter, "has_buttons", False):
+            offer = offer.replace(text=_with_list(offer.text, offer.choices, offer.is_numbered))
+        info = DeliveryInfo(context, clock, f"{offer.id} chosen")
+        await notify("show_choice", warn, getattr(adapter, "show_choice", None), offer, info)
+
+
+def _with_list(text: str, choices: tuple[str, ...], is_numbered: bool) -> str:
+    lines = [f"{n}. {label}" if is_numbered else f"- {label}" for n, label in enumerate(choices, 1)]
+    hint = "Answer with a number or its words." if is_numbered else "Answer with one of these."
+    return "\n\n".join([text, "\n".join(lines), hint])
+
+
+def _room(facts: Facts, is_direct: bool = False) -> str:
+    """A DM goes by its person, since a reply that is sent there does not learn the DM's id."""
+    if is_direct or facts.conversation.kind == "direct":
+        return join_key(facts.channel, facts.account, "direct", facts.sender.id)
+    return join_key(facts.channel, facts.account, "group", facts.conversation.id)
+
+
+def _pointer(room: str, *parts: str | None) -> str:
+    return f"{room} {join_key(*(part or '' for part in parts))}"
 
 
 def _may_be_typed_answer(facts: Facts, result: Result) -> bool:

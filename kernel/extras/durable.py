@@ -19,8 +19,8 @@ from kernel.context import Context
 from kernel.delivery.contract import Delivered, DeliveryInfo, Payload
 from kernel.delivery.outbox import UNKNOWN_SENDS, UnknownSend
 from kernel.errors import NotDispatchedError, PermanentError, causes
+from kernel.extras.choices import OFFERS
 from kernel.extras.limits import mend
-from kernel.extras.offering import OFFERS
 from kernel.extras.pacer import MAX_ATTEMPTS, Part, may_repeat
 from kernel.extras.safe_text import describe
 from kernel.facts import Event, Facts

@@ -44,7 +44,8 @@ def list_problems(error: ValidationError) -> str:
     """The first few problems, each as `dotted.key: what is wrong`."""
     problems = []
     for problem in error.errors()[:5]:
-        key, message = ".".join(map(str, problem["loc"])), problem["msg"]
+        key = ".".join(map(str, problem["loc"]))
+        message = problem["msg"]
         if problem["type"] == "extra_forbidden":
             fields = FIELDS.get(error.title, ())
             message = f"no such field{did_you_mean(key, fields)}"
