@@ -53,6 +53,11 @@ class Answer(_AsCode):
         return ", ".join(parts) + "."
 
 
+SLOW = Answer("slowly")
+STREAM = Answer("streamed")
+LONG = Answer(filler="rain ")
+
+
 @dataclass(frozen=True, repr=False)
 class Beat(_AsCode):
     """`after` is the seconds since the step before. With None, the bot finishes its work first."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from channels_demo.checks import fidelity, malformed, quirks, receiving, replying
+from channels_demo.checks import malformed, quirks, reading, receiving, replying, stress, writing
 from channels_demo.checks.report import Report, Verdict
 from channels_demo.checks.rules.errors import own_faults
 from channels_demo.checks.rules.rule import Fault
@@ -22,7 +22,7 @@ from kernel.extras.safe_text import did_you_mean
 # In the order in which an adapter is usually built.
 CHECKS = tuple(
     each
-    for module in (receiving, replying, malformed, fidelity, quirks)
+    for module in (receiving, replying, malformed, reading, writing, stress, quirks)
     for each in vars(module).values()
     if isinstance(each, Check)
 )

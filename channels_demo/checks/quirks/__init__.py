@@ -13,7 +13,7 @@ from types import ModuleType
 
 from channels_demo.checks.quirks import matrix, slack, telegram
 from channels_demo.checks.scenario import ExpectationError, Scenario, check
-from channels_demo.checks.story import Answer, Notice, Reword, Say, Wording
+from channels_demo.checks.story import SLOW, Notice, Reword, Say, Wording
 from channels_demo.checks.texts import LINK
 from channels_demo.platforms import PACKAGED
 from channels_demo.toolkit.simulator import UnsupportedError
@@ -79,7 +79,7 @@ async def say_everything(t: Scenario, wording: Wording) -> None:
             reword,
             Say("bob", f"M2 see {LINK}", room="random"),
             Say("ada", "@bot M3 ask @bob", room="random"),
-            Say("ada", f"@bot M4 see {LINK}", thread=thread, answer=Answer("slowly")),
+            Say("ada", f"@bot M4 see {LINK}", thread=thread, answer=SLOW),
         )
     await t.play(reword, Say("ada", "M1 a < b", room="dm"))
     if "replies" in t.can:
