@@ -14,7 +14,7 @@ from typing import Any
 
 from channels_demo.replay.readers.base import Entry
 from channels_demo.toolkit.scene import Call
-from kernel import Conversation, Facts, Result, Sender, describe_media
+from kernel import Result, describe_media
 from kernel.extras.safe_text import describe, make_preview
 
 COLUMNS = (
@@ -38,116 +38,65 @@ class Row:
 
     position: str  # Where it is in the file.
     time: datetime | None
-    replies: int  # Messages that the bot posted.
-    sent: list[Call]  # The calls that posted them.
     result: Result
-    _room: str | None  # As the file names them, if it does.
-    _sender_name: str | None
+    sent: list[Call]  # The calls that posted.
+    replies: int  # Messages that the bot posted.
+    admission: str
+    reason: str
+    stage: str  # Where the outcome was decided.
+    gate: str | None
+    error: str | None
+    session_key: str | None
+    agent: str | None
+    prompt_size: int | None  # Characters; None unless the agent ran.
+    id: str | None
+    room: str | None
+    sender_name: str | None
+    sender: str | None = None
+    kind: str | None = None
+    conversation: str | None = None
+    thread: str | None = None
+    text: str | None = None  # The current message as the agent sees it.
+    media: int | None = None
+    history: int | None = None  # Pending messages that the agent was given.
 
     @classmethod
     def of(cls, entry: Entry, result: Result, calls: list[Call]) -> Row:
-        time = None if entry.time is None else datetime.fromtimestamp(entry.time, UTC)
-        sent = [call for call in calls if call.posts]
-        replies = sum(len(call.posts) for call in sent)
-        return cls(entry.position, time, replies, sent, result, entry.room, entry.sender)
-
-    # The outcome
-
-    @property
-    def admission(self) -> str:
-        return self.result.admission.kind
-
-    @property
-    def reason(self) -> str:
-        return self.result.admission.reason
-
-    @property
-    def stage(self) -> str:
-        """Where the outcome was decided."""
-        return self.result.stage
-
-    @property
-    def gate(self) -> str | None:
-        return self.result.gate
-
-    @property
-    def error(self) -> str | None:
-        return describe(self.result.error) if self.result.error else None
-
-    @property
-    def agent(self) -> str | None:
-        facts = self.result.context or self.result.facts
-        return facts.route.agent_id if facts and facts.route else None
-
-    @property
-    def session_key(self) -> str | None:
-        return self.result.session_key
-
-    @property
-    def history(self) -> int | None:
-        """Pending messages that the agent was given."""
-        context = self.result.context
-        return len(context.history) if context else 0 if self._facts else None
-
-    @property
-    def prompt_size(self) -> int | None:
-        """Characters; None unless the agent ran."""
-        return len(self.result.context.prompt) if self.result.context else None
-
-    # The message
-
-    @property
-    def id(self) -> str | None:
-        return self.result.event.id if self.result.event else None
-
-    @property
-    def text(self) -> str | None:
-        """The current message as the agent sees it."""
-        return facts.message.text if (facts := self._facts) else None
-
-    @property
-    def media(self) -> int | None:
-        return len(facts.media) if (facts := self._facts) else None
-
-    @property
-    def sender(self) -> str | None:
-        return who.id if (who := self._who) else None
-
-    @property
-    def sender_name(self) -> str | None:
-        return self._sender_name or (who.name or who.id if (who := self._who) else None)
-
-    @property
-    def kind(self) -> str | None:
-        return where.kind if (where := self._where) else None
-
-    @property
-    def conversation(self) -> str | None:
-        return where.id if (where := self._where) else None
-
-    @property
-    def thread(self) -> str | None:
-        return where.thread_id if (where := self._where) else None
-
-    @property
-    def room(self) -> str | None:
-        if where := self._where:
-            return self._room or where.label or where.id
-        return self._room or (self.result.event.conversation_id if self.result.event else None)
-
-    @property
-    def _facts(self) -> Facts | None:
-        return self.result.context or self.result.resolved
-
-    @property
-    def _who(self) -> Sender | None:
-        return known.sender if (known := self._facts or self.result.preflight) else None
-
-    @property
-    def _where(self) -> Conversation | None:
-        return known.conversation if (known := self._facts or self.result.preflight) else None
-
-    # As a whole
+        context = result.context
+        routed = context or result.facts
+        row = cls(
+            position=entry.position,
+            time=None if entry.time is None else datetime.fromtimestamp(entry.time, UTC),
+            result=result,
+            sent=[call for call in calls if call.posts],
+            replies=sum(len(call.posts) for call in calls),
+            admission=result.admission.kind,
+            reason=result.admission.reason,
+            stage=result.stage,
+            gate=result.gate,
+            error=describe(result.error) if result.error else None,
+            session_key=result.session_key,
+            agent=routed.route.agent_id if routed and routed.route else None,
+            prompt_size=len(context.prompt) if context else None,
+            id=result.event.id if result.event else None,
+            room=entry.room or (result.event.conversation_id if result.event else None),
+            sender_name=entry.sender,
+        )
+        facts = context or result.resolved
+        if facts:
+            row.text = facts.message.text
+            row.media = len(facts.media)
+            row.history = len(context.history) if context else 0
+        known = facts or result.preflight
+        if known and (who := known.sender):
+            row.sender = who.id
+            row.sender_name = entry.sender or who.name or who.id
+        if known and (where := known.conversation):
+            row.kind = where.kind
+            row.conversation = where.id
+            row.thread = where.thread_id
+            row.room = entry.room or where.label or where.id
+        return row
 
     def as_dict(self) -> dict[str, Any]:
         """The flat values, for a table."""
@@ -168,7 +117,7 @@ class Row:
     def heading(self) -> str:
         """When, where, who and what."""
         when = f"{self.time:%Y-%m-%d %H:%M}" if self.time else self.position
-        facts = self._facts
+        facts = self.result.context or self.result.resolved
         said = make_preview(f"{self.text} {describe_media(facts.media)}".strip()) if facts else ""
         who = f"{self.sender_name}:" if self.sender_name and said else self.sender_name
         return " ".join(filter(None, (when, self.room and f"[{self.room}]", who, said)))
