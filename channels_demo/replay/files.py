@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import json
 import os
@@ -33,6 +32,7 @@ FREE_VALUES = 1_000_000  # A parsed value takes up to 250 bytes, however short i
 MIN_BYTES_PER_VALUE = 8
 MAX_VALUES_PER_PACKED_BYTE = 3
 
+_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _SPACE = re.compile(r"\s*")
 _LAST_WORD = re.compile(r"[\w\\.-]*\s*")
 _DAMAGED = "the zip is damaged or incomplete; download it again"
@@ -43,7 +43,7 @@ class RecordingError(ConfigError):
     """A recording cannot be replayed. The message names the file, the cause and what to do."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class File:
     """Something that can be read any number of times, also by two readers at once."""
 
@@ -74,31 +74,27 @@ class File:
         with self.open() as stream:
             return stream.read(size)
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """The lines that are not blank, with their numbers. An endless one is cut short."""
+    def lines(self, errors: str = "replace") -> Iterator[tuple[str, str]]:
+        """The lines that are not blank, with their positions. An endless one is cut short."""
         with self.open() as stream:
             # IRC has no encoding, so one stray byte must not cost the whole log.
-            text = io.TextIOWrapper(stream, "utf-8-sig", errors="replace")
+            text = io.TextIOWrapper(stream, "utf-8", errors)
             read = partial(text.readline, MAX_SYNC_BYTES + 1)
             for number, line in enumerate(iter(read, ""), 1):
                 rest = line
                 while rest and rest[-1] != "\n":
                     rest = read()
-                if not line.isspace():
-                    yield number, line.rstrip("\n").lstrip("\ufeff")  # `cat` leaves marks inside.
+                line = line.rstrip("\n").lstrip("\ufeff")  # After `cat`, any line can have a mark.
+                if line and not line.isspace():
+                    yield f"{self.name}:{number}", line
 
     def encoding_notes(self) -> list[str]:
         """A note if `lines` has to replace any letters."""
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        line = 1
-        with self.open() as stream:
-            while block := stream.read(1024**2):
-                try:
-                    line += decoder.decode(block).count("\n")
-                except UnicodeDecodeError as error:
-                    line += error.object.count(b"\n", 0, error.start)
-                    advice = "such letters are read as \ufffd; save the file as UTF-8"
-                    return [f"{self.name} is not UTF-8, first in line {line}: {advice}."]
+        for position, line in self.lines("surrogateescape"):
+            if not line.isascii() and _BAD_BYTE.search(line):
+                where = f"first in line {position.rpartition(':')[2]}"
+                advice = "such letters are read as \ufffd; save the file as UTF-8"
+                return [f"{self.name} is not UTF-8, {where}: {advice}."]
         return []
 
     def documents(self) -> list[Any]:

@@ -1,14 +1,15 @@
 """Tell what a file is from what is in it, and say what to do about one that is no recording."""
 
 import re
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from channels_demo.platforms import PlatformLike, find_platform
 from channels_demo.replay.files import File, RecordingError, ValueBudget, check_size, find_files
 from channels_demo.replay.readers import element, irc, irc_lines, native, slack, telegram
-from channels_demo.replay.readers.base import Reader
-from channels_demo.replay.readers.responses import Page, platform_of_page, read_pages, refusal_in
+from channels_demo.replay.readers.base import Reader, counted
+from channels_demo.replay.readers.responses import Page, find_history, find_pages, merge_pages
 from channels_demo.replay.recording import Recording
 
 TEXT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".log", ".txt", ".weechatlog")
@@ -53,7 +54,7 @@ def open_recording(source: Any, platform: PlatformLike | None = None) -> Recordi
         else:
             check_size(name, files)
             found += _read_file(files[0], wanted, ValueBudget())
-    readers = read_pages([each for each in found if isinstance(each, Page)])
+    readers = merge_pages([each for each in found if isinstance(each, Page)])
     readers += [each for each in found if isinstance(each, Reader)]
 
     shown = sorted({reader.platform for reader in readers if reader.platform})
@@ -82,20 +83,36 @@ def _read_bundle(
         check_size(name, texts)
         for file in texts:
             budget.charge(file)
-        return [slack.SlackExport(texts)]
-    # The rest of such an export is attachments, which can be JSON and logs too.
-    texts = [f for f in texts if f.path.name.lower() in ("result.json", "export.json")] or texts
+        export = slack.SlackExport(texts)
+        notes += _passed_over(export.passed_over)
+        return [export]
+    # The rest of a Telegram or Element export is attachments, which can be JSON and logs too.
+    texts = [file for file in texts if _is_export(file)] or texts
     check_size(name, texts)
     readers: list[Reader | Page] = []
+    unread = set(files)
     for file in texts:
-        try:
+        with suppress(_NotARecording):
             readers += _read_file(file, platform, budget)
-        except _NotARecording:
-            notes.append(f"{file.name} is not a recording, and was passed over.")
+            unread.remove(file)
     if not readers:
         is_html = any(file.path.suffix.lower() == ".html" for file in files)
         raise RecordingError(f"{name}: {HTML if is_html else f'no recording in it; {EXPECTED}'}")
+    notes += _passed_over(sorted(unread, key=_in_order))
     return readers
+
+
+def _is_export(file: File) -> bool:
+    """A saved response may well have the same name, and the pages beside it must be read too."""
+    is_named = file.path.name.lower() in ("result.json", "export.json")
+    return is_named and not re.search(rb'"(ok|chunk|code|update_id)"\s*:', file.head(100))
+
+
+def _passed_over(files: list[File]) -> list[str]:
+    if not files:
+        return []
+    names = ", ".join(file.name for file in files[:3]) + ", ..." * (len(files) > 3)
+    return [f"Passed over {counted(len(files), 'file')}, not known as a recording: {names}"]
 
 
 def _in_order(file: File) -> list[str]:
@@ -117,17 +134,18 @@ def _read_file(file: File, platform: str | None, budget: ValueBudget) -> list[Re
         raise _NotARecording(f"{file.name}: the file is empty; {EXPECTED}")
     if native.is_json_lines(file, lines):
         budget.charge(file)
-        if platform_of_page(native.parse_line(lines[0])):
+        if find_history(native.parse_line(lines[0])):
             return _read_json(file, platform)
-        return [native.JsonLines(file, platform)]
+        return [native.read_json_lines(file, platform)]
     if irc_lines.is_log(lines):
         return [irc.IrcLog(file, lines)]
     if b"\0" in head or head.startswith(b"%PDF"):  # Not earlier: a crash leaves zeros in a log.
         raise _NotARecording(f"{file.name}: this is not a text file; {EXPECTED}")
-    if native.is_irc_capture(lines):
-        return [native.IrcCapture(file, "irc")]
+    if any(map(native.IRC_LINE.match, lines)):
+        return [native.Capture(file, "irc", file.lines)]
     # A bracket may also open a timestamp, in figures or in words.
-    if re.match(r"\s*(\{|\[(?!\d+[-:/.]\d|[A-Z]))", lines[0]):
+    starts_as_json = re.match(r"\s*(\{|\[(?!\d+[-:/.]\d|[A-Z]))", lines[0])
+    if starts_as_json or file.path.suffix.lower() == ".json":
         budget.charge(file)
         return _read_json(file, platform)
     raise _NotARecording(f"{file.name}: this is neither JSON nor an IRC log; {EXPECTED}")
@@ -148,11 +166,10 @@ def _sample(file: File) -> list[str]:
 def _read_json(file: File, platform: str | None) -> list[Reader | Page]:
     documents = file.documents()
     if native.is_foreign(platform):
-        return [native.JsonDocuments(file, documents, platform)]
+        return [native.read_documents(file, documents, platform)]
+    if pages := find_pages(file, documents):
+        return [*pages]
     first = documents[0]
-    pages = first if isinstance(first, list) and len(documents) == 1 else documents
-    if pages and (platform_of_page(pages[0]) or all(map(refusal_in, pages))):
-        return [_page(file, number, page, len(pages)) for number, page in enumerate(pages, 1)]
     if telegram.is_export(first):
         return [telegram.TelegramExport(file, documents)]
     if len(documents) == 1 and element.is_export(first):
@@ -160,14 +177,4 @@ def _read_json(file: File, platform: str | None) -> list[Reader | Page]:
     if slack.is_part_of_export(file, first):
         advice = "give the whole zip or folder, the one that holds channels.json"
         raise file.error(f"this is one file of a Slack export; {advice}")
-    return [native.JsonDocuments(file, documents, platform)]
-
-
-def _page(file: File, number: int, document: Any, pages: int) -> Page:
-    name = file.name if pages == 1 else f"{file.name}, page {number}"
-    if code := refusal_in(document):
-        problem = f"the platform answered with the error {code[:80]}, and no messages"
-        raise RecordingError(f"{name}: {problem}; fetch it again")
-    if not (platform := platform_of_page(document)):
-        raise RecordingError(f"{name}: this is no page of history, as the first one is")
-    return Page(file, name, platform, document)
+    return [native.read_documents(file, documents, platform)]

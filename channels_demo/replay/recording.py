@@ -9,7 +9,7 @@ from itertools import islice
 from channels_demo.platforms import Platform
 from channels_demo.replay.files import RecordingError
 from channels_demo.replay.readers.base import Participant, Reader
-from channels_demo.replay.readers.native import NativeReader
+from channels_demo.replay.readers.native import Capture
 
 # What an id looks like. A bot with such an id need not appear in the recording.
 ID_SHAPES = {
@@ -31,7 +31,7 @@ class Recording:
         self.readers = readers
         self._passed_over = passed_over
         self.kind = " and ".join(dict.fromkeys(reader.kind for reader in readers))
-        self._is_capture = all(isinstance(reader, NativeReader) for reader in readers)
+        self._is_capture = all(isinstance(reader, Capture) for reader in readers)
 
     def __repr__(self) -> str:
         return f"<Recording {self.kind}: {self.total:,} messages, {len(self.people):,} people>"

@@ -25,7 +25,8 @@ def generate_workspace(messages: int = 400, seed: int = 0) -> bytes:
     """
     if messages < 0:
         raise ValueError("a workspace cannot have fewer than 0 messages")
-    random, buffer = Random(seed), io.BytesIO()
+    random = Random(seed)
+    buffer = io.BytesIO()
     days = max(DAYS, -(-messages // MOST_A_DAY))
     deck: list[Scene] = []
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -267,6 +267,7 @@ async def test_irc_lines_from_a_server_are_native_events():
         (lines(WORKSPACE["D1/2026-01-01.json"]), "give the whole zip or folder"),
         (b'{\n"a": 1,,\n"b": 2}', "not valid JSON at line 2"),
         (b"[" * 100_000, "nest at most 100"),
+        (upload("a.json", b'// mine\n{\n"a": 1\n}'), "not valid JSON at line 1"),
         (b'{"name": "left-pad"}', "--platform"),
         (b"name,age\nada,36\n", "neither JSON nor an IRC log"),
         (b"[2026-01-01 10:00:00] INFO started\n", "neither JSON nor an IRC log"),

@@ -139,3 +139,51 @@ async def test_the_list_of_users_says_whether_a_post_through_an_app_is_a_persons
     post = said(0, user, "<@U9> hi", bot_id="B1", app_id="A1")
     export = {"users.json": WORKSPACE["users.json"], "general/2026-01-01.json": [post]}
     assert reasons((await play(zipped(export), "U9"))[0]) == [reason]
+
+
+async def test_saved_replies_join_the_room_whose_history_has_their_root():
+    root = said(0, "U1", "launch", thread_ts=f"{T0}.000100", reply_count=1)
+    reply = said(5, "U2", "<@UB> when?", thread_ts=root["ts"])
+    pages = {"a-thread.json": [root, reply], "general.json": [said(9, "U1", "later"), root]}
+    source = zipped({name: {"ok": True, "messages": each} for name, each in pages.items()})
+    rows, _ = await play(source, "UB")
+    assert reasons(rows) == ["missing_mention", "duplicate", "mentioned", "missing_mention"]
+    assert rows[2].conversation == "C-general" and "lacks" not in notes(source, "UB")
+    assert rows[2].result.context.prompt.count("launch") == 1
+
+
+async def test_search_results_keep_their_own_rooms():
+    matches = [said(n, "U1", "hi", channel={"id": f"C{n}"}) for n in (2, 1)]
+    rows, _ = await play(lines({"ok": True, "messages": {"matches": matches}}), "UB")
+    assert [row.conversation for row in rows] == ["C1", "C2"]
+    results = [{"result": matrix(n, "hi") | {"room_id": f"!{n}:x"}} for n in (1, 2)]
+    found = {"search_categories": {"room_events": {"results": results}}}
+    rows, _ = await play(lines(found), "@b:x")
+    assert [row.conversation for row in rows] == ["!1:x", "!2:x"]
+
+
+async def test_events_of_one_millisecond_are_played_in_the_order_they_were_sent():
+    chunk = [matrix(n, str(n)) | {"origin_server_ts": T0 * 1000} for n in (2, 1)]
+    rows, _ = await play(lines({"chunk": chunk}), "@b:x")
+    assert [row.text for row in rows] == ["1", "2"]
+
+
+def test_a_page_with_the_name_of_an_export_does_not_hide_the_others():
+    pages = {"result.json": slack_page(1), "result2.json": slack_page(2)}
+    assert open_recording(zipped(pages)).total == 2
+
+
+def test_a_file_in_a_slack_room_that_is_no_day_is_named():
+    export = WORKSPACE | {"secret/2026-01-02 (1).json": [], "integration_logs.json": []}
+    assert "1 file, not known as a recording: upload/secret/2026" in notes(zipped(export), "U9")
+
+
+async def test_a_telegram_chat_without_an_id_is_not_left_out():
+    oldest = {"name": "Tea", "type": "private_group", "messages": [wrote(1, 1, "hi")]}
+    rows, _ = await play(lines({"chats": {"list": [oldest, chat("private_group", 5)]}}), 9)
+    assert [row.text for row in rows] == ["hi"]
+
+
+def test_a_telegram_date_in_another_spelling_is_named():
+    message = {"id": 1, "type": "message", "date": "31/01/2024 10:00", "from_id": 1, "text": "hi"}
+    assert "'31/01/2024 10:00'" in notes(lines(chat("private_group", 5, message)), 9)

@@ -3,8 +3,9 @@
 import pytest
 
 from channels_demo.replay import open_recording
+from channels_demo.replay.readers.base import NOT_A_MEMBER
 from channels_demo.replay.readers.irc import NOT_TALK
-from tests.replay.recordings import lines, play, slack, upload
+from tests.replay.recordings import lines, play, reasons, slack, upload, zipped
 
 
 async def read(text, name="tea.log"):
@@ -140,3 +141,94 @@ async def test_a_year_turns_in_a_log_that_names_none():
 def test_a_file_that_is_not_utf8_is_noted(text):
     assert "tea.log is not UTF-8, first in line 2" in notes(text.encode("cp1252"))
     assert "UTF-8" not in notes(text.encode())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "*\totto sets quiet on x!*@*",
+        "*\totto sets channel limit to 50",
+        "*\totto removes user limit",
+        "*\tReceived a CTCP VERSION from otto",
+        "*\t[otto] End of WHOIS list.",
+        "*\tConnecting to irc.example.org (192.0.2.1:6697)",
+        "<***>\tBuffer Playback...",
+        "* You were kicked from #tea by otto (no)",
+        "* Retrieving #tea modes...",
+        "#tea created on Mon Jan 05 10:00:00 2026",
+        "------------- Begin Session -------------",
+        " ",
+        "Mode is +nt",
+        "otto kicked mira from the channel (no)",
+        "You're now known as kit_",
+        "Connected to IRC (irc.example.org +6697)",
+        "[@otto] [ kit] [ mira]",
+        "*** mira changed host to 'a@b'",
+    ],
+)
+async def test_what_a_client_says_of_the_channel_or_session_is_a_notice(line):
+    rows, summary = await read(f"[09:00] <otto> hello\n[09:00] {line}\n")
+    assert (len(rows), summary.skipped) == (1, {NOT_TALK: 1})
+
+
+@pytest.mark.parametrize(
+    ("line", "nick", "text"),
+    [
+        ("\x0301[09:00] <\x0304@mira\x0f> hi", "mira", "hi"),
+        ("01[09:00] <\x02mira\x02> hi", "mira", "hi"),
+        ("[09:00] <mira.ng> hi", "mira_ng", "hi"),
+        ("09:00\t *\tmira has quit (coffee)", "mira", "* mira has quit (coffee)"),
+        ("09:00  * mira changed the topic again", "mira", "* mira changed the topic again"),
+    ],
+)
+async def test_talk_is_not_lost_to_its_colours_its_nick_or_its_words(line, nick, text):
+    rows, _ = await read(f"[09:00] <otto> hello\n{line}\n")
+    assert (rows[1].sender_name, rows[1].text, rows[1].reason) == (nick, text, "missing_mention")
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("#tea.Libera.log", "Session Ident: #tea\n"),
+        ("irc.libera.#tea.weechatlog", ""),
+        ("libera/#tea/2026-01-15.log", ""),
+        ("tea/2026-01-15.log", ""),
+        ("kit_libera_#tea_20260115.log", ""),
+    ],
+)
+async def test_the_channel_is_found_where_each_client_names_it(name, header):
+    [row], _ = await read(f"{header}[09:00] <mira> hello\n", name)
+    assert row.conversation == "#tea"
+
+
+@pytest.mark.parametrize("name", ["libera/mira/2026-01-15.log", "irc.libera.mira.weechatlog"])
+async def test_a_log_that_is_named_after_a_nick_is_a_private_chat(name):
+    rows, _ = await read("[09:00] <Mira> hello\n[09:01] <kit> hi\n", name)
+    assert reasons(rows) == ["direct_message", "self"]
+    _, summary = await read("[09:00] <mira> hello\n[09:01] <otto> hi\n", name)
+    assert summary.skipped == {NOT_A_MEMBER: 2}
+
+
+async def test_a_date_in_another_language_costs_no_message_and_is_noted():
+    log = "**** BEGIN LOGGING AT Thu Oct 15 09:00:00 2026\nOkt 15 23:00:00 <a>\tx\n"
+    log += "Okt 16 08:00:00 <a>\ty\n"
+    rows, _ = await read(log)
+    assert [f"{row.time:%F %H}" for row in rows] == ["2026-10-15 23", "2026-10-16 08"]
+    assert "cannot be read, as 'Okt 15'" in notes(log.encode())
+
+
+async def test_a_time_in_a_stray_line_does_not_start_a_new_day():
+    rows, _ = await read("[09:00] <a> x\nbuild 5 at 03:00 failed\n[09:01] <a> y\n")
+    assert (rows[1].time - rows[0].time).total_seconds() == 60
+
+
+async def test_a_header_is_read_through_colours_and_odd_spaces():
+    [row], _ = await read("\x1b[32m--- Log\xa0opened Thu Jan 15 09:00:00 2026\x1b[0m\n09:00 <a> x")
+    assert f"{row.time:%F}" == "2026-01-15"
+
+
+def test_a_folder_reads_a_day_of_actions_and_names_what_it_passes_over():
+    line = b"[09:00:00] * mira waves\n"
+    recording = open_recording(zipped({"#tea/2026-01-15.log": line, "#tea/old.log.1": line}))
+    assert recording.total == 1
+    assert "#tea/old.log.1" in recording.notes(recording.cast("mira"))[0]

@@ -1,7 +1,7 @@
 """What a reader gives: native events, the messages that it passed over, and who took part."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -69,9 +69,9 @@ class Reader(ABC):
     def people(self) -> Iterator[Participant]:
         """Everyone who took part, possibly more than once."""
 
+    @abstractmethod
     def count(self) -> int:
         """How many items `entries` gives."""
-        return sum(1 for _ in self.entries(Participant("0")))
 
     def setup(self, bot: Participant) -> list[Any]:
         """Events that tell the adapter what a live bot would already know. They make no rows."""
@@ -88,6 +88,11 @@ def seconds(value: Any, per_second: int = 1) -> float:
     if not 0 <= time < LAST_TIME:
         raise ValueError("not a time")
     return time
+
+
+def numbered(where: str, items: Iterable[Any], noun: str = "item") -> Iterator[tuple[str, Any]]:
+    """Each item with its position."""
+    return ((f"{where}, {noun} {number}", item) for number, item in enumerate(items, 1))
 
 
 def thread_notes(name: str, rootless: int, incomplete: int) -> list[str]:

@@ -1,7 +1,7 @@
 """One Matrix room's past, as Element exports it or a homeserver returns it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from channels_demo.replay.readers.base import (
     Participant,
     Reader,
     Skipped,
+    numbered,
     seconds,
     thread_notes,
 )
@@ -33,9 +34,7 @@ def read_export(file: File, document: Json) -> Reader:
     if not isinstance(document["messages"], list):
         raise file.error("its messages are not as Element writes them; export again")
     name = str(document.get("room_name") or file.path.stem)
-    numbered = enumerate(document["messages"], 1)
-    messages = [(f"{file.name}, item {number}", event) for number, event in numbered]
-    return MatrixRoom("an Element export", name, messages)
+    return MatrixRoom("an Element export", name, numbered(file.name, document["messages"]))
 
 
 class MatrixRoom(Reader):
@@ -44,11 +43,11 @@ class MatrixRoom(Reader):
     platform = "matrix"
 
     def __init__(
-        self, kind: str, name: str, messages: list[tuple[str, Any]], state: Sequence[Any] = ()
+        self, kind: str, name: str, messages: Iterable[tuple[str, Any]], state: Sequence[Any] = ()
     ) -> None:
         self.kind = kind
         self.room_name = name
-        self.messages = sorted(messages, key=lambda message: _time(message[1]))
+        self.messages = sorted(messages, key=lambda message: time_of(message[1]))
         self.events = [event for _, event in self.messages if isinstance(event, dict)]
         self.state = [event for event in state if isinstance(event, dict)]
         # Events that Element got from a sync have no room id.
@@ -64,7 +63,8 @@ class MatrixRoom(Reader):
                     self._read_member(event)
 
     def _read_member(self, event: Json) -> None:
-        who, content = event["state_key"].strip(), event["content"]
+        who = event["state_key"].strip()
+        content = event["content"]
         name = content.get("displayname")
         self.names[who] = name if isinstance(name, str) else self.names.get(who)
         if content.get("is_direct") is True and content.get("membership") == "invite":
@@ -82,7 +82,7 @@ class MatrixRoom(Reader):
         rootless = len(replies.keys() - promised.keys())
         incomplete = sum(replies[id] < count for id, count in promised.items())
         notes = thread_notes(f"The room {self.room_name}", rootless, incomplete)
-        if self.room_id == self.made_up_id:
+        if self.events and self.room_id == self.made_up_id:
             notes.append(f"No event has the room's id, so a policy must call it {self.room_id}.")
         return notes
 
@@ -113,7 +113,7 @@ class MatrixRoom(Reader):
                 continue
             if root := _thread_of(event):
                 threads[root].append(exported)
-            yield Entry(event, position, _time(exported) or None, self.room_name, sender, answer)
+            yield Entry(event, position, time_of(exported) or None, self.room_name, sender, answer)
 
     def _event(self, exported: Json) -> Json:
         event = {"content": {}, **exported.get("decrypted", exported), "room_id": self.room_id}
@@ -150,7 +150,8 @@ def _reply_count(event: Json) -> int:
     return 0
 
 
-def _time(event: Any) -> float:
+def time_of(event: Any) -> float:
+    """In seconds, or 0 if it has none."""
     try:
         return seconds(event.get("decrypted", event)["origin_server_ts"], 1000)
     except ODD_SHAPE:

@@ -3,23 +3,28 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, date, datetime
-from functools import cached_property, lru_cache
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from dateutil.parser import parse
 
 from channels_demo.replay.files import File
 from channels_demo.replay.readers import irc_lines
-from channels_demo.replay.readers.base import UNREADABLE, Entry, Participant, Reader, Skipped
-from channels_demo.replay.readers.irc_lines import DATE, HEADER, split
+from channels_demo.replay.readers.base import (
+    NOT_A_MEMBER,
+    UNREADABLE,
+    Entry,
+    Participant,
+    Reader,
+    Skipped,
+)
+from channels_demo.replay.readers.irc_lines import Line, Talk, is_remark, read_talk, split
 
-DAY = 24 * 60 * 60
-UNDATED = date(2000, 1, 1)
+UNDATED = datetime(2000, 1, 1, tzinfo=UTC)
 NOT_TALK = "joins, parts and other notices"
 
 _DATE_IN_PATH = re.compile(r"(?<!\d)((?:19|20)\d\d)[-/._]?(\d\d)[-/._]?(\d\d)(?!\d)")
 _YEAR_LAST = re.compile(r"(?<!\d)(\d\d?)([-/.])(\d\d?)[-/.]\d")
-_TIME_OF_DAY = re.compile(r"\d\d?:\d\d(?::\d\d)?")
 
 
 class IrcLog(Reader):
@@ -30,140 +35,156 @@ class IrcLog(Reader):
 
     def __init__(self, file: File, sample: list[str]) -> None:
         self.file = file
-        self.channel = _channel(file)
         self.writes_colons = irc_lines.writes_colons(sample)
-        self.has_year_last = any(map(_YEAR_LAST.search, map(_date_text, sample)))
+        self.total = 0
+        self.nicks: dict[str, None] = {}  # In order of appearance.
+        self.orders: set[bool | None] = set()  # What each date says: is its day first?
+        self.odd_date: str | None = None
+        room = None
+        for _, text in file.lines():
+            line = split(text)
+            room = room or line.room
+            self.total += not line.is_header
+            if talk := read_talk(line, self.writes_colons):
+                self.nicks[talk.nick] = None
+            if line.date and (talk or line.is_header):
+                self._note_date(line.date)
+        room = room or _room_in_path(file)
+        self.channel = room if room.startswith(("#", "&")) else room.partition(".")[0]
+        # A client names the log of a private conversation after the other person.
+        named = [nick for nick in self.nicks if nick.casefold() in room.casefold().split(".")]
+        self.partner = named[0] if named and len(self.nicks) <= 2 else None
+
+    def _note_date(self, date: str) -> None:
+        if not _read_day(date, UNDATED, False):
+            self.odd_date = self.odd_date or date
+        elif found := _YEAR_LAST.search(date):
+            first, separator, second = found.groups()
+            is_settled = max(int(first), int(second)) > 12 or separator == "."
+            self.orders.add(int(second) <= 12 if is_settled else None)
 
     def people(self) -> Iterator[Participant]:
-        for _, line in self.file.lines():
-            if talk := irc_lines.read_talk(split(line)[1], self.writes_colons):
-                yield Participant(talk.nick)
+        return map(Participant, self.nicks)
 
     def count(self) -> int:
-        return sum(not HEADER.match(line) for _, line in self.file.lines())
+        return self.total
 
     def notes(self, bot: Participant) -> list[str]:
         name = self.file.name
         notes = self.file.encoding_notes()
         first = next((each for each in self.entries(bot) if isinstance(each, Entry)), None)
-        if first and datetime.fromtimestamp(first.time or 0, UTC).date() == UNDATED:
-            notes.append(f"{name} has no dates, so its first day is taken as {UNDATED}.")
-        if self.has_year_last and self._is_day_first is None:
+        if first and datetime.fromtimestamp(first.time or 0, UTC).date() == UNDATED.date():
+            notes.append(f"{name} has no dates, so its first day is taken as {UNDATED:%Y-%m-%d}.")
+        if self.odd_date:
+            guess = "days are counted from the times alone"
+            notes.append(f"{name} has dates that cannot be read, as {self.odd_date!r}; {guess}.")
+        if self.orders == {None}:
             notes.append(f"{name} has dates that could be day/month; they are read as month/day.")
+        if self.partner:
+            notes.append(f"A log that is named after {self.partner} is read as a private chat.")
         return notes
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
-        calendar = Calendar(_date_in_path(self.file), bool(self._is_day_first))
-        for number, line in self.file.lines():
-            position = f"{self.file.name}:{number}"
-            if HEADER.match(line):
-                calendar.turn_to(_date_text(line))
+        calendar = Calendar(_date_in_path(self.file), day_first=True in self.orders)
+        # Whoever kept a private log may never speak in it.
+        is_outsider = self.partner and len(self.nicks) == 2 and bot.id not in self.nicks
+        for position, text in self.file.lines():
+            line = split(text)
+            if line.is_header:
+                calendar.read(line)
                 continue
-            stamp, rest = split(line)
-            time = calendar.read(stamp) if stamp else calendar.now
-            talk = irc_lines.read_talk(rest, self.writes_colons and stamp is not None)
-            if talk and time is not None:
-                channel = talk.channel or (stamp and stamp["channel"]) or self.channel
-                channel = channel if channel.startswith(("#", "&")) else f"#{channel}"
-                when = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
-                # A log has no hosts or accounts, so the adapter marks each nick as unverified.
-                raw = f"@time={when[:-6]}Z :{talk.nick} {talk.command} {channel} :{talk.text}"
-                yield Entry(raw, position, time, channel, talk.nick)
+            talk = read_talk(line, self.writes_colons)
+            # What looks like a time in some other text must not start a new day.
+            time = calendar.read(line) if talk or is_remark(line) else None
+            if time is None:
+                yield Skipped(position, UNREADABLE)
+            elif talk is None:
+                yield Skipped(position, NOT_TALK)
+            elif is_outsider:
+                yield Skipped(position, NOT_A_MEMBER)
             else:
-                yield Skipped(position, NOT_TALK if irc_lines.is_remark(rest) else UNREADABLE)
+                yield self._entry(talk, position, time, bot)
 
-    @cached_property
-    def _is_day_first(self) -> bool | None:
-        """For dates such as 05/01/2026. None unless some date in the log settles it."""
-        for _, line in self.file.lines() if self.has_year_last else ():
-            if found := _YEAR_LAST.search(_date_text(line)):
-                first, separator, second = found.groups()
-                if max(int(first), int(second)) > 12 or separator == ".":
-                    return int(second) <= 12
-        return None
+    def _entry(self, talk: Talk, position: str, time: datetime, bot: Participant) -> Entry:
+        if self.partner:
+            target = self.partner if talk.nick == bot.id else bot.id
+            room = f"DM {self.partner}"
+        else:
+            room = talk.channel or self.channel
+            target = room = room if room.startswith(("#", "&")) else f"#{room}"
+        when = time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        # A log has no hosts or accounts, so the adapter marks each nick as unverified.
+        raw = f"@time={when} :{talk.nick} {talk.command} {target} :{talk.text}"
+        return Entry(raw, position, time.timestamp(), room, talk.nick)
 
 
 class Calendar:
     """Gives a date to lines that have only a time of day, and a year to those without one."""
 
-    def __init__(self, day: date, day_first: bool) -> None:
+    def __init__(self, day: datetime, day_first: bool) -> None:
         self.day_first = day_first
-        self.midnight = _midnight(day)
-        self.now = self.midnight
-        self._time_of_day = 0.0
+        self.midnight = day
+        self.now: datetime | None = None  # None until a line of this day has had a time.
 
-    def turn_to(self, text: str) -> bool:
-        """Go to the start of the day that a text names, if it does."""
-        today = datetime.fromtimestamp(self.midnight, UTC).date()
-        if day := _parse_date(text, today, self.day_first):
-            self.now = self.midnight = _midnight(day)
-            self._time_of_day = 0
-        return day is not None
-
-    def read(self, stamp: re.Match[str]) -> float | None:
+    def read(self, line: Line) -> datetime | None:
+        """The line's time, or that of the line before if it gives none. None if it is no time."""
+        if day := _read_day(line.date, self.midnight, self.day_first):
+            self.midnight = day
+            self.now = None
+        stamp = line.stamp
+        if not stamp:
+            return self.now or self.midnight
         if stamp["epoch"]:
-            self.now = float(stamp["epoch"])
+            self.now = datetime.fromtimestamp(float(stamp["epoch"]), UTC)
             return self.now
-        hour = int(stamp["hour"])
-        if stamp["half"]:
-            hour = hour % 12 + 12 * (stamp["half"] in "pP")
-        second = float((stamp["second"] or "0").replace(",", "."))
-        time = hour * 3600 + int(stamp["minute"]) * 60 + second
-        if stamp["date"]:
-            if not self.turn_to(f"{stamp['date']} {stamp['year'] or ''}"):
-                return None
-        elif time < self._time_of_day - 3600:
-            self.midnight += DAY
-        else:  # Back by an hour at most: the end of summer time, or a corrected clock.
-            time = max(time, self._time_of_day)
-        self._time_of_day = time
-        self.now = self.midnight + time - _offset(stamp["zone"])
+        minutes = _read_time(f"{stamp['time']} {stamp['half'] or ''} {stamp['offset'] or ''}")
+        if minutes is None:
+            return None
+        seconds = timedelta(seconds=float((stamp["second"] or "0").replace(",", ".")))
+        time = self.midnight + minutes + seconds
+        # A step back of an hour or less is the end of summer time, or a corrected clock.
+        if self.now and time < self.now - timedelta(hours=1):
+            self.midnight += timedelta(days=1)
+            time += timedelta(days=1)
+        self.now = max(time, self.now or time)
         return self.now
 
 
-def _date_text(line: str) -> str:
-    if HEADER.match(line):  # Some put the time between the day and the year.
-        found = DATE.search(_TIME_OF_DAY.sub("", line))
-        return found[0] if found else ""
-    stamp, _ = split(line)
-    return stamp["date"] or "" if stamp else ""
-
-
 @lru_cache
-def _parse_date(text: str, today: date, day_first: bool) -> date | None:
+def _read_day(text: str, today: datetime, day_first: bool) -> datetime | None:
+    """None for no date, or one in another language. The time of day then tells when a day ends."""
     is_new_year = today.month == 12 and "jan" in text.lower()
-    default = datetime(today.year + is_new_year, 1, 1)
+    default = datetime(today.year + is_new_year, today.month, 1)
+    day_first = day_first and bool(_YEAR_LAST.search(text))  # Or 2026-01-05 would be in May.
     with suppress(ValueError, OverflowError):
-        day: date = parse(
-            text, default=default, dayfirst=day_first and bool(_YEAR_LAST.search(text))
-        )
-        return date(day.year, day.month, day.day) if 1970 < day.year < 3000 else None
+        day = parse(text, default=default, dayfirst=day_first, ignoretz=True)
+        if 1970 < day.year < 3000:
+            return datetime(day.year, day.month, day.day, tzinfo=UTC)
     return None
 
 
-def _date_in_path(file: File) -> date:
+@lru_cache(maxsize=24 * 60)
+def _read_time(text: str) -> timedelta | None:
+    """How long after midnight in UTC a time of day is."""
+    with suppress(ValueError):
+        time: datetime = parse(text, default=UNDATED)
+        return time - UNDATED
+    return None
+
+
+def _date_in_path(file: File) -> datetime:
     with suppress(ValueError):
         if dates := _DATE_IN_PATH.findall("/".join(file.path.parts[-4:])):
-            return date(*map(int, dates[-1]))
+            year, month, day = map(int, dates[-1])
+            return datetime(year, month, day, tzinfo=UTC)
     return UNDATED
 
 
-def _midnight(day: date) -> float:
-    return (day - date(1970, 1, 1)).days * DAY
-
-
-def _offset(zone: str | None) -> int:
-    if not zone:
-        return 0
-    seconds = int(zone[1:3]) * 3600 + int(zone[3:].lstrip(":") or 0) * 60
-    return -seconds if zone[0] == "-" else seconds
-
-
-def _channel(file: File) -> str:
-    """Clients name the file or its folder after the channel, and may add a date."""
-    stem = _DATE_IN_PATH.sub("", file.path.stem)
-    for name in (stem, file.path.parent.name):
-        if found := re.search(r"#[^\s,:]*[^\s,:_.-]", name):
-            return found[0]
-    found = re.match(r"[^\W\d_][\w-]*[^\W_]", stem)
-    return f"#{found[0] if found else 'channel'}"
+def _room_in_path(file: File) -> str:
+    """Clients name the file or its folder after the channel or nick, and may add a date."""
+    names = (_DATE_IN_PATH.sub("", file.path.stem), file.path.parent.name)
+    for pattern in (r"#[^\s,:]*[^\s,:_.-]", r"^[^\W\d_][\w.-]*[^\W_]"):
+        for name in names:
+            if found := re.search(pattern, name):
+                return found[0]
+    return "channel"

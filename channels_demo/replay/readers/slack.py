@@ -20,6 +20,7 @@ from channels_demo.replay.readers.base import (
     Participant,
     Reader,
     Skipped,
+    numbered,
     seconds,
     thread_notes,
 )
@@ -46,8 +47,7 @@ class Day(NamedTuple):
 
     start: float
     room: Room
-    name: str
-    load: Callable[[], list[Any]]
+    load: Callable[[], list[tuple[str, Any]]]  # Its messages, with their positions.
 
 
 def is_export(files: list[File]) -> bool:
@@ -83,21 +83,21 @@ class SlackMessages(Reader):
         self._promised: dict[tuple[str, str], int] = {}  # The replies that each root says it has.
         self._replies: Counter[tuple[str, str]] = Counter()
 
-    def add(self, room: Room, name: str, load: Callable[[], list[Any]]) -> None:
+    def add(self, room: Room, load: Callable[[], list[tuple[str, Any]]]) -> None:
         """Reads the messages once, so that a damaged file is found before anything runs."""
-        messages = load()
+        messages = [message for _, message in load()]
         self.total += len(messages)
         for message in messages:
             with suppress(*ODD_SHAPE):
                 self._note_thread(room, message)
                 self._note_author(message)
         start = min(filter(None, map(_time, messages)), default=0)
-        self.days.append(Day(start, room, name, load))
+        self.days.append(Day(start, room, load))
 
     def notes(self, bot: Participant) -> list[str]:
         rootless = self._replies.keys() - self._promised.keys()
         for day in self.days if rootless else ():  # A root does not always say that it is one.
-            messages = (each for each in day.load() if isinstance(each, dict))
+            messages = (each for _, each in day.load() if isinstance(each, dict))
             rootless.difference_update((day.room.id, str(each.get("ts"))) for each in messages)
         incomplete = sum(self._replies[root] < count for root, count in self._promised.items())
         notes = thread_notes("This Slack history", len(rootless), incomplete)
@@ -126,6 +126,8 @@ class SlackMessages(Reader):
                 yield Skipped(position, UNREADABLE)
                 continue
             earlier = threads.pop(key, [])
+            if earlier and earlier[-1].get("ts") == event.get("ts"):  # Saved pages overlap.
+                earlier = earlier[:-1]
             kept = threads[key] = [*earlier, event]
             if len(kept) > THREAD_REPLIES + 2:
                 del kept[1]  # The root stays.
@@ -140,11 +142,10 @@ class SlackMessages(Reader):
         """Merges the rooms, holding only the days that overlap."""
         waiting: list[tuple[float, int, Room, str, Any]] = []
         order = count()
-        for start, room, name, load in sorted(self.days, key=lambda day: day.start):
+        for start, room, load in sorted(self.days, key=lambda day: day.start):
             while waiting and waiting[0][0] < start:
                 yield heapq.heappop(waiting)
-            for number, message in enumerate(load(), 1):
-                position = f"{name}, item {number}"
+            for position, message in load():
                 heapq.heappush(waiting, (_time(message), next(order), room, position, message))
         yield from sorted(waiting)
 
@@ -194,11 +195,13 @@ class SlackExport(SlackMessages):
         for file in files:
             if type := ROOM_LISTS.get(file.path.stem.lower()):
                 rooms |= self._read_rooms(file, type)
+        self.passed_over: list[File] = []
         for file in files:
+            folder = file.path.parent
             if _DAY.fullmatch(file.path.name):
-                folder = file.path.parent
-                room = rooms.get(folder) or unlisted_room(folder.name)
-                self.add(room, file.name, partial(_items, file))
+                self.add(rooms.get(folder) or unlisted_room(folder.name), partial(_messages, file))
+            elif folder in rooms:
+                self.passed_over.append(file)
 
     def _read_users(self, file: File) -> None:
         for user in _items(file):
@@ -233,6 +236,10 @@ def unlisted_room(name: str) -> Room:
     if re.fullmatch(r"[CDG](?=.*\d)[A-Z0-9]+", name):
         return Room(name, "im" if name.startswith("D") else "channel", name)
     return Room(MADE_UP + name, "channel", name)
+
+
+def _messages(file: File) -> list[tuple[str, Any]]:
+    return list(numbered(file.name, _items(file)))
 
 
 def _items(file: File) -> list[Any]:

@@ -62,9 +62,9 @@ class TelegramExport(Reader):
             for document in documents:
                 sections = (document.get(name) or {} for name in ("chats", "left_chats"))
                 listed = [chat for section in sections for chat in section.get("list", ())]
-                self.chats += [
-                    Chat(file.name, chat) for chat in listed or [document] if "id" in chat
-                ]
+                for chat in [document] if "messages" in document else listed:
+                    # The oldest exports have no ids.
+                    self.chats.append(Chat(file.name, {"id": len(self.chats) + 1} | chat))
                 if me := document.get("personal_information"):
                     name = f"{me.get('first_name', '')} {me.get('last_name', '')}".strip()
                     username = (me.get("username") or "").removeprefix("@")
@@ -86,16 +86,7 @@ class TelegramExport(Reader):
         return sum(len(chat.messages) for chat in self.chats)
 
     def notes(self, bot: Participant) -> list[str]:
-        notes = []
-        first = (chat.messages[0][2] for chat in self.chats if chat.messages)
-        if not all(isinstance(each, dict) and "date_unixtime" in each for each in first):
-            notes.append("This export's dates have no time zone, so they are read as UTC.")
-        for chat in self.chats:
-            if missing := chat.count_missing_parents():
-                lack = f"{chat.name} lacks {counted(missing, 'message')} that others reply to."
-                topics = " If any began a topic, it is merged into General; export from the start."
-                notes.append(lack + topics if chat.type == "supergroup" else lack)
-        return notes
+        return [note for chat in self.chats for note in chat.notes()]
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
         # A chat that was exported alone is the one that is asked about, whoever the bot is.
@@ -158,14 +149,19 @@ class Chat:
             except (*ODD_SHAPE, RecursionError):
                 yield time, Skipped(position, UNREADABLE)
 
-    def count_missing_parents(self) -> int:
-        """A message in a topic is exported as a reply to the topic's first, and says no more."""
+    def notes(self) -> Iterator[str]:
         messages = [message for _, _, message in self.messages if isinstance(message, dict)]
-        here = (message for message in messages if "reply_to_peer_id" not in message)
-        parents = {
-            str(each["reply_to_message_id"]) for each in here if "reply_to_message_id" in each
-        }
-        return len(parents - {str(message.get("id")) for message in messages})
+        if messages and not _time(messages[0]):
+            date = str(messages[0].get("date"))[:40]
+            yield f"{self.where} has the date {date!r}, where Telegram writes 2026-01-31T09:00:00."
+        elif messages and "date_unixtime" not in messages[0]:
+            yield "This export's dates have no time zone, so they are read as UTC."
+        parents = {str(id) for id in map(_parent, messages) if id is not None}
+        if missing := len(parents - {str(message.get("id")) for message in messages}):
+            lack = f"{self.name} lacks {counted(missing, 'message')} that others reply to."
+            # A message in a topic is exported as a reply to the topic's first, and says no more.
+            topics = " If any began a topic, it is merged into General; export from the start."
+            yield lack + topics if self.type == "supergroup" else lack
 
     def is_bot(self, name: str) -> bool:
         return self.is_with_bot and name == self.name
@@ -185,9 +181,7 @@ class Converter:
         id = message["id"]
         topic = None
         native = self._plain(message, date)
-        # A reply into another chat names an id that means something else in this one.
-        replied_id = None if "reply_to_peer_id" in message else message.get("reply_to_message_id")
-        if replied_id in self.earlier:
+        if (replied_id := _parent(message)) in self.earlier:
             replied, replied_date, topic = self.earlier[replied_id]
             native["reply_to_message"] = self._plain(replied, replied_date)
         if message.get("action") == "topic_created":
@@ -229,6 +223,11 @@ def _reason_to_skip(message: Json) -> str | None:
     if message.get("type") == "service":
         return None if message.get("action") in _ACTIONS else NOT_FOR_BOTS
     return UNSUPPORTED if message.get("type") == "unsupported" else None
+
+
+def _parent(message: Json) -> Any:
+    """A reply into another chat names an id that means something else in this one."""
+    return None if "reply_to_peer_id" in message else message.get("reply_to_message_id")
 
 
 def _time(message: Any) -> float:
