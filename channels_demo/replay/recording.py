@@ -36,10 +36,10 @@ class Recording:
     def __repr__(self) -> str:
         return f"<Recording {self.kind}: {self.total:,} messages, {len(self.people):,} people>"
 
-    @cached_property
+    @property
     def total(self) -> int:
         """How many messages it has. A replay makes each a row, or counts it as skipped."""
-        return sum(reader.count() for reader in self.readers)
+        return sum(reader.total for reader in self.readers)
 
     @cached_property
     def people(self) -> list[Participant]:
@@ -48,7 +48,7 @@ class Recording:
         return sorted(everyone.values(), key=lambda person: not (person.is_bot and person.name))
 
     def has_at_most(self, messages: int) -> bool:
-        """Without counting all of a long file."""
+        """Without counting all of a long capture."""
         entries = (each for reader in self.readers for each in reader.entries(Participant("0")))
         return next(islice(entries, messages, None), None) is None
 

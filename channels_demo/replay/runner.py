@@ -13,7 +13,7 @@ from channels_demo.agents import echo
 from channels_demo.platforms import build_adapter
 from channels_demo.replay.api import ReplayApi
 from channels_demo.replay.pacing import PacedInbound
-from channels_demo.replay.readers.base import Entry, Participant, Reader, Skipped, seconds
+from channels_demo.replay.readers.base import Participant, Skipped, seconds
 from channels_demo.replay.readers.native import is_foreign
 from channels_demo.replay.recording import Recording
 from channels_demo.replay.rows import Row
@@ -91,15 +91,6 @@ class Replay(Stream[Row]):
         done = count()
         step = max(total // PROGRESS_STEPS, 1)
 
-        def read(reader: Reader) -> Iterator[Entry]:
-            for entry in reader.entries(bot):
-                if self.progress and (number := next(done)) % step == 0:
-                    self.progress(number, total)
-                if isinstance(entry, Skipped):
-                    summary.skip(entry)
-                else:
-                    yield entry
-
         def finished() -> Iterator[Row]:
             for row in inbound.finished():
                 summary.add(row)
@@ -108,7 +99,12 @@ class Replay(Stream[Row]):
         try:
             for reader in recording.readers:
                 await inbound.begin_file(adapter, reader.setup(bot))
-                for entry in read(reader):
+                for entry in reader.entries(bot):
+                    if self.progress and (number := next(done)) % step == 0:
+                        self.progress(number, total)
+                    if isinstance(entry, Skipped):
+                        summary.skip(entry)
+                        continue
                     if scout:
                         entry.time = await _time_of(scout, entry.raw)
                     await inbound.start(adapter, entry)

@@ -60,6 +60,7 @@ class Reader(ABC):
 
     kind: str  # What it is, in words.
     platform: str | None  # None if the shape does not tell.
+    total: int  # How many items `entries` gives.
 
     @abstractmethod
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
@@ -68,10 +69,6 @@ class Reader(ABC):
     @abstractmethod
     def people(self) -> Iterator[Participant]:
         """Everyone who took part, possibly more than once."""
-
-    @abstractmethod
-    def count(self) -> int:
-        """How many items `entries` gives."""
 
     def setup(self, bot: Participant) -> list[Any]:
         """Events that tell the adapter what a live bot would already know. They make no rows."""

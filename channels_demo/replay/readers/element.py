@@ -48,6 +48,7 @@ class MatrixRoom(Reader):
         self.kind = kind
         self.room_name = name
         self.messages = sorted(messages, key=lambda message: time_of(message[1]))
+        self.total = len(self.messages)
         self.events = [event for _, event in self.messages if isinstance(event, dict)]
         self.state = [event for event in state if isinstance(event, dict)]
         # Events that Element got from a sync have no room id.
@@ -72,9 +73,6 @@ class MatrixRoom(Reader):
 
     def people(self) -> Iterator[Participant]:
         return (Participant(id, name, id[1:].partition(":")[0]) for id, name in self.names.items())
-
-    def count(self) -> int:
-        return len(self.messages)
 
     def notes(self, bot: Participant) -> list[str]:
         replies = Counter(filter(None, map(_thread_of, self.events)))

@@ -66,9 +66,6 @@ class IrcLog(Reader):
     def people(self) -> Iterator[Participant]:
         return map(Participant, self.nicks)
 
-    def count(self) -> int:
-        return self.total
-
     def notes(self, bot: Participant) -> list[str]:
         name = self.file.name
         notes = self.file.encoding_notes()
@@ -128,7 +125,7 @@ class Calendar:
 
     def read(self, line: Line) -> datetime | None:
         """The line's time, or that of the line before if it gives none. None if it is no time."""
-        if day := _read_day(line.date, self.midnight, self.day_first):
+        if line.date and (day := _read_day(line.date, self.midnight, self.day_first)):
             self.midnight = day
             self.now = None
         stamp = line.stamp
@@ -152,7 +149,7 @@ class Calendar:
 
 @lru_cache
 def _read_day(text: str, today: datetime, day_first: bool) -> datetime | None:
-    """None for no date, or one in another language. The time of day then tells when a day ends."""
+    """None for a date in another language, say. The time of day then tells when a day ends."""
     is_new_year = today.month == 12 and "jan" in text.lower()
     default = datetime(today.year + is_new_year, today.month, 1)
     day_first = day_first and bool(_YEAR_LAST.search(text))  # Or 2026-01-05 would be in May.

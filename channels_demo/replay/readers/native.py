@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -49,7 +49,8 @@ class Capture(Reader):
     def notes(self, bot: Participant) -> list[str]:
         return self.file.encoding_notes()
 
-    def count(self) -> int:
+    @cached_property
+    def total(self) -> int:  # type: ignore[override]
         return sum(1 for _ in self._events())
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:

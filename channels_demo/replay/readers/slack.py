@@ -110,9 +110,6 @@ class SlackMessages(Reader):
     def people(self) -> Iterator[Participant]:
         return iter(self.users.values())
 
-    def count(self) -> int:
-        return self.total
-
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
         threads: OrderedDict[tuple[str, str], list[Json]] = OrderedDict()
         for time, _, room, position, message in self._in_time_order():

@@ -70,20 +70,16 @@ class TelegramExport(Reader):
                     username = (me.get("username") or "").removeprefix("@")
                     self.owner = Participant.of(me["user_id"], name, username)
         except ODD_SHAPE:
-            raise file.error(
-                "its chats are not as Telegram Desktop writes them; export again"
-            ) from None
+            raise file.error("its chats are not as Telegram writes them; export again") from None
         if not self.chats:
             raise file.error("this Telegram export has no chats; export again with some ticked")
+        self.total = sum(len(chat.messages) for chat in self.chats)
 
     def people(self) -> Iterator[Participant]:
         if self.owner:
             yield self.owner
         for chat in self.chats:
             yield from (who for who in chat.people() if not self.owner or who.id != self.owner.id)
-
-    def count(self) -> int:
-        return sum(len(chat.messages) for chat in self.chats)
 
     def notes(self, bot: Participant) -> list[str]:
         return [note for chat in self.chats for note in chat.notes()]
