@@ -159,13 +159,13 @@ class FeishuSimulator(Simulator):
         if not files:
             kind, content = "text", {"text": "".join(e.get("user_id") or e["text"] for e in line)}
         elif post.text or len(files) > 1:
-            pictures = [[{"tag": "img", "image_key": f"img_{file.id}"}] for file in files]
+            pictures = [[{"tag": "img", "image_key": self.handle_of(file)}] for file in files]
             kind, content = "post", {"title": "", "content": [line, *pictures]}
         elif (family := files[0].content_type.partition("/")[0]) == "image":
-            kind, content = "image", {"image_key": f"img_{files[0].id}"}
+            kind, content = "image", {"image_key": self.handle_of(files[0])}
         else:
             kind = {"video": "media", "audio": "audio"}.get(family, "file")
-            content = {"file_key": f"file_{files[0].id}", "file_name": files[0].name}
+            content = {"file_key": self.handle_of(files[0]), "file_name": files[0].name}
         return kind, json.dumps(content, ensure_ascii=False), mentions
 
     # The messaging API.
@@ -231,8 +231,7 @@ class FeishuSimulator(Simulator):
         if kind not in ("chat_id", "open_id", "user_id", "union_id", "email"):
             raise _RefusedError(99992402, "field validation failed: receive_id_type")
         id = body.get("receive_id")
-        person = next((each for each in self.people.values() if each.id == id), None)
-        if person and kind == "open_id":
+        if kind == "open_id" and (person := self.find_person(id)):
             return self.room("dm", person)
         if (kind == "chat_id" or self.accept_any) and (room := self.find_room(id)):
             return room

@@ -364,10 +364,9 @@ class MatrixSimulator(Simulator):
     def _create_room(self, body: Json) -> Json:
         """A direct room, whose one guest accepts at once."""
         guests = body.get("invite") or []
-        known = {person.id: person for person in self.people.values()}
-        if len(guests) != 1 or not (guests[0] in known or self.accept_any):
+        if len(guests) != 1 or not (self.find_person(guests[0]) or self.accept_any):
             raise _RefusedError("M_INVALID_PARAM", "Invite one known user")
-        guest = known.get(guests[0]) or Person(guests[0], guests[0], guests[0])
+        guest = self.find_person(guests[0]) or Person(guests[0], guests[0], guests[0])
         return {"room_id": self.room("dm", guest).id}
 
     def _upload(self, body: Json) -> Json:

@@ -435,12 +435,12 @@ class SlackSimulator(Simulator):
         return self._post(room, ts, error)
 
     def _person(self, id: object) -> Person:
-        if person := next((each for each in self.people.values() if each.id == id), None):
+        if person := self.find_person(id):
             return person
         raise _RefusedError("user_not_found")
 
     def _dm(self, user: str) -> Room:
-        if self.accept_any and all(each.id != user for each in self.people.values()):
+        if self.accept_any and not self.find_person(user):
             return Room(f"dm-{user}", "D" + user[1:])
         return self.room("dm", self._person(user))
 

@@ -196,16 +196,15 @@ class TelegramSimulator(Simulator):
                 )
             self.spinning.remove(id)
             return True
-        if self.is_send(method) and method != "deleteMessage":
-            self._count_send(str(body.get("chat_id")))
-        if method == "editMessageText":
-            return self._message(self._edit(body))
         if method == "deleteMessage":
             self._delete(body)
             return True
-        if self.is_send(method):
-            return self._message(self._post(body, _UPLOADS.get(method)))
-        raise ApiError("method not found", 404)
+        if not self.is_send(method):
+            raise ApiError("method not found", 404)
+        self._count_send(str(body.get("chat_id")))
+        if method == "editMessageText":
+            return self._message(self._edit(body))
+        return self._message(self._post(body, _UPLOADS.get(method)))
 
     def _count_send(self, chat: str) -> None:
         if self.per_minute is None:
@@ -263,7 +262,7 @@ class TelegramSimulator(Simulator):
             raise ApiError(moved, migrate_to_chat_id=int(new))
         if room := self.find_room(id):
             return room
-        if any(person.id == str(id) for person in self.people.values()):
+        if self.find_person(id):
             raise ApiError("bot can't initiate conversation with a user", 403)
         raise ApiError("chat not found")
 

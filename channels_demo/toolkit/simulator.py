@@ -385,6 +385,10 @@ class Simulator(ABC):
             self._threads[room.id, thread] = self.add_post(room, opener, thread)
         return self._threads[room.id, thread]
 
+    def find_person(self, id: object) -> Person | None:
+        """The person that an API call names."""
+        return next((each for each in self.people.values() if each.id == str(id)), None)
+
     def find_room(self, id: object) -> Room | None:
         """The room that an API call names."""
         wanted = str(id)
@@ -412,8 +416,6 @@ class Simulator(ABC):
         """Features by name, or those with a method: edits, deletions, reactions and joins."""
         for feature in features:
             method = f"{feature[:-1]}_events"
-            is_overridden = getattr(type(self), method, None) is not getattr(
-                Simulator, method, None
-            )
-            if not (is_overridden or feature in self.features):
+            inherited = getattr(Simulator, method, None)
+            if feature not in self.features and getattr(type(self), method, None) is inherited:
                 raise UnsupportedError(f"the {self.platform} simulator has no {feature}")
