@@ -36,7 +36,7 @@ FILLERS = ("rain ", "🌧️雨🌈 ", "a<b&&c>d ", "rain, rain and more rain.\n
 
 _MESSAGE_MARK = re.compile(r"\b[ME]\d+\b")
 _ANSWER_MARK = re.compile(r"A(\d+)\.(\d+),")
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\u200d\u2060\ufeff\xad"))
+_INVISIBLE = re.compile("[\u200b\u200c\u200d\u2060\ufeff\xad]")
 _WIRE_MARKUP = re.compile(r"&#?\w+;|</?\w+[^<>]*>|\\\W")
 Mark = tuple[int, int]  # The turn, and the place in its answer.
 
@@ -97,8 +97,10 @@ def lost_in_answer(written: str, shown: str) -> tuple[str, str] | None:
     stretches = _stretches(_readable(written))
     for mark, seen in _stretches(shown).items():
         wanted = stretches.get(mark, "")
+        if seen == wanted:
+            continue
         letters = iter(_squeeze(seen))
-        is_whole = wanted == seen or all(letter in letters for letter in _squeeze(wanted))
+        is_whole = all(letter in letters for letter in _squeeze(wanted))
         if not is_whole or _added_markup(written, seen) or _lost_line(wanted[:300], seen):
             return wanted.strip(), seen.strip()
     return None
@@ -117,7 +119,7 @@ def inline_styles(markdown: str) -> set[tuple[str, str]]:
 
 def _stretches(text: str) -> dict[tuple[str, str], str]:
     """What follows each mark, where the next mark is there to end it."""
-    parts = _ANSWER_MARK.split(text.translate(_INVISIBLE))
+    parts = _ANSWER_MARK.split(_INVISIBLE.sub("", text))
     return {
         (parts[n], parts[n + 1]): parts[n + 2]
         for n in range(1, len(parts) - 3, 3)
@@ -142,6 +144,7 @@ def _readable(markdown: str) -> str:
     return parse_markdown(markdown).text
 
 
+@lru_cache(maxsize=32)
 def _squeeze(text: str) -> str:
     """Without spaces, since a long text is cut at them, and without what defuses a mention."""
-    return "".join(text.translate(_INVISIBLE).split())
+    return "".join(_INVISIBLE.sub("", text).split())
