@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -35,8 +36,15 @@ def lab(
     Other options go to Jupyter; put them after DIR.
     """
     options = list(arguments or ())
-    given = Path(options.pop(0)).expanduser() if options and options[0][:1] != "-" else None
-    options += ["--no-browser"] * no_browser + [f"--port={port}"] * (port is not None)
+    given = None
+    if options and not options[0].startswith("-"):
+        given = Path(options.pop(0))
+        with suppress(RuntimeError):  # As in a shell, ~name stays if there is no such user.
+            given = given.expanduser()
+    if no_browser:
+        options.append("--no-browser")
+    if port is not None:
+        options.append(f"--port={port}")
 
     course = shipped_course()
     folder = (given or checkout_course() or DEFAULT_FOLDER).resolve()

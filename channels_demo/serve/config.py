@@ -71,9 +71,10 @@ class Config(Settings):
         """Read a file. The paths in it start from its folder."""
         config = cls.from_toml(path)
         folder = Path(path).resolve().parent
-        given = {key: getattr(config, key) for key in PATH_KEYS}
-        paths = {key: str(folder / Path(each).expanduser()) for key, each in given.items() if each}
-        config = config.replace(**paths)
+        for key in PATH_KEYS:
+            if given := getattr(config, key):
+                with _blaming(f"{path}: {key}"):  # The user in ~user may not exist.
+                    config = config.replace(**{key: str(folder / Path(given).expanduser())})
         if config.policy_file:
             config = config.replace(policy=Policy.from_toml(config.policy_file))
         if config.routing_file:

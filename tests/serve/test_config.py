@@ -46,6 +46,7 @@ def test_paths_start_from_the_file_however_it_was_saved(write, tmp_path):
         ('agent = "llm:nobody:x"' + CHANNEL, "agent: .*nobody"),
         ('[agents]\nhelp = "math:pi"' + CHANNEL, "agents.help: math:pi is not an agent"),
         ('[routing]\nobservers = ["x"]' + CHANNEL, "routing: there is no agent 'x'"),
+        ('store = "~no-such-user/x.db"' + CHANNEL, "store: .*home directory"),
         ('[policy]\ndm = "yes"' + CHANNEL, "policy.dm: "),
         (CHANNEL.replace("[[channels]]", "[channels]"), r"channels: .*\[\[channels\]\]"),
         (CHANNEL + 'agent = "echo"', "channel 1: 'agent' belongs at the top"),
