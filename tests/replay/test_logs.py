@@ -209,6 +209,11 @@ async def test_a_log_that_is_named_after_a_nick_is_a_private_chat(name):
     assert summary.skipped == {NOT_A_MEMBER: 2}
 
 
+async def test_a_channel_whose_name_holds_a_nick_stays_a_channel():
+    [row], _ = await read("[09:00] <mira> hello\n", "#tea.mira.log")
+    assert row.kind == "channel"
+
+
 async def test_a_date_in_another_language_costs_no_message_and_is_noted():
     log = "**** BEGIN LOGGING AT Thu Oct 15 09:00:00 2026\nOkt 15 23:00:00 <a>\tx\n"
     log += "Okt 16 08:00:00 <a>\ty\n"

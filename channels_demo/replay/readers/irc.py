@@ -49,11 +49,14 @@ class IrcLog(Reader):
                 self.nicks[talk.nick] = None
             if line.date and (talk or line.is_header):
                 self._note_date(line.date)
-        room = room or _room_in_path(file)
-        self.channel = room if room.startswith(("#", "&")) else room.partition(".")[0]
-        # A client names the log of a private conversation after the other person.
-        named = [nick for nick in self.nicks if nick.casefold() in room.casefold().split(".")]
-        self.partner = named[0] if named and len(self.nicks) <= 2 else None
+        self.channel = room or _room_in_path(file)
+        self.partner: str | None = None
+        if not self.channel.startswith(("#", "&")):
+            # A client names a private log after the other person, and may add the network.
+            parts = self.channel.casefold().split(".")
+            self.channel = "#" + self.channel.partition(".")[0]
+            if len(self.nicks) <= 2:
+                self.partner = next((nick for nick in self.nicks if nick.casefold() in parts), None)
 
     def _note_date(self, date: str) -> None:
         if not _read_day(date, UNDATED, False):
