@@ -192,7 +192,8 @@ def check_size(name: str, files: list[File]) -> None:
 
 def _on_disk(path: Path) -> File:
     place = path.absolute()  # A notebook can change its folder between two replays.
-    return File(str(path), path.stat().st_size, lambda: place.open("rb"))
+    name = os.fsencode(path).decode(errors="replace")  # A room's folder is UTF-8 in any locale.
+    return File(name, path.stat().st_size, lambda: place.open("rb"))
 
 
 def _in_memory(name: str, content: bytes | bytearray | memoryview) -> File:

@@ -227,8 +227,8 @@ async def test_a_time_in_a_stray_line_does_not_start_a_new_day():
     assert (rows[1].time - rows[0].time).total_seconds() == 60
 
 
-async def test_a_header_is_read_through_colours_and_odd_spaces():
-    [row], _ = await read("\x1b[32m--- Log\xa0opened Thu Jan 15 09:00:00 2026\x1b[0m\n09:00 <a> x")
+async def test_a_header_is_read_through_colours_odd_spaces_and_further_words():
+    [row], _ = await read("\x1b[32m--- Log\xa0opened Thu Jan 15 09:00:00 2026 (CET)\n09:00 <a> x")
     assert f"{row.time:%F}" == "2026-01-15"
 
 

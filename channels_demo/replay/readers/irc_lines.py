@@ -29,7 +29,7 @@ _HEADER = re.compile(
           | Session\s(?:Start|Close|Time)(?:\s\(.*\))?:?
           | \#\s(?:Start|Stop)\slogging(?:\sat)?
           | \*{3}\son(?=\s\w+,?\s\w+\s)
-        )(?P<date>.*)
+        )(?P<date>.*\d)?.*
     )$"""
 )
 
