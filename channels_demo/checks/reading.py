@@ -26,7 +26,8 @@ async def the_whole_text_arrives(t: Scenario) -> None:
             await t.play(Say("bob", f"M1 {odd}"), Say("ada", f"@bot M2 {odd}"))
             await t.play(Say("ada", f"M1 {odd} @bot"))
     await t.play(Say("ada", "@bot M1", length=0.9 * ("lines" in t.can)))
-    await t.play(Say("ada", "@bot M1", length=1.5 * ("pastes" in t.can)))
+    for length in (1.1, 1.9, 2.1) if "pastes" in t.can else ():
+        await t.play(Say("ada", "@bot M1", length=length))
 
 
 @check("reading")

@@ -38,6 +38,7 @@ class Answer(_AsCode):
     filler: str = ""  # Repeated until the answer needs several messages.
     file: str = ""  # The names of files to send with it, between spaces.
     choices: bool = False
+    length: float = 0  # The filler then ends at about so many times the platform's limit.
 
     @property
     def is_streamed(self) -> bool:

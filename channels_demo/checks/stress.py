@@ -33,6 +33,7 @@ async def conversations_at_once_stay_apart(t: Scenario) -> None:
             Say("eve", "@bot M3", room="random", answer=answer, after=0.05),
             Say("bob", "@bot M4", answer=answer, after=0),
             Say("eve", "@bot M5", thread=t.threads[-1], after=0.05),
+            Say("bob", "M7", room="dm", thread=2 if "subthreads" in t.can else None),
         )
 
 

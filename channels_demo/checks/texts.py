@@ -68,7 +68,7 @@ def write_answer(answer: Answer, turn: int, limit: int | None) -> list[str]:
     middles[1] = middles[4] = "and so on. "
     if answer.filler:
         # Three messages where that is cheap, so that one is neither the first nor the last.
-        size = (limit or 2000) * (2.2 if (limit or 0) < 5000 else 1.2)
+        size = (limit or 2000) * (answer.length or (2.2 if (limit or 0) < 5000 else 1.2))
         middles[2:6] = [answer.filler * int(size / 4 / len(answer.filler) + 1)] * 4
         middles[6] = middles[0]
     words = [f"A{turn}.{place}, {middle}" for place, middle in enumerate(middles, 1)]

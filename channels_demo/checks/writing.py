@@ -19,6 +19,8 @@ from channels_demo.checks.story import (
 from channels_demo.checks.texts import FILLERS, ODD_ANSWERS, PINGS
 from kernel import Context
 
+_NEARLY_FULL = (0.4, 0.8, 0.95)
+
 
 @check("writing")
 async def answers_are_read_as_written(t: Scenario) -> None:
@@ -51,10 +53,14 @@ async def choices_are_offered_and_counted(t: Scenario) -> None:
         expect(offer.buttons or not getattr(t.adapter, "has_buttons", False), "No buttons came.")
         await t.play(ask, Choose("ada", 1), replace(ask, text="@bot M2"), Choose("ada", 2))
         await t.play(replace(ask, answer=replace(LONG, choices=True)), Choose("ada", 1))
+        await t.play(ask, Choose("bob", 1), Choose("ada", 1))
         chosen = await t.play(ask, Choose("bob", 1), Choose("ada", 1, CHOICES[1]), Choose("ada", 1))
         offer = chosen.messages[0].posts[-1]
         is_shown = "✓" in offer.text and not offer.buttons
         expect(is_shown or not hasattr(t.adapter, "show_choice"), f"It still reads {offer.text!r}.")
+    for length in _NEARLY_FULL:  # A message with buttons may have a lower limit.
+        answer = replace(LONG, choices=True, length=length)
+        await t.play(Say("ada", "M1", room="dm", answer=answer), Choose("ada", 1))
 
 
 @check(
@@ -68,6 +74,9 @@ async def a_draft_becomes_the_answer(t: Scenario) -> None:
     answers = [Answer("streamed", odd=odd) for odd in ODD_ANSWERS]
     for answer in answers + [Answer("streamed", odd=PINGS, filler=each) for each in FILLERS[1:4]]:
         await t.play(Say("ada", "@bot M1", thread=t.threads[-1], answer=answer))
+    for length in _NEARLY_FULL:  # An edit may have a lower limit.
+        answer = replace(LONG, how="hastily", length=length)
+        await t.play(Say("ada", "M1", room="dm", answer=answer))
     dripping = Say("ada", "M1", room="dm", answer=Answer("dripping"))
     expect((await t.play(dripping)).sim.sent[0].edits > 2, "The draft did not grow.")
     if "refusals" in t.can:

@@ -68,7 +68,7 @@ class People:
         for id in unknown[:MAX_LOOKUPS]:
             try:
                 user = User.read((await self.call("users.info", {"user": id})).get("user"))
-            except RefusedError:
+            except (RefusedError, ValueError):  # To ask again would get the same answer.
                 self._users.put(id, None)
             except Exception:  # The next message asks again.
                 return

@@ -123,7 +123,7 @@ class Slack(Mock):
         elif method == "apps.connections.open":
             answer = {"url": f"ws://{request.host}/link"}
         elif method == "users.info":
-            answer = {"user": {"id": body["user"], "name": body["user"].lower(), "profile": {}}}
+            answer = {"user": {"id": body["user"], "name": body["user"].lower(), "is_bot": False}}
         elif method == "chat.postMessage":
             answer = await self._post(body)
         return _json({"ok": True, **answer})

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from channels_demo.checks.scenario import Scenario, expect
-from channels_demo.checks.story import Configure, Say
+from channels_demo.checks.story import Answer, Configure, Say
 from channels_demo.checks.texts import LINK
 from channels_demo.toolkit.scene import Json, Post
 from channels_demo.toolkit.simulator import Simulator
@@ -50,6 +50,12 @@ def with_a_hidden_link(raw: Json) -> None:
         html = content.get("formatted_body", content["body"])
         content["formatted_body"] = html.replace(LINK, f'<a href="{LINK}">here</a>')
         content |= {"format": _HTML, "body": content["body"].replace(LINK, "here")}
+
+
+def as_a_place(raw: Json) -> None:
+    """A place is an m.location, whose body describes it."""
+    if raw["content"].get("msgtype") == "m.text":
+        raw["content"] |= {"msgtype": "m.location", "geo_uri": "geo:59.9,10.7"}
 
 
 def as_a_poll(raw: Json) -> None:
@@ -117,6 +123,18 @@ async def backlog(t: Scenario) -> None:
     await t.turn("ada", "@bot and now?")
 
 
+async def invites(t: Scenario) -> None:
+    """Only an invite with is_direct makes a DM, whose first message may come before the join."""
+    first = t.sim.say("ada", "hello", room="dm").events
+    first[-1]["unsigned"] = {"membership": "invite"}
+    await t.feed(*first)
+    t.expect_turns(1)
+    to_group = {"room_id": t.sim.room("general").id, "content": {"membership": "invite"}}
+    await t.feed(first[0] | to_group | {"event_id": "$invite"})
+    await t.join("bot")
+    await t.no_turn(t.say("ada", "lunch?"))
+
+
 async def claimed_predecessor(t: Scenario) -> None:
     """Any room can claim to replace another. It counts only with the old room's tombstone."""
     general = await t.turn("ada", "@bot hello")
@@ -170,11 +188,20 @@ async def choice_by_reaction(t: Scenario) -> None:
     expect(result.replies == ["No"], result.summary)
 
 
+async def pictures_are_pictures(t: Scenario) -> None:
+    """Clients show a file as a picture only if it is sent as m.image."""
+    t.needs("uploads")
+    trial = await t.play(Say("ada", "@bot M1", answer=Answer(file="chart.png")))
+    expect("m.image" in [call.body.get("msgtype") for call in trial.sim.calls], "It is a download.")
+
+
 WORDINGS = (without_fallbacks, with_me, as_a_bare_file)
-RARE_WORDINGS = (from_an_older_client, with_a_hidden_link, as_a_poll)
+RARE_WORDINGS = (from_an_older_client, with_a_hidden_link, as_a_place, as_a_poll)
 NOTICES = (forged_edit, room_news, name_in_another_room, forged_direct_room, own_new_name)
 EXTRAS = (
     backlog,
+    invites,
+    pictures_are_pictures,
     claimed_predecessor,
     one_direct_room,
     undecrypted,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from channels_demo.checks.scenario import Scenario, expect
+from channels_demo.checks.story import Answer, Say
 from channels_demo.checks.texts import LINK
 from channels_demo.toolkit.scene import Json, Post
 from channels_demo.toolkit.simulator import Simulator
@@ -181,6 +182,13 @@ async def moved_during_the_turn(t: Scenario) -> None:
     expect(len(t.sim.sent) == 1, f"The bot posted {len(t.sim.sent)} messages.")
 
 
+async def pictures_are_pictures(t: Scenario) -> None:
+    """Clients show a file as a picture only if it is sent with sendPhoto."""
+    t.needs("uploads")
+    trial = await t.play(Say("ada", "@bot M1", answer=Answer(file="chart.png")))
+    expect("sendPhoto" in [call.method for call in trial.sim.calls], "It is a download.")
+
+
 WORDINGS = (in_capitals, in_bold, without_a_username, as_a_voice_note, uncompressed)
 RARE_WORDINGS = (as_a_video_note, mentioned_by_id, with_a_hidden_link, as_a_poll, as_a_venue)
 NOTICES = (service_messages, edit_of_nothing)
@@ -191,5 +199,6 @@ EXTRAS = (
     quote_of_a_part,
     other_origins,
     sticker,
+    pictures_are_pictures,
     moved_during_the_turn,
 )
