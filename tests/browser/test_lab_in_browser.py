@@ -45,6 +45,27 @@ lab.playground()"""
     expect(chat).to_contain_text("mention_not_required")
 
 
+def test_an_edit_borrows_the_field_and_gives_back_what_was_typed(open_notebook):
+    cell = "lab = Lab()\nawait lab.say('ada', 'tpyo')\nlab.playground()"
+    page = open_notebook(START + cell).run_all().page
+    field, message = page.get_by_label("Message", exact=True), page.locator(".ck-message")
+
+    def edit():
+        message.hover()
+        message.get_by_role("button", name="Edit", exact=True).click()
+        expect(field).to_have_value("tpyo")
+
+    field.fill("half a thought")
+    edit()
+    page.get_by_title("Remove").click()
+    expect(field).to_have_value("half a thought")
+    edit()
+    field.fill("typo")
+    field.press("Enter")
+    expect(message).to_contain_text("typo")
+    expect(field).to_have_value("half a thought")
+
+
 def test_what_is_typed_while_the_kernel_is_busy_arrives_whole(open_notebook, tmp_path):
     cell = f"""import os, time
 def agent(context):

@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -198,6 +199,17 @@ async def test_all_platforms_share_one_policy_and_code_changes_the_one_on_show()
     assert await admitted(lab) == ["ada", "bob"]
 
 
+async def test_code_names_a_lab_by_its_variable_and_a_nameless_one_by_its_output(monkeypatch):
+    user = await play(lab := Lab())
+    shell = SimpleNamespace(user_ns={"_3": user.view, "mine": lab})
+    monkeypatch.setattr("channels_demo.lab.widgets.widget.get_ipython", lambda: shell)
+    assert user.view.variable() == "mine"
+    await user.set("Platform", "irc")
+    assert user.view.variable() == "mine.playground().lab"
+    del shell.user_ns["mine"]
+    assert user.view.variable() == "Out[3].lab"
+
+
 async def test_a_platform_of_your_own_has_a_playground_and_a_grid():
     lab = Lab(Platform("pigeon", adapter=TinyAdapter, simulator=TinySimulator))
     user = await play(lab)
@@ -246,8 +258,11 @@ async def test_a_stream_that_a_cell_began_grows_in_real_time_too():
     user = await play(lab := Lab("telegram", agent=endless))
     saying = asyncio.create_task(lab.say("ada", "@bot rain?"))
     await user.until("number 2 has fallen", "messages")
-    await user.click("Stop")
+    stop = user.find("Stop")
+    await user.use(stop)
     assert (await saying).admission.reason == "stopped"
+    await user.use(stop)  # A click can wait behind a cell until the turn is over.
+    assert len(lab.steps) == 2
 
 
 async def test_a_cells_work_does_not_move_the_clock_however_slow_the_machine(monkeypatch):
@@ -275,7 +290,9 @@ async def test_a_choice_is_pressed_as_the_person_at_the_keyboard_and_is_kept():
     await user.click("Approve")
     assert "offered to somebody else" in user.reads("page")
     await user.set("Person", "ada")
-    await user.click("Deny")
+    deny = user.find("Deny")
+    await user.use(deny)
+    await user.use(deny)  # A double click: its button has gone by now.
     assert lab.results[-1].replies == ["Deny"]
     assert not user.all("choices") and "Deny · Ada" in user.reads("mark")
     assert 'kept.choose("ada"' in lab.keep().source
@@ -385,6 +402,8 @@ async def test_a_test_is_saved_and_a_strangers_file_is_replaced_only_on_request(
     assert "say something first" in user.reads("whole")
     await user.say("@bot hello")
     (file := tmp_path / "test_mine.py").write_text("mine")
+    await user.save(tmp_path / "nowhere" / "test_mine.py")
+    assert "Could not save" in user.reads("notice")
     await user.save(file)
     assert file.read_text() == "mine"
     await user.click("Replace it")

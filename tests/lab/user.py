@@ -1,7 +1,6 @@
 """Somebody at a live view, without a browser: they read its HTML, and send what app.js would."""
 
 import asyncio
-import json
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder
 
@@ -35,7 +34,7 @@ class User:
         self.view = view
         self.drafts = []
         self.expects_error = False
-        view.widget.send = lambda message: self.drafts.append(message.get("draft"))
+        view.widget.send = lambda message: self.drafts.append(message.get("unsent"))
 
     def all(self, style):
         root = _Tree(self.view.widget.html).root
@@ -60,8 +59,7 @@ class User:
         return [each for each in usable if words in text_of(each)][-1]
 
     async def use(self, element, *values, buffers=(), wait=True):
-        action, *given = json.loads(element.get("data-on"))
-        self.view.receive({"id": 1, "action": action, "values": [*given, *values]}, buffers)
+        self.view.receive({"id": 1, "action": element.get("data-on"), "values": values}, buffers)
         if wait:
             await self.view.idle()
             assert not self.failed or self.expects_error, self.reads("notice")

@@ -50,10 +50,12 @@ Progress = Callable[[int, int], None]
 class Explorer(Tunable):
     """Made by `explore`. `frame` has a row per event, and `explorer[n]` is row n's result."""
 
-    def __init__(self, policy: Policy, platform: Platform | None, options: dict[str, Any]) -> None:
+    def __init__(
+        self, source: Any, policy: Policy, platform: Platform | None, **options: Any
+    ) -> None:
         super().__init__(policy)
         self.options = options
-        self.source: Any = None
+        self.source = source
         self.recording: Recording | None = None
         self.fields = _NOTHING_SAID | ({"platform": platform.name} if platform else {})
         self.platforms: dict[str, PlatformLike | None] = {"auto": None}
@@ -150,7 +152,7 @@ class Explorer(Tunable):
         on = partial(self.on, self.set)
         controls = row(
             tag("label", "Upload", chooser, class_="ck-upload ck-primary"),
-            field("or type a path", given["path"], self.on(self.open_path)),
+            field("or type a path", given["path"], self.on(self.open)),
             menu("Platform", platforms, given["platform"], on("platform")),
             labelled("Bot", field("name or id", given["bot"], on("bot"), hints)),
             labelled("Username", field("optional", given["username"], on("username"))),
@@ -159,10 +161,8 @@ class Explorer(Tunable):
 
     def _candidates(self) -> Html:
         people = self.recording.people if self.recording and not self._played else []
-        buttons = [
-            button(short(each, 40), self.on(self.set, "bot", each.id))
-            for each in people[:CANDIDATES]
-        ]
+        cast = partial(self.on, self.set, "bot")
+        buttons = [button(short(each, 40), cast(each.id)) for each in people[:CANDIDATES]]
         if others := len(people[CANDIDATES:]):
             buttons.append(muted(f"and {others:,} more, whom Bot takes by name or id"))
         return row(*buttons)
@@ -175,15 +175,23 @@ class Explorer(Tunable):
         if is_last:
             files = tuple(each | {"content": bytes(each["content"])} for each in self._uploads)
             self._uploads = []
-            await self._open(files, "")
+            await self.open(files)
 
-    async def open_path(self, path: str) -> None:
-        if path.strip():
-            await self._open(path.strip(), path)
+    async def open(self, source: Any) -> None:
+        """Replay uploaded files, or what is at a path."""
+        if source := source.strip() if isinstance(source, str) else source:
+            if self.recording:  # What was said about that file does not hold for this one.
+                self.fields |= _NOTHING_SAID
+            self.fields["path"] = source if isinstance(source, str) else ""
+            self.source = source
+            self.recording = None
+            await self.run()
 
     async def set(self, name: str, value: str) -> None:
         self.fields[name] = value
-        await (self.load(self.source) if name == "platform" else self.run())
+        if name == "platform":
+            self.recording = None
+        await self.run()
 
     def open_tab(self, tab: str) -> None:
         self.tab = tab
@@ -193,18 +201,7 @@ class Explorer(Tunable):
             if tab not in PAGES:
                 self.finder.show(played, only_changes=tab == "Changes")
 
-    async def _open(self, source: Any, path: str) -> None:
-        if self.recording:  # What was said about that file does not hold for this one.
-            self.fields |= _NOTHING_SAID
-        self.fields["path"] = path
-        await self.load(source)
-
     # Replaying
-
-    async def load(self, source: Any, progress: Progress | None = None) -> None:
-        self.source = source
-        self.recording = source if isinstance(source, Recording) else None
-        await self.run(progress)
 
     async def run(self, progress: Progress | None = None) -> None:
         """Replay with what the controls say now. That ends a replay that is under way."""
@@ -236,6 +233,8 @@ class Explorer(Tunable):
     async def _play(self, progress: Progress) -> Played | None:
         if self.source is None:
             return None
+        if isinstance(self.source, Recording):
+            self.recording = self.source
         platform = self.platforms[self.fields["platform"]]
         recording = self.recording = self.recording or open_recording(self.source, platform)
         if not (who := self.fields["bot"].strip()):
@@ -275,10 +274,10 @@ async def explore(
     """
     if unknown := set(options) - {"routing", "agent", "adapter"}:
         raise TypeError(f"explore() has no option {min(unknown)!r}")
-    view = Explorer(policy, find_platform(platform) if platform else None, options)
+    view = Explorer(source, policy, find_platform(platform) if platform else None, **options)
     view.fields |= {"bot": str(bot), "username": bot_name or ""}
     with _progress_in_cell() as progress:
-        await view.load(source, progress)
+        await view.run(progress)
     return view
 
 

@@ -53,6 +53,7 @@ function render({ model, el }) {
   const waiting = new Map(); // What the kernel has not yet taken, by id: the text, if it had one.
   const lists = () => [...body.querySelectorAll("[data-follow]")];
   let isLive = true;
+  let setAside = null; // What was in the message field before an edit took it over.
 
   function draw() {
     const next = document.createElement("template");
@@ -89,9 +90,8 @@ function render({ model, el }) {
   function send(source, values = [], buffers = [], text = "") {
     if (!isLive) return;
     const id = Math.random();
-    const [action, ...given] = JSON.parse(source.dataset.on);
     waiting.set(id, text);
-    model.send({ id, action, values: [...given, ...values] }, undefined, buffers);
+    model.send({ id, action: source.dataset.on, values }, undefined, buffers);
     if (text) draw();
     else showStatus();
   }
@@ -136,7 +136,10 @@ function render({ model, el }) {
     const field = event.target.querySelector("textarea, input");
     const text = field.value;
     const isMessage = field.matches("textarea");
-    if (isMessage && isLive) field.value = "";
+    if (isMessage && isLive) {
+      field.value = setAside ?? "";
+      setAside = null;
+    }
     send(event.target, [text], [], isMessage ? text : "");
     field.focus();
   });
@@ -152,11 +155,19 @@ function render({ model, el }) {
   });
 
   model.on("change:html", draw);
-  model.on("msg:custom", ({ taken, draft }) => {
-    if (waiting.delete(taken)) draw();
+  model.on("msg:custom", ({ taken, unsent, editing }) => {
+    if (taken !== undefined) return waiting.delete(taken) && draw();
     const field = body.querySelector("textarea");
-    if (draft === undefined || !field) return;
-    field.value = [draft, field.value].filter(Boolean).join("\n"); // Nothing typed is lost.
+    if (!field) return;
+    if (unsent !== undefined) {
+      field.value = [unsent, field.value].filter(Boolean).join("\n");
+    } else if (editing !== null) {
+      setAside ??= field.value;
+      field.value = editing;
+    } else {
+      field.value = setAside ?? field.value;
+      setAside = null;
+    }
     if (app.contains(document.activeElement) || app.matches(":hover")) field.focus();
   });
   model.on("comm_live_update", () => {

@@ -26,16 +26,11 @@ class ChatPane:
         self.room = f"dm-{talk.person}" if talk.room == "dm" else talk.room
         # A topic's root is drawn with its thread, and Slack's notice of a join as that step.
         self.posts = [post for post in self.sim.posts.values() if not is_topic(post)]
-        self.index: dict[Step, int] = {}
         self.made_by: dict[Post, Step] = {}
         self.about: defaultdict[Post, list[Step]] = defaultdict(list)  # Edits, reactions and such.
         self.after: defaultdict[Post | None, list[Step]] = defaultdict(list)  # Joins, raw events.
-        self._sort_steps()
-
-    def _sort_steps(self) -> None:
         last = None
-        for index, step in enumerate(self.talk.lab.steps):
-            self.index[step] = index
+        for step in talk.lab.steps:
             self.made_by |= dict.fromkeys(step.answers, step)
             if step.post is None:
                 room = room_of(step, self.sim)
@@ -119,9 +114,8 @@ class ChatPane:
         for file in post.files:
             yield div(tag("span", "📎 ", bdi(scrub(file.name)), class_="ck-file"))
         if post.buttons:
-            press = partial(self.on, self.talk.choose, post.room.id, post.id)
             title = f"Press it as {self.talk.person}"
-            choices = (button(each, press(each), title) for each in post.buttons)
+            choices = (button(b, self.on(self.talk.choose, post, b), title) for b in post.buttons)
             yield row(*choices, style="ck-choices")
 
     def _mark(self, step: Step) -> Html:
@@ -136,33 +130,28 @@ class ChatPane:
         return tag("span", bdi(words), symbol, title=title, **self._opens(step, "ck-mark"))
 
     def _at_work(self, step: Step) -> Html:
-        stop = button("Stop", self.on(self.talk.stop, self.index[step]), "Send /stop")
+        stop = button("Stop", self.on(self.talk.stop, step), "Send /stop")
         return row(tag("span", "The bot is at work", class_="ck-working"), stop, style="ck-small")
 
     def _opens(self, step: Step | None, style: str) -> dict[str, str]:
         """The attributes of something that opens a step in the inspector."""
         if step is None:
             return {"class_": style}
-        return {
-            "class_": style + " ck-selected" * (step is self.talk.detail.step),
-            "data_on": self.on(self.talk.select, self.index[step]),
-            "tabindex": "0",
-        }
+        detail = self.talk.detail
+        style += " ck-selected" * (step is detail.step)
+        return {"class_": style, "data_on": self.on(detail.show, step), "tabindex": "0"}
 
     def _tools(self, post: Post) -> Iterator[Html]:
         talk = self.talk
-
-        def on(method: object, *aim: str) -> str:
-            return self.on(method, post.room.id, post.id, *aim)
-
+        aim = partial(self.on, talk.aim_at, post)
         threads = "Topic" if post.thread or is_topic(post) else "Thread"
-        yield self._tool("Reply", on(talk.aim_at, "reply_to"), "Quote it")
-        yield self._tool("Thread", on(talk.aim_at, "thread"), "Write in its thread", like=threads)
-        yield self._tool("React", on(talk.react), "React with 👍")
+        yield self._tool("Reply", aim("reply_to"), "Quote it")
+        yield self._tool("Thread", aim("thread"), "Write in its thread", like=threads)
+        yield self._tool("React", self.on(talk.react, post), "React with 👍")
         if post.author is not self.sim.bot and post in self.made_by:
-            yield self._tool("Edit", on(talk.aim_at, "edit"), "As its author")
-            yield self._tool("Delete", on(talk.delete), "As its author")
-            yield self._tool("Redeliver", on(talk.redeliver), "Have its events sent again")
+            yield self._tool("Edit", aim("edit"), "As its author")
+            yield self._tool("Delete", self.on(talk.delete, post), "As its author")
+            yield self._tool("Redeliver", self.on(talk.redeliver, post), "Send its events again")
         yield copy_button(scrub(post.text))
 
     def _tool(self, name: str, on: str, title: str, like: str = "") -> Html:

@@ -48,13 +48,13 @@ class Conversation:
 
     def _go(self, person: str, room: str) -> None:
         if room != self.room or (room == "dm" and person != self.person):
-            self.aim = None
+            self.cancel()
             self.limit = PAGE
             self.moves += 1
         self.person = person
         self.room = room
 
-    # What people do. A message is named by its room's id and its own.
+    # What people do.
 
     def be(self, person: str) -> None:
         self._go(person, self.room)
@@ -65,26 +65,24 @@ class Conversation:
     def show_earlier(self) -> None:
         self.limit += PAGE
 
-    def select(self, index: int) -> None:
-        self.detail.show(self.lab.steps[index])
-
     def toggle_attach(self) -> None:
         self.attach = not self.attach
 
-    def aim_at(self, room: str, id: str, aim: Aim) -> None:
-        post = self.lab.sim.posts[room, id]
+    def aim_at(self, post: Post, aim: Aim) -> None:
         if aim == "thread":
             post = post.thread or post
         self.aim = aim, post
-        self.owner.widget.send({"draft": post.text if aim == "edit" else ""})
+        self.owner.widget.send({"editing": post.text if aim == "edit" else None})
 
     def open_topic(self) -> None:
         sim = self.lab.sim
         root = sim.thread("launch", sim.room(self.room, sim.person(self.person)))
-        self.aim_at(root.room.id, root.id, "thread")
+        self.aim_at(root, "thread")
 
     def cancel(self) -> None:
-        self.aim = None
+        if self.aim:
+            self.aim = None
+            self.owner.widget.send({"editing": None})
 
     async def send(self, text: str) -> None:
         if not (text.strip() or self.attach):
@@ -102,29 +100,29 @@ class Conversation:
         try:
             await self.do(action)
         except Exception:
-            self.owner.widget.send({"draft": text})
+            self.owner.widget.send({"unsent": text})
             raise
 
-    async def react(self, room: str, id: str) -> None:
-        await self.do(self.lab.react(self.person, self.lab.sim.posts[room, id]))
+    async def react(self, post: Post) -> None:
+        await self.do(self.lab.react(self.person, post))
 
-    async def delete(self, room: str, id: str) -> None:
-        post = self.lab.sim.posts[room, id]
+    async def delete(self, post: Post) -> None:
         if self.aim and self.aim[1] is post:
-            self.aim = None
+            self.cancel()
         if not post.deleted:  # The second of two quick clicks finds it gone.
             await self.do(self.lab.delete(post))
 
-    async def redeliver(self, room: str, id: str) -> None:
-        await self.do(self.lab.redeliver(self.lab.sim.posts[room, id]))
+    async def redeliver(self, post: Post) -> None:
+        await self.do(self.lab.redeliver(post))
 
-    async def choose(self, room: str, id: str, label: str) -> None:
-        await self.do(self.lab.choose(self.person, self.lab.sim.posts[room, id], label))
+    async def choose(self, post: Post, label: str) -> None:
+        if label in post.buttons:  # Or else a second click would type the label into the chat.
+            await self.do(self.lab.choose(self.person, post, label))
 
-    async def stop(self, index: int) -> None:
+    async def stop(self, step: Step) -> None:
         """Whoever asked sends /stop, in the same place."""
-        step = self.lab.steps[index]
-        assert step.post
+        if step.post is None or step not in self.lab.running:
+            return
         who = step.arguments.get("who", step.post.author.name)
         thread = _thread(step.post.thread)
         await self.do(self.lab.say(who, "/stop", room=step.post.room.name, thread=thread))

@@ -154,7 +154,9 @@ def stage_view(result: Result, name: str) -> Html:
     _, status, outcome = stages(result).iloc[number]
     event = next((event for event in result.trace if event.stage == name), None)
     took = muted(f" in {event.duration * 1e6:,.0f} µs") if event else ""
-    purpose = muted(f", {number + 1} of {len(STAGES)}. {STAGES[number].purpose}")
+    purpose = muted(
+        f", {number + 1} of {len(STAGES)}. {STAGES[number].purpose} (Click another above.)"
+    )
     ending = div(bold(status), took, " · " if outcome else "", outcome, style="margin-top:8px")
     output = _output(result, name) if event else "The run had ended before this stage."
     return look.join([div(bold(name), purpose), ending, output])

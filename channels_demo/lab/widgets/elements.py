@@ -1,10 +1,12 @@
-"""Buttons, menus and lists. `on` is what `Interactive.on` returns."""
+"""Buttons, menus, forms and lists. `on` is what `Interactive.on` returns."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from channels_demo.lab.keeping import Kept
 from channels_demo.lab.views import look
 from channels_demo.lab.views.look import Html, bdi, bold, div, muted, tag
 from channels_demo.lab.widgets.widget import Interactive
@@ -42,7 +44,7 @@ def labelled(title: str, control: Html) -> Html:
 
 def field(title: str, value: str, on: str, hints: Mapping[str, str] | None = None) -> Html:
     """A line of text that is sent by Enter, or when it is left. `hints` are values to pick from."""
-    id = f"ck {json.loads(on)[0]}".replace(" ", "-") if hints else ""
+    id = f"{on}-hints" if hints else ""
     options = (tag("option", words, value=hint) for hint, words in (hints or {}).items())
     line = tag("input", value=value, placeholder=title, aria_label=title, data_on=on, list=id)
     return look.join([line, tag("datalist", *options, id=id) if hints else ""])
@@ -109,9 +111,33 @@ class Saver:
             replace = button("Replace it", self.owner.on(self.save, name, True))
             self.owner.tell(f"{path} exists. ", replace)
             return
-        advice = self.write(path)
+        try:
+            advice = self.write(path)
+        except OSError as error:
+            self.owner.tell(f"Could not save {path}: {error.strerror}.")
+            return
         self._ours.add(path)
         self.owner.tell(f"Saved {path}. {advice}")
+
+
+class Keeper(Saver):
+    """The pane that shows a kept test, to copy or to save. `keep` is given the test's name."""
+
+    def __init__(self, owner: Interactive, name: str, keep: Callable[[str], Kept]) -> None:
+        super().__init__(owner, f"{name}.py", self._write)
+        self.keep = partial(keep, name)
+
+    def pane(self) -> Html:
+        try:
+            kept = self.keep()
+        except ValueError as error:
+            return div(muted(f"No test: {error}."), class_="ck-empty")
+        return div(row(self.render("Save test"), copy_button(kept.source)), kept.html())
+
+    def _write(self, path: Path) -> str:
+        kept = self.keep()
+        kept.save(path, overwrite=True)
+        return " ".join(kept.problems) or f"Run it with pytest {path.name}"
 
 
 class Feed(Generic[T]):
@@ -152,19 +178,16 @@ class Feed(Generic[T]):
         on = self.owner.on
         end = min(self._end or len(self.items), len(self.items))
         page = range(max(0, end - self.PAGE), end)
-        lines = [
-            div(
-                self.line(self.items[index]),
-                class_="ck-item" + " ck-selected" * (index == self.selected),
-                data_on=on(self.select, index),
-                data_key=str(index),
-                tabindex="0",
-            )
-            for index in page
-        ]
+        lines = [self._item(index) for index in page]
         if page.start:
             lines.insert(0, button(f"↑ {page.start:,} earlier", on(self.turn, -1), style="ck-more"))
         if later := len(self.items) - end:
             lines.append(button(f"↓ {later:,} later", on(self.turn, 1), style="ck-more"))
         empty = div(muted(self.empty), class_="ck-empty")
         return div(*lines or [empty], class_="ck-list", data_follow=f"{self._end} {self.selected}")
+
+    def _item(self, index: int) -> Html:
+        line = self.line(self.items[index])
+        style = "ck-item ck-selected" if index == self.selected else "ck-item"
+        on = self.owner.on(self.select, index)
+        return div(line, class_=style, data_on=on, data_key=str(index), tabindex="0")

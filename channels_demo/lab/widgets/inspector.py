@@ -10,8 +10,7 @@ from channels_demo.lab.views.chat import verdict
 from channels_demo.lab.views.look import Html, div, muted
 from channels_demo.lab.views.results import Results, who_where_what
 from channels_demo.lab.widgets.detail import Detail
-from channels_demo.lab.widgets.elements import Feed, event_line, panes, row
-from channels_demo.lab.widgets.keeper import Keeper
+from channels_demo.lab.widgets.elements import Feed, Keeper, event_line, panes, row
 from channels_demo.lab.widgets.widget import Interactive, variable_for
 from channels_demo.serve import Bot, Incident
 from channels_demo.why.text import short
@@ -30,7 +29,7 @@ class Inspector(Interactive):
         super().__init__()
         self.results = [results] if isinstance(results, Result) else results
         self._on = on
-        self.detail = Detail(self, Test=Keeper(self, self._keep, "test_incident.py").render)
+        self.detail = Detail(self, Test=Keeper(self, "test_incident", self._keep).pane)
         self.feed = Feed(self, _line, self.detail.show, "No events yet.")
         self.feed.show([] if self.results is None else self.results)
         self._newest = self.feed.selected

@@ -15,8 +15,7 @@ from channels_demo.lab.widgets.chat_pane import ChatPane
 from channels_demo.lab.widgets.controls import Names, Tunable
 from channels_demo.lab.widgets.conversation import Conversation
 from channels_demo.lab.widgets.detail import REPEATABLE, Detail
-from channels_demo.lab.widgets.elements import menu, panes, row, tabs
-from channels_demo.lab.widgets.keeper import Keeper
+from channels_demo.lab.widgets.elements import Keeper, menu, panes, row, tabs
 from channels_demo.lab.widgets.memory import memory
 from channels_demo.lab.widgets.widget import variable_for
 from channels_demo.platforms import platform_names
@@ -37,7 +36,7 @@ class Playground(Tunable):
         self.labs = {lab.sim.platform: lab}
         self.platforms = list(dict.fromkeys([*self.labs, *platform_names()]))
         self.mode = MODES[0]
-        self.keeper = Keeper(self, lambda name: keep(self.lab, name), "test_chat.py")
+        self.keeper = Keeper(self, "test_chat", lambda name: keep(self.lab, name))
         self.detail = Detail(self, Memory=lambda: self._memory)
         self._memory = Html()
         self._is_drawing = False
@@ -66,7 +65,7 @@ class Playground(Tunable):
         if self.mode == "Timeline":
             parts.append(whole(timeline(lab).html(), data_follow=len(lab.steps)))
         elif self.mode == "Test":
-            parts.append(whole(self.keeper.render()))
+            parts.append(whole(self.keeper.pane()))
         return look.join(parts)
 
     def html(self) -> Html:
@@ -172,6 +171,7 @@ class Playground(Tunable):
 
     def variable(self) -> str:
         """The lab on show, which may have no variable of its own."""
-        playground = variable_for(self, f"{variable_for(self.home, 'lab')}.playground()")
-        is_plain = self.lab is self.home and playground.endswith("()")
-        return variable_for(self.lab, "lab" if is_plain else f"{playground}.lab")
+        if not variable_for(self.home, "") and (playground := variable_for(self, "")):
+            return f"{playground}.lab"
+        home = variable_for(self.home, "lab")
+        return home if self.lab is self.home else f"{home}.playground().lab"

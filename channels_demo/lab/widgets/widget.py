@@ -1,7 +1,6 @@
 """A live view: Python draws it as HTML, and app.js shows that and reports what people do."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
@@ -39,7 +38,7 @@ class Interactive(Shown):
     def __init__(self) -> None:
         self.notice = Html()
         self._page: _Page | None = None
-        self._actions: dict[str, Callable[..., object]] = {}
+        self._actions: dict[tuple[Any, ...], int] = {}  # Each call that an element can ask for.
         self._tasks: set[asyncio.Task[None]] = set()
         self._outputs: list[Any] = []
 
@@ -63,16 +62,16 @@ class Interactive(Shown):
             self.draw()
         return self._page
 
-    def on(self, method: Any, *arguments: object) -> str:
+    def on(self, method: Callable[..., object], *arguments: object) -> str:
         """An element's `data_on`. The method gets these arguments, then the element's own value."""
-        name = f"{method.__name__} {id(method.__self__):x}"
-        self._actions[name] = method
-        return json.dumps([name, *arguments])
+        number = self._actions.setdefault((method, *arguments), len(self._actions))
+        return f"ck{id(self):x}-{number}"
 
     def receive(self, message: dict[str, Any], buffers: list[memoryview]) -> None:
         """Somebody used an element."""
         self.notice = Html()
-        self.start(partial(self._actions[message["action"]], *message["values"], *buffers))
+        method, *arguments = list(self._actions)[int(message["action"].partition("-")[2])]
+        self.start(partial(method, *arguments, *message["values"], *buffers))
         # After the action's first step, and before any work that it starts can block the kernel.
         asyncio.get_running_loop().call_soon(self._acknowledge, message["id"])
 
