@@ -10,15 +10,11 @@ START = 1_767_258_000.0  # 2026-01-01, 09:00 UTC.
 
 
 class SimClock(Clock):
-    """Time moves by `advance`, and jumps ahead when all work is asleep (unless `jumps` is off).
+    """Time moves by `advance`, and jumps ahead when all work is asleep (unless `jumps` is off)."""
 
-    With a `pace`, each second that is jumped over takes that many real ones, for people to watch.
-    """
-
-    def __init__(self, start: float = START, *, jumps: bool = True, pace: float = 0) -> None:
+    def __init__(self, start: float = START, *, jumps: bool = True) -> None:
         self.time = start
         self.jumps = jumps
-        self.pace = pace
         self._timers: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
         self._sleeping: set[asyncio.Future[None]] = set()
@@ -58,10 +54,7 @@ class SimClock(Clock):
     async def _drive(self) -> None:
         await settle()
         while self._sleeping:
-            due = self._timers[0][0]
-            if self.pace:
-                await asyncio.sleep((due - self.time) * self.pace)
-            self.advance_to(due)
+            self.advance_to(self._timers[0][0])
             await settle()
 
 

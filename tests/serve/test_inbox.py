@@ -296,7 +296,15 @@ async def test_wait_that_the_platform_orders_is_not_the_agents_time(start, chat)
             await asyncio.sleep(0)
             yield Payload(text=text)
 
-    chat.clock.pace = 0.1
+    # The budget is counted in real seconds, so the wait has to take some.
+    chat.clock.jumps = False
+    sleep = chat.clock.sleep
+
+    async def slow_sleep(seconds):
+        asyncio.get_running_loop().call_later(seconds / 10, chat.clock.advance, seconds)
+        await sleep(seconds)
+
+    chat.clock.sleep = slow_sleep
     chat.sim.fail("rate_limit", retry_after=10)
     bot = await start(agent=agent, turn_seconds=0.5)
     dm(chat, "hi")
