@@ -45,6 +45,7 @@ class Suggestion:
     toml: str  # The settings that change, as a bot's config file has them.
     policy: Policy
     policy_is_enough: bool  # The same message gets this admission under `policy`.
+    needs_approval: bool  # Of the sender's pairing code.
     admission: Admission
 
     def __repr__(self) -> str:
@@ -134,6 +135,7 @@ def _suggest(start: Case, changes: list[Change], on: str) -> Suggestion:
         toml=format_toml(settings, "policy"),
         policy=end.policy,
         policy_is_enough=end == replace(start, policy=end.policy),
+        needs_approval=end.prior.approved and not start.prior.approved,
         admission=end.admission,
     )
 
@@ -148,9 +150,8 @@ def _code(start: Case, changes: list[Change], on: str) -> Iterator[str]:
         elif change.edit:
             yield f"{on}.policy = {change.edit}({on}.policy, {change.arguments})"
     if end.prior.approved and not start.prior.approved:
-        yield from source.approval(
-            f"{on}.inbound" if on.endswith("lab") else on, end.facts.sender.id
-        )
+        inbound = f"{on}.inbound" if on.endswith("lab") else on
+        yield from source.approval(inbound, end.facts.sender.id)
     if end.facts.message.mentioned and not start.facts.message.mentioned:
         text = short(scrub(start.facts.message.text))
         still_a_command = end.facts.message.command_body != ""

@@ -386,6 +386,19 @@ async def test_the_grid_follows_its_controls_and_its_code_and_leaves_the_lab_alo
     assert (lab.steps, lab.policy) == ([], ADA)
 
 
+async def test_the_grid_offers_no_code_that_it_cannot_run():
+    user = User(grid := await Lab(policy=ADA).grid(["eve"]))
+    await user.use(user.all("cell")[0])
+    assert "Approve Eve's pairing code" in user.reads("page")
+    codes = [each.get("data-copy") for each in user.all("page")[0].iterfind(".//*[@data-copy]")]
+    assert codes
+    for code in codes:
+        await run_cell(code, grid=grid)
+    await grid.idle()
+    with pytest.raises(TypeError, match="takes a Policy"):
+        grid.policy = "open"
+
+
 async def test_the_grid_runs_your_adapter_and_says_what_it_cannot_express():
     user = User(grid := await Lab(TinySimulator, adapter=TinyAdapter).grid())
     assert grid["group", "ada", "reply to the bot"] is None

@@ -195,6 +195,7 @@ async def test_a_diff_shows_what_the_command_would(new, shown):
     view = await (await explore(recording, "bot")).diff(**new)
     wanted = await diff(replay(recording, "bot"), replay(recording, "bot", **new))
     assert view.frame.to_dict("records") == [change.as_dict() for change in wanted]
+    assert ".policy = " not in User(view).reads()  # No variable holds the policy that it tried.
     assert shown in repr(view) and shown in User(view).reads() and shown in view._repr_html_()
 
 

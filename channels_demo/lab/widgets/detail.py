@@ -120,7 +120,9 @@ class Detail:
             on = self.owner.on(self.try_suggestion, suggestion.words)
             title.append(button("Try it", on, "Change the policy, and see again", "ck-primary"))
         # A bot's record of an event has no variable to change, only a config file.
-        code = suggestion.toml if isinstance(self.result, Incident) else suggestion.code
+        has_variable = self.owner.variable() and not isinstance(self.result, Incident)
+        can_run = has_variable and (self.owner.can_pair or not suggestion.needs_approval)
+        code = suggestion.code if can_run else suggestion.toml
         to_copy = copyable(look.code(code), code) if code else ""
         return div(row(*title, style="ck-small ck-ends"), to_copy, class_="ck-suggestion")
 

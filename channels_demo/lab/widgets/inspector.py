@@ -23,6 +23,8 @@ HEALTH_SECONDS = 1
 class Inspector(Interactive):
     """Any results. The list may be long, and may grow. `on` is as in `explain`."""
 
+    can_pair = True
+
     def __init__(
         self, results: Sequence[Result] | Result | None = None, *, on: str = "lab"
     ) -> None:

@@ -30,6 +30,8 @@ MODES = ("Chat", "Timeline", "Test")
 class Playground(Tunable):
     """`lab` is the one on show. Each other platform gets a lab with the same agent and policy."""
 
+    can_pair = True
+
     def __init__(self, lab: BaseLab) -> None:
         super().__init__(lab.policy)
         self.home = lab

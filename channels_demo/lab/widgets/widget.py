@@ -35,6 +35,8 @@ class _Page(anywidget.AnyWidget):
 class Interactive(Shown):
     """`render` is the live form. `html` and `text` are the forms that a stored notebook keeps."""
 
+    can_pair = False  # Does `variable` lead to a kernel, in which a pairing code can be approved?
+
     def __init__(self) -> None:
         self.notice = Html()
         self._page: _Page | None = None
@@ -50,8 +52,8 @@ class Interactive(Shown):
         return result.policy
 
     def variable(self) -> str:
-        """What suggested code calls the object that has that policy."""
-        return "inbound"
+        """What suggested code calls the object that has that policy. Without one, it is TOML."""
+        return ""
 
     @property
     def widget(self) -> Any:
