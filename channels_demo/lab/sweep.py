@@ -10,7 +10,7 @@ import pandas as pd
 from channels_demo.checks.rules.answer import repeated
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import chat, look
-from channels_demo.lab.views.look import LOOKS, Html, Shown, badge, div, muted, tag
+from channels_demo.lab.views.look import Html, Shown, badge, div, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.simulator import Failure, UnsupportedError
 from channels_demo.why.text import label, short
@@ -176,15 +176,15 @@ class Sweep(Shown):
     def _cells(self, trial: Trial) -> list[object]:
         saw = " / ".join(trial.saw)
         if trial.saw == self.trials[0].saw:
-            seen = _chip(LOOKS["dispatch"].tint(0.25), "■■ all", saw)
+            seen = _chip(look.tint("dispatch", 0.25), "■■ all", saw)
         elif trial.saw:
-            seen = _chip(LOOKS["drop"].tint(0.25), f"■□ {short(saw, 16)}", saw)
+            seen = _chip(look.tint("drop", 0.25), f"■□ {short(saw, 16)}", saw)
         else:
             seen = _chip(look.WASH, "□□\xa0nothing", "")
         raised = muted(trial.raised) if trial.result.warnings else Html()
         if error := trial.result.error:
             name = label("failed", type(error).__name__)
-            raised = _chip(LOOKS["failed"].tint(), name, trial.raised)
+            raised = _chip(look.tint("failed"), name, trial.raised)
         ran = "✓ once" if trial.finalized == 1 else badge("failed", f"{trial.finalized} times")
         mark = {True: "✓ safe:", False: badge("failed", "unsafe"), None: ""}[trial.safe]
         again = div(mark, " ", muted(self._redelivery(trial)))
@@ -195,8 +195,8 @@ class Sweep(Shown):
         return f"{self._summary()}\n{look.text_table(rows, COLUMNS)}"
 
 
-def _chip(tint: str, words: str, tooltip: str) -> Html:
-    style = f"background:{tint};border-radius:5px;padding:1px 6px;display:inline-block"
+def _chip(colour: str, words: str, tooltip: str) -> Html:
+    style = f"background:{colour};border-radius:5px;padding:1px 6px;display:inline-block"
     return tag("span", words, title=tooltip, style=style)
 
 

@@ -25,10 +25,11 @@ from channels_demo.lab import (
 )
 from channels_demo.lab.views import details
 from channels_demo.lab.views.diagram import STAGE_NAMES
-from channels_demo.lab.views.look import LOOKS
+from channels_demo.lab.views.look import COLOURS
 from channels_demo.lab.views.results import register, result_view
 from channels_demo.lab.widgets.detail import stage_view
 from channels_demo.platforms import PLATFORMS, Platform
+from channels_demo.why.text import SYMBOLS
 from kernel import GATES, STAGES, Admission, Policy
 from tests.lab.helpers import HOSTILE, BrokenAdapter, Page, TinyAdapter, TinySimulator
 
@@ -65,7 +66,7 @@ async def test_a_failed_run_shows_where_it_failed():
 
 
 def test_each_kind_has_its_own_symbol_and_colour():
-    assert len({x.symbol for x in LOOKS.values()}) == len({x.colour for x in LOOKS.values()}) == 5
+    assert len({SYMBOLS[kind] for kind in COLOURS}) == len(set(COLOURS.values())) == 5
 
 
 def test_the_pipeline_has_every_stage_and_gate_of_the_kernel():

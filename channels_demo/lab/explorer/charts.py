@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, View, bdi, div, muted, tag
+from channels_demo.lab.views.look import COLOURS, Html, View, bdi, div, muted, tag
 from channels_demo.why.text import label, short
 
-Counts = Mapping[str, int]  # By key of LOOKS.
+Counts = Mapping[str, int]  # By key of COLOURS.
 HEIGHT = 84
 _FIGURE = "display:inline-block;white-space:nowrap;margin-right:8px"
 
@@ -55,7 +55,8 @@ def bars(rows: Sequence[tuple[str, Counts]]) -> View:
         )
         title = div(bdi(short(name)), style="width:38%;overflow-wrap:anywhere")
         bar = div(*parts, style="display:flex;flex:1 1 0px;height:13px")
-        figures = div(*_figures(counts), style=f"width:{right:.0f}px;max-width:36%")
+        each = (tag("span", look.symbol(k), f" {n:,}", style=_FIGURE) for k, n in _in_order(counts))
+        figures = div(*each, style=f"width:{right:.0f}px;max-width:36%")
         style = "display:flex;gap:8px;align-items:center;font-size:12px;margin:4px 0"
         lines.append(div(title, bar, figures, style=style))
     plain = [(short(name), tally(c), _blocks(c, most)) for name, c in rows]
@@ -76,7 +77,7 @@ def timeline(steps: Sequence[tuple[str, Counts]], every: int) -> View:
         columns.append(tag("div", *parts, title=title, style="flex:1 1 0px;margin-right:1px"))
     tick = f"width:{100 * every / len(steps):.2f}%;border-left:{look.RULE};box-sizing:border-box"
     ticks = (div("\xa0", name, style=tick) for name, _ in steps[: len(steps) - every + 1 : every])
-    kinds = [kind for kind in LOOKS if any(kind in counts for _, counts in steps)]
+    kinds = [kind for kind in COLOURS if any(kind in counts for _, counts in steps)]
     peak = f"The tallest is {most:,}."
     markup = [
         div(*columns, style=f"display:flex;align-items:flex-end;border-bottom:{look.RULE}"),
@@ -94,18 +95,12 @@ def progress(done: int, total: int) -> Html:
 
 
 def _in_order(counts: Counts) -> list[tuple[str, int]]:
-    return [(kind, counts[kind]) for kind in LOOKS if counts.get(kind)]
-
-
-def _figures(counts: Counts) -> Iterable[object]:
-    for kind, n in _in_order(counts):
-        symbol = tag("span", LOOKS[kind].symbol, style=f"color:{LOOKS[kind].colour}")
-        yield tag("span", symbol, f" {n:,}", style=_FIGURE)
+    return [(kind, counts[kind]) for kind in COLOURS if counts.get(kind)]
 
 
 def _paint(kind: str) -> str:
     """Drops are most of any chat. Paler, they let the agent's runs stand out."""
-    return f"background:{LOOKS[kind].tint(0.55) if kind == 'drop' else LOOKS[kind].colour}"
+    return f"background:{look.tint(kind, 0.55) if kind == 'drop' else COLOURS[kind]}"
 
 
 def _blocks(counts: Counts, most: int) -> str:

@@ -36,7 +36,7 @@ class Finder:
         self.events = played.events.loc[played.changes.index] if only_changes else played.events
         kinds = self.events["outcome"]
         self.outcomes = {"": "all"}
-        for kind in filter(set(kinds).__contains__, look.LOOKS):
+        for kind in filter(set(kinds).__contains__, look.COLOURS):
             reasons = self.events["reason"][kinds == kind].value_counts()
             self.outcomes[kind] = label(kind, f"{kind} ({reasons.sum():,})")
             for why, n in reasons.items():

@@ -26,7 +26,7 @@ class Played:
 
     replay: Replay
     rows: Shelf
-    events: pd.DataFrame  # COLUMNS, and `outcome`: a key of LOOKS.
+    events: pd.DataFrame  # COLUMNS, and `outcome`: a key of COLOURS.
     fates: list[Fate]
     words: list[str]  # What a search looks through, in lower case.
     before: Played | None

@@ -11,7 +11,7 @@ from channels_demo.lab.explorer.charts import bars, beside, remark, stack, title
 from channels_demo.lab.explorer.played import Played, in_words
 from channels_demo.lab.views import look
 from channels_demo.lab.views.diagram import pipeline
-from channels_demo.lab.views.look import LOOKS, View, bdi
+from channels_demo.lab.views.look import COLOURS, View, bdi
 from channels_demo.replay.summary import counted
 from channels_demo.why.text import short
 
@@ -133,7 +133,7 @@ def _split(names: Iterable[Any], kinds: Iterable[str]) -> list[tuple[Any, Counte
 def _top(rows: list[tuple[str, Counter[str]]]) -> list[tuple[str, Counter[str]]]:
     if len(rows) <= SHOWN + 1:
         return rows
-    rest = Counter({kind: sum(counts[kind] for _, counts in rows[SHOWN:]) for kind in LOOKS})
+    rest = Counter({kind: sum(counts[kind] for _, counts in rows[SHOWN:]) for kind in COLOURS})
     return [*rows[:SHOWN], (f"{len(rows) - SHOWN:,} other rooms", rest)]
 
 

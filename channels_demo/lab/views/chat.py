@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, SLATE, Html, View, badge, bdi, bold, div, muted, tag
+from channels_demo.lab.views.look import COLOURS, Html, View, badge, bdi, bold, div, muted, tag
 from channels_demo.rig import Step
 from channels_demo.toolkit.scene import Post
 from channels_demo.why.text import kind_of, label, reason_of, scrub, short
@@ -45,12 +45,12 @@ def told(step: Step) -> tuple[str, str, str]:
 
 def verdict(result: Result | None) -> Html:
     if result is None:
-        return look.pill("◌ under way", SLATE)
+        return look.pill("◌ under way", look.SLATE)
     return badge(kind_of(result), short(reason_of(result), 28))
 
 
 def avatar(name: str, *, from_bot: bool = False) -> Html:
-    colour = LOOKS["dispatch"].colour if from_bot else _AVATARS[sum(map(ord, name)) % len(_AVATARS)]
+    colour = COLOURS["dispatch"] if from_bot else _AVATARS[sum(map(ord, name)) % len(_AVATARS)]
     face = "color:#fff;width:26px;height:26px;line-height:26px;border-radius:7px;text-align:center"
     return div(name[:1].upper(), style=f"background:{colour};{face};flex-shrink:0;margin-top:3px")
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import graphviz
 
 from channels_demo.lab.views.drawing import image
-from channels_demo.lab.views.look import LOOKS, SLATE, Html, Shown, div, tag, text_table
+from channels_demo.lab.views.look import COLOURS, SLATE, Html, Shown, div, tag, text_table
 from channels_demo.why.text import kind_of, label, short
 from kernel import GATES, STAGES, Result
 
@@ -44,7 +44,7 @@ class Diagram(Shown):
         """Where runs end, with words for each admission kind: left of a stage, right of a gate."""
         # DOT reads a backslash as an escape, and a bar separates our lines.
         lines = [label(k, text.replace("\\", "∖").replace("|", "¦")) for k, text in ways.items()]
-        colours = [LOOKS[kind].colour for kind in ways]
+        colours = [COLOURS[kind] for kind in ways]
         width = (16 + 7 * max(map(len, lines))) / 72
         size = {"width": f"{width:.2f}", "height": f"{22 * len(lines) / 72:.2f}", "class": "exit"}
         name = f"{at}_exit"
@@ -84,7 +84,7 @@ def strip(result: Result, on: Callable[[str], str] | None = None, chosen: str = 
         paint = "border:1px dashed rgba(128,128,128,0.6);opacity:0.6"
         if name == ("authorize" if at in GATE_NAMES else at):
             words = label(kind_of(result), name)
-            paint = f"color:#fff;padding:1px 5px;background:{LOOKS[kind_of(result)].colour}"
+            paint = f"color:#fff;padding:1px 5px;background:{COLOURS[kind_of(result)]}"
         elif name in ran:
             paint = "padding:1px 5px;background:rgba(128,128,128,0.22)"
         style = f"border-radius:4px;padding:0 4px;{paint}"
@@ -98,7 +98,7 @@ def path(result: Result) -> Diagram:
     at, reason = _end_of(result)
     ran = result.trace.stages
     kind = kind_of(result)
-    colour = LOOKS[kind].colour
+    colour = COLOURS[kind]
     outcome = label(kind, short(reason, 28))
     stage = "authorize" if at in GATE_NAMES else at
     note = f" [{at}: {outcome}]" if at in GATE_NAMES else f" [{outcome}]"
@@ -129,7 +129,7 @@ def pipeline(counts: Iterable[Result] | Mapping[tuple[str, str], int] | None = N
     order = [*STAGE_NAMES[:split], *GATE_NAMES, *STAGE_NAMES[split:]]
     exits: dict[str, Counter[str]] = {name: Counter() for name in order}
     for (at, kind), number in ends.items():
-        if at not in exits or kind not in LOOKS:
+        if at not in exits or kind not in COLOURS:
             raise LookupError(f"{(at, kind)!r} is not a (gate or stage, admission kind) pair")
         exits["dispatch" if kind in ("dispatch", "observe_only") else at][kind] += number
 

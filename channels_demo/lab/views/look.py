@@ -7,7 +7,7 @@ inline, and they set no text colour and only translucent backgrounds, which suit
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -18,26 +18,19 @@ RULE = "1px solid rgba(128,128,128,0.3)"
 SLATE = "#626e7c"
 _CELL = "text-align:left;vertical-align:top;white-space:normal;max-width:none;padding:4px 5px"
 WASH = "rgba(128,128,128,0.1)"
-
-
-class Look(NamedTuple):
-    """The colour is dark enough for white text and light enough for a dark page."""
-
-    symbol: str
-    colour: str
-
-    def tint(self, alpha: float = 0.16) -> str:
-        red, green, blue = bytes.fromhex(self.colour[1:])
-        return f"rgba({red},{green},{blue},{alpha})"
-
-
-LOOKS = {
-    "dispatch": Look(SYMBOLS["dispatch"], "#1a7f4b"),
-    "observe_only": Look(SYMBOLS["observe_only"], "#8250df"),
-    "handled": Look(SYMBOLS["handled"], "#1f6fd0"),
-    "drop": Look(SYMBOLS["drop"], "#b35c00"),
-    "failed": Look(SYMBOLS["failed"], "#cf222e"),
+# By admission kind. Each is dark enough for white text and light enough for a dark page.
+COLOURS = {
+    "dispatch": "#1a7f4b",
+    "observe_only": "#8250df",
+    "handled": "#1f6fd0",
+    "drop": "#b35c00",
+    "failed": "#cf222e",
 }
+
+
+def tint(kind: str, alpha: float = 0.16) -> str:
+    red, green, blue = bytes.fromhex(COLOURS[kind][1:])
+    return f"rgba({red},{green},{blue},{alpha})"
 
 
 class Html(str):
@@ -90,7 +83,11 @@ def root(*children: object) -> Html:
 
 
 def badge(kind: str, words: str | None = None) -> Html:
-    return pill(label(kind, words), LOOKS[kind].colour)
+    return pill(label(kind, words), COLOURS[kind])
+
+
+def symbol(kind: str) -> Html:
+    return tag("span", SYMBOLS[kind], style=f"color:{COLOURS[kind]}")
 
 
 def pill(words: str, colour: str) -> Html:
@@ -128,7 +125,7 @@ def fold(title: str, *children: object) -> Html:
 
 
 def card(kind: str, *children: object) -> Html:
-    edge = f"border-left:4px solid {LOOKS[kind].colour}"
+    edge = f"border-left:4px solid {COLOURS[kind]}"
     return div(*children, style=f"{edge};padding:2px 0 2px 12px;margin:6px 0")
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from channels_demo.lab.views import chat, details, look
 from channels_demo.lab.views.diagram import path, strip
-from channels_demo.lab.views.look import LOOKS, Html, Shown, View, badge, bdi, bold, div, muted
+from channels_demo.lab.views.look import Html, Shown, View, badge, bdi, bold, div, muted
 from channels_demo.rig import Step
 from channels_demo.why.text import kind_of, label, scrub, short
 from kernel import STAGES, Result, Trace, describe_media
@@ -98,7 +98,7 @@ def result_view(result: Result) -> View:
     who, text = said(result)
     replies = [scrub(reply) for reply in result.replies]
     talk = [bubble(who, text)] if text else []
-    talk += [bubble("bot", reply, LOOKS["dispatch"].tint()) for reply in replies]
+    talk += [bubble("bot", reply, look.tint("dispatch")) for reply in replies]
     folds = [look.fold("The nine stages", look.frame_table(stages(result)))] if result.trace else []
     if result.context:
         folds.append(look.fold("What the agent saw", details.prompt(result).markup))

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, Literal, NamedTuple
 
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, Shown, bold, div, muted, tag
+from channels_demo.lab.views.look import COLOURS, Html, Shown, bold, div, muted, tag
 from channels_demo.rig import Lane, Moment, Rig, Step
 from channels_demo.toolkit.scene import Call
 from channels_demo.why.text import kind_of, label, scrub, short
@@ -19,8 +19,8 @@ State = Literal["stages", "waiting", "agent"]
 Tone = Literal["title", "stages", "plain", "trouble", "end"]
 _LINES: dict[State, tuple[str, str]] = {  # As a character, and as a border.
     "stages": ("│", "2px solid rgba(128,128,128,0.6)"),
-    "waiting": ("┊", f"4px dotted {LOOKS['drop'].colour}"),
-    "agent": ("┃", f"5px solid {LOOKS['dispatch'].colour}"),
+    "waiting": ("┊", f"4px dotted {COLOURS['drop']}"),
+    "agent": ("┃", f"5px solid {COLOURS['dispatch']}"),
 }
 _FAILURES = {
     "rate_limit": "told to wait",
@@ -37,7 +37,7 @@ class Row(NamedTuple):
     words: str
     tone: Tone
     states: dict[int, State]  # Of each column that is in use.
-    kind: str = ""  # How the run ended, as a key of LOOKS.
+    kind: str = ""  # How the run ended, as a key of COLOURS.
 
 
 @dataclass(repr=False)
@@ -103,15 +103,15 @@ def _cell(row: Row, column: int, size: str) -> Html:
     if row.tone == "title":
         return div(bold(row.words), style=f"{style};background:{look.WASH}")
     if row.tone == "end":
-        tint = LOOKS[row.kind].tint()
+        tint = look.tint(row.kind)
         return div(label(row.kind, row.words), style=f"{style};background:{tint};margin-bottom:3px")
     if row.tone == "trouble":
-        return div(row.words, style=f"{style};background:{LOOKS['drop'].tint()}")
+        return div(row.words, style=f"{style};background:{look.tint('drop')}")
     return div(muted(row.words) if row.tone == "stages" else row.words, style=style)
 
 
 def _banner(words: str) -> Html:
-    edge = f"border-top:2px dashed {LOOKS['failed'].colour};background:{LOOKS['failed'].tint()}"
+    edge = f"border-top:2px dashed {COLOURS['failed']};background:{look.tint('failed')}"
     return div(bold(words), style=f"flex:1 1 0;padding:2px 8px;margin-bottom:3px;{edge}")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from channels_demo.lab.views import chat, look
-from channels_demo.lab.views.look import LOOKS, SLATE, Html, Look, bdi, bold, div, muted, tag
+from channels_demo.lab.views.look import Html, bdi, bold, div, muted, tag
 from channels_demo.lab.widgets.conversation import Conversation, is_topic, room_of
 from channels_demo.lab.widgets.elements import button, chip, copy_button, menu, row, toggle
 from channels_demo.rig import Step
@@ -124,10 +124,9 @@ class ChatPane:
         words = _DEEDS.get(step.action)
         words = words or f"{given.get('emoji') or given['label']} · {given['who'].title()}"
         result = chat.outcome(step)
-        mark = LOOKS[kind_of(result)] if result else Look("◌", SLATE)
-        symbol = tag("span", f" {mark.symbol}", style=f"color:{mark.colour}")
+        symbol = look.symbol(kind_of(result)) if result else "◌"
         title = scrub(result.summary) if result else "Under way"
-        return tag("span", bdi(words), symbol, title=title, **self._opens(step, "ck-mark"))
+        return tag("span", bdi(words), " ", symbol, title=title, **self._opens(step, "ck-mark"))
 
     def _at_work(self, step: Step) -> Html:
         stop = button("Stop", self.on(self.talk.stop, step), "Send /stop")

@@ -9,7 +9,7 @@ import pandas as pd
 from channels_demo.agents import echo
 from channels_demo.lab.base import BaseLab
 from channels_demo.lab.views import look
-from channels_demo.lab.views.look import LOOKS, Html, bdi, bold, div, tag
+from channels_demo.lab.views.look import Html, bdi, bold, div, tag
 from channels_demo.lab.widgets.controls import Names, Tunable
 from channels_demo.lab.widgets.detail import Detail
 from channels_demo.lab.widgets.widget import variable_for
@@ -126,7 +126,7 @@ class Grid(Tunable):
 
     def _cell(self, cell: Cell, live: bool) -> Html:
         result = self[cell]
-        tint = LOOKS[kind_of(result)].tint(0.26) if result else look.WASH
+        tint = look.tint(kind_of(result), 0.26) if result else look.WASH
         box = "flex:1 1 0px;min-width:0;align-self:stretch;border-radius:5px;padding:5px 3px"
         shown = {"style": f"{box};background:{tint}"}
         if live:
