@@ -57,7 +57,7 @@ def test_an_edit_borrows_the_field_and_gives_back_what_was_typed(open_notebook):
 
     field.fill("half a thought")
     edit()
-    page.get_by_title("Remove").click()
+    page.locator(".ck-chip").get_by_role("button").click()
     expect(field).to_have_value("half a thought")
     edit()
     field.fill("typo")
