@@ -3,9 +3,10 @@
 import json
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -13,49 +14,23 @@ from pydantic import TypeAdapter
 from pydantic_ai.models.function import FunctionModel
 
 from channels_demo.llm import MEMORY, LlmAgent
-from channels_demo.serve import Bot, SimulatedTransport, tables
-from kernel import Excerpt, Policy, Session, SqliteStore
+from channels_demo.serve import Bot, SimulatedTransport, find_incidents, tables
+from kernel import Excerpt, Policy, SqliteStore
 from kernel.delivery.outbox import UNKNOWN_SENDS
 from kernel.extras.durable import OUTBOX, _digest
-from kernel.store import Table
-
-
-@dataclass
-class PairingRequest:
-    """The kernel's own is private. Approving a code, below, puts that one to the test."""
-
-    code: str
-    channel: str
-    account: str
-    sender_id: str
-    expires_at: float
-    sender_name: str | None = None
-
+from kernel.extras.sqlite import VERSION
+from kernel.sessions import SESSIONS
+from tests.stores.write import all_tables, operations
 
 HERE = Path(__file__).parent
 KILLED = "format-2-killed"
-SESSIONS = Table("sessions", Session)
-TABLES = [
-    Table("seen", float),
-    SESSIONS,
-    Table("joined_threads", float),
-    Table("pairing_requests", PairingRequest),
-    Table("pairing_approved", float),
-    OUTBOX,
-    UNKNOWN_SENDS,
-    tables.INBOX,
-    tables.SET_ASIDE,
-    tables.RETRIES,
-    tables.RESENDS,
-    tables.COUNTERS,
-    tables.CURSORS,
-    tables.STATES,
-    MEMORY,
-]
+FILES = ["format-1", "format-2", KILLED, "format-3"]
+TABLES = all_tables()
 GENERAL = "matrix:eu%3A100%25:group:!general%25%3Aexample.org"
 ADA = "agent:main:matrix:eu%3A100%25:direct:!dm-ada%25%3Aexample.org:with:@ada%3Aexample.org"
 
 as_owner_and_guest = pytest.mark.parametrize("guest", [False, True], ids=["owner", "guest"])
+since_format_3 = pytest.mark.parametrize("old", FILES[3:], indirect=True)
 
 
 class Chat(SimulatedTransport):
@@ -91,14 +66,14 @@ class Upgrade:
         self.bot = await Bot(self.matrix, self.slack, store=self.path, **options).start()
         await self.bot.idle()
 
-    async def deliver(self, event):
+    async def deliver(self, event, chat=None):
         before = len(self.bot.results)
-        self.matrix.push(event)
+        (chat or self.matrix).push(event)
         await self.bot.idle()
         return self.bot.results[before]  # Any others are echoes of the reply.
 
-    async def say(self, who, room, *, mention=False, thread=None):
-        content = {"msgtype": "m.text", "body": "Hello"}
+    async def say(self, who, room, text="Hello", *, mention=False, thread=None):
+        content = {"msgtype": "m.text", "body": text}
         content["m.mentions"] = {"user_ids": ["@bot:example.org"] if mention else []}
         if thread:
             root = self.then["threads"][thread]
@@ -114,7 +89,7 @@ class Upgrade:
         return await self.deliver(event)
 
 
-@pytest.fixture(params=["format-1", "format-2", KILLED])
+@pytest.fixture(params=FILES)
 async def old(request, tmp_path, monkeypatch):
     upgrade = Upgrade(request.param, tmp_path)
     # Rows carry the time at which they expire, so on the real clock these files would rot.
@@ -141,14 +116,13 @@ def without_new_fields(now, then):
 
 
 async def assert_holds(store, then):
-    assert {table.name for table in TABLES} == then["rows"].keys()
     for key, entries in then["history"].items():
         assert_reads_as(list[Excerpt], await store.read_history(key), entries)
-    for table in TABLES:
-        rows = await store.items(table)
-        assert [key for key, _ in rows] == list(then["rows"][table.name])
+    for name, stored in then["rows"].items():
+        rows = await store.items(TABLES[name])
+        assert [key for key, _ in rows] == list(stored)
         for key, value in rows:
-            assert_reads_as(table.type, value, then["rows"][table.name][key])
+            assert_reads_as(TABLES[name].type, value, stored[key])
 
 
 def bodies(entries):
@@ -156,6 +130,18 @@ def bodies(entries):
 
 
 # The files
+
+
+def test_todays_format_and_every_table_are_in_a_committed_file():
+    assert FILES[-1].startswith(f"format-{VERSION}")
+    newest = json.loads((HERE / f"{FILES[-1]}.json").read_text("utf-8"))
+    assert newest["rows"].keys() == TABLES.keys()
+
+
+def test_the_script_can_write_a_file_with_todays_code(tmp_path):
+    subprocess.run([sys.executable, HERE / "write.py", tmp_path / "new"], check=True)
+    written = json.loads((tmp_path / "new.json").read_text("utf-8"))
+    assert written["rows"].keys() == TABLES.keys()
 
 
 def test_a_file_is_still_as_its_release_left_it(old):
@@ -179,9 +165,9 @@ async def test_every_row_is_listed_as_it_was_and_in_its_order(old, guest):
 @as_owner_and_guest
 async def test_every_row_is_found_by_its_key_before_anything_is_listed(old, guest):
     async with SqliteStore(old.path, guest=guest) as store:
-        for table in TABLES:
-            for key, value in old.then["rows"][table.name].items():
-                assert_reads_as(table.type, await store.get(table, key), value)
+        for name, stored in old.then["rows"].items():
+            for key, value in stored.items():
+                assert_reads_as(TABLES[name].type, await store.get(TABLES[name], key), value)
 
 
 @as_owner_and_guest
@@ -321,3 +307,43 @@ async def test_a_session_can_be_sent_to(old):
     await old.bot.send(ADA, "Stand-up")
     assert old.matrix.sim.sent[-1].text == "Stand-up"
     assert "dm-ada" in old.matrix.sim.calls[-1].method
+
+
+# Choices, approvals, corrections and outcomes
+
+
+@since_format_3
+async def test_an_open_offer_can_be_answered_by_typing_and_an_answered_one_cannot(old):
+    await old.start()
+    context = (await old.say("ada", "open", "1")).context
+    assert (context.choice, context.offer.reference) == ("Yes", "prod")
+    assert (await old.say("ada", "answered", "1")).admission.reason == "missing_mention"
+
+
+@since_format_3
+async def test_a_button_that_is_still_on_screen_works(old):
+    await old.start()
+    assert (await old.deliver(old.then["undelivered"]["press"], old.slack)).context.choice == "Yes"
+
+
+@since_format_3
+async def test_a_tool_that_waits_for_approval_runs_once_it_has_it(old):
+    restarted = []
+    await old.start(operations(restarted))
+    result = await old.say("ada", "ops", "Approve")
+    assert restarted == [True] and "Restarted." in result.replies[0]
+
+
+@since_format_3
+async def test_a_message_whose_deletion_came_first_is_not_answered(old):
+    await old.start()
+    assert (await old.deliver(old.then["undelivered"]["deleted"])).admission.reason == "deleted"
+
+
+@since_format_3
+async def test_an_outcome_is_explained_under_the_policy_that_held_then(old):
+    await old.start()
+    incidents = await find_incidents(old.bot, sender="@eve:example.org")
+    assert [each.admission.reason for each in incidents] == ["pairing_required", "missing_mention"]
+    assert incidents[0].facts.access.dm.decision == "pairing"
+    assert incidents[0].policy.allow_from == {"@bob:example.org"}

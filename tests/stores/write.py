@@ -1,13 +1,13 @@
 """Writes a store file with a served bot, and beside it, as JSON, what that same code reads back.
 
-The files stand for what users have on disk, so never write them again with newer code; add a file
-for a new format. Unpack the old commit and put it first on the path:
+    python tests/stores/write.py format-3
 
-    mkdir ../old && git archive c046da0 | tar -x -C ../old
-    PYTHONPATH=../old python tests/stores/write.py format-1
+The files stand for what users have on disk, so never write one again with newer code: add a file
+for a new format or table. A name that ends in `-killed` gets a SIGKILL where the others get a stop.
+Opening a file changes it, so look only at a copy.
 
-`format-2` and `format-2-killed` come from ed0e3ed. A name that ends in `-killed` gets a SIGKILL
-where the others get a stop. Opening a file changes it, so look only at a copy.
+`format-1` was written by c046da0 and both `format-2` files by ed0e3ed, from the same story without
+`tell_what_format_3_added`.
 """
 
 import asyncio
@@ -25,24 +25,44 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from pydantic import TypeAdapter
+from pydantic_ai import Agent as PydanticAgent
 from pydantic_ai.models.function import FunctionModel
 
-from channels_demo.llm import MEMORY, LlmAgent
+from channels_demo.llm import LlmAgent
 from channels_demo.matrix import MatrixAdapter, MatrixSimulator
 from channels_demo.serve import Bot, SimulatedTransport, operator, tables
 from channels_demo.slack import SlackSimulator
 from channels_demo.telegram import TelegramSimulator
 from channels_demo.toolkit.clock import SimClock
-from kernel import Excerpt, Media, Payload, Policy, SqliteStore, guards, pairing, sessions
-from kernel.delivery import outbox
-from kernel.store import Table
+from kernel import Excerpt, Media, Payload, Policy, SqliteStore, Table
+from kernel.delivery.outbox import UNKNOWN_SENDS
 
 HERE = Path(__file__).resolve().parent
-MODULES = (tables, outbox, guards, pairing, sessions)
-TABLES = [MEMORY, *(t for module in MODULES for t in vars(module).values() if isinstance(t, Table))]
+QUESTION = Payload(text="Delete prod?", choices=["Yes", "No"], reference="prod")
 POLICY = Policy(groups="open", allow_from=["@bob:example.org"])
 LINKS = [Media(url=f"https://example.org/{name}.png") for name in ("two", "three")]
 LONG = "\n\n".join(f"{word} " * (2100 // len(word)) for word in ("one", "two", "three"))
+
+
+def all_tables():
+    """Every table that a served bot with a language model may write, by name."""
+    packages = ("kernel", "channels_demo.serve", "channels_demo.llm")
+    ours = [module for name, module in sys.modules.items() if name.startswith(packages)]
+    found = [each for module in ours for each in vars(module).values() if isinstance(each, Table)]
+    # A table may also be declared with a narrower type for reading, which then has no lifetime.
+    return {table.name: table for table in sorted(found, key=lambda each: each.keep_days or 0)}
+
+
+def operations(restarted):
+    """An agent that wants to use its one tool, which needs approval."""
+    agent = PydanticAgent("test")
+
+    @agent.tool_plain(requires_approval=True)
+    def restart() -> str:
+        restarted.append(True)
+        return "Restarted."
+
+    return LlmAgent(agent)
 
 
 class OddIds(MatrixSimulator):
@@ -81,8 +101,12 @@ class Agent(LlmAgent):
     def __call__(self, context):
         if context.channel == "matrix" and context.conversation.kind == "direct":
             return super().__call__(context)
+        if context.text == "restart":
+            agent = operations([])
+            agent.use_store(self.store)
+            return agent(context)
         replies = {"at length": LONG, "with links": Payload(text="one", media=LINKS)}
-        return replies.get(context.text, "Noted ✓")
+        return QUESTION if context.text == "ask" else replies.get(context.text, "Noted ✓")
 
 
 async def model(messages, info):
@@ -93,6 +117,23 @@ async def download(media):
     path = Path("state.db-downloads", media.name)  # Relative, to keep the machine out of the file.
     await asyncio.to_thread(path.write_bytes, b"an image")
     return media.replace(path=str(path))
+
+
+async def tell_what_format_3_added(bot, matrix, slack):
+    """Offers, a paused tool call and a correction. Returns events that are yet to be delivered."""
+    for room in ("open", "answered", "ops"):
+        matrix.sim.add_room(room)
+    slack.say("ada", "@bot ask")
+    matrix.say("ada", "@bot ask", room="open")
+    matrix.say("ada", "@bot ask", room="answered")
+    matrix.say("ada", "@bot restart", room="ops")
+    await bot.idle()
+    matrix.say("ada", "No", room="answered")
+    late = matrix.sim.say("bob", "@bot never mind", room="open")
+    matrix.push(*matrix.sim.delete(late))  # The deletion overtakes its message.
+    await bot.idle()
+    [press] = slack.sim.choose("ada", slack.sim.sent[-1], "Yes")
+    return {"press": press, "deleted": late.events[-1]}
 
 
 async def serve(killed):
@@ -108,7 +149,7 @@ async def serve(killed):
         clock.chores_done = asyncio.Event()
         agent = Agent(FunctionModel(stream_function=model))
         bot = await Bot(*chats, agent=agent, policy=POLICY, store="state.db").start()
-        await clock.chores_done.wait()  # They list tables, which would empty the journal.
+        await clock.chores_done.wait()
         return bot
 
     async def say(who, text, chat=matrix, **where):
@@ -131,6 +172,7 @@ async def serve(killed):
     await say("ada", "@bot join us", thread="joined")
     await say("bob", "Read before the end", room="random")
     await say("bob", "Read by the cut reply", room="links")
+    undelivered = await tell_what_format_3_added(bot, matrix, slack)
     for _ in range(2):
         telegram.sim.fail("timeout")
         await say("bob", "@bot are you there?", telegram)
@@ -139,11 +181,11 @@ async def serve(killed):
     # The next bot has no Telegram channel, so these two stay in their tables.
     async with SqliteStore("state.db", guest=True) as store:
         await operator.retry(store, (await store.items(tables.SET_ASIDE))[0][0])
-        await operator.resend(store, (await store.items(outbox.UNKNOWN_SENDS))[1][0])
+        await operator.resend(store, (await store.items(UNKNOWN_SENDS))[1][0])
 
-    # A kill leaves all of this in the journal, some of it to undo what is in the tables.
+    # A kill leaves all of this in the -wal file, some of it to undo what is in the main one.
     bot = await start(matrix, slack)
-    await say("ada", "@bot sum up", room="random")  # First: a read after a write would fold it.
+    await say("ada", "@bot sum up", room="random")
     await say("bob", "Still unread", room="random")
     await say("ada", "I like rain", room="dm")
     await say("bob", "/new", room="dm")
@@ -154,6 +196,7 @@ async def serve(killed):
         await chat.stuck.wait()
 
     notes = {"written": time.time(), "delivered": delivered, "in_flight": matrix.last_call}
+    notes["undelivered"] = undelivered
     notes["threads"] = {name: root.id for (_, name), root in matrix.sim._threads.items()}
     Path("notes.json").write_text(json.dumps(notes))  # noqa: ASYNC240 (nothing may run meanwhile)
     if killed:
@@ -166,15 +209,21 @@ async def read_back():
         return TypeAdapter(cls).dump_python(value, mode="json")
 
     async with SqliteStore("state.db") as store:
-        rows = {t.name: {k: plain(t.type, v) for k, v in await store.items(t)} for t in TABLES}
+        rows = {
+            name: {key: plain(table.type, value) for key, value in await store.items(table)}
+            for name, table in sorted(all_tables().items())
+        }
         with closing(sqlite3.connect("state.db")) as db:
             keys = [key for (key,) in db.execute("SELECT DISTINCT key FROM history")]
         history = {key: plain(list[Excerpt], await store.read_history(key)) for key in keys}
-    assert all(rows.values()), "a table has no rows"
+    assert all(rows.values()), f"no rows in {[name for name in rows if not rows[name]]}"
     return {"rows": rows, "history": history}
 
 
 def main(name):
+    target = (HERE / name).resolve()  # An absolute name writes elsewhere.
+    if Path(f"{target}.db").exists():
+        sys.exit(f"{name}.db exists already; choose another name")
     killed = name.endswith("-killed")
     with TemporaryDirectory() as folder, chdir(folder):
         process = get_context("fork").Process(target=lambda: asyncio.run(serve(killed)))
@@ -183,10 +232,10 @@ def main(name):
         assert process.exitcode == (-signal.SIGKILL if killed else 0)
         for suffix in (".db", ".db-wal"):
             if Path(f"state{suffix}").exists():
-                shutil.copyfile(f"state{suffix}", HERE / f"{name}{suffix}")
+                shutil.copyfile(f"state{suffix}", f"{target}{suffix}")
         notes = json.loads(Path("notes.json").read_text()) | asyncio.run(read_back())
     text = json.dumps(notes, ensure_ascii=False, indent=1)
-    (HERE / f"{name}.json").write_text(f"{text}\n", "utf-8")
+    Path(f"{target}.json").write_text(f"{text}\n", "utf-8")
 
 
 if __name__ == "__main__":
