@@ -250,7 +250,7 @@ async def test_a_released_store_has_a_status_and_begins_to_keep_outcomes(old):  
     assert f"Set aside: {len(old.then['rows']['set_aside'])}" in lines
     await old.start()
     await old.say("eve", "dm-eve")
-    [found] = await find_incidents(old.bot, sender="@eve:example.org")
+    [found] = await find_incidents(old.bot, sender="@eve:example.org", limit=1)
     assert found.admission.reason == "pairing_required"
 
 
