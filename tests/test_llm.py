@@ -192,6 +192,18 @@ async def test_memory_that_the_model_refuses_is_dropped_and_never_quoted(server)
     assert server.asked == ["two", "three"]
 
 
+async def test_memory_that_outgrows_the_model_loses_only_its_older_half(server, caplog):
+    rig = Rig("telegram", agent=LlmAgent(MODEL))
+    for text in "abcd":
+        await rig.say("ada", f"@bot {text}")
+    await rig.say("bob", "Pending history changes nothing.")
+    server.script = [400]
+    await rig.say("ada", "@bot e")
+    assert server.asked == ["c", "d", "e"] and "only 2 earlier turns" in caplog.text
+    await rig.say("ada", "@bot f")
+    assert server.asked == ["c", "d", "e", "f"]
+
+
 async def test_a_paired_person_can_clear_their_own_memory(server):
     rig = Rig("telegram", agent=LlmAgent(MODEL), policy=OPEN.replace(dm="pairing"))
     await talk(rig, "hi")
