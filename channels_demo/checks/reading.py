@@ -28,6 +28,9 @@ async def the_whole_text_arrives(t: Scenario) -> None:
     await t.play(Say("ada", "@bot M1", length=0.9 * ("lines" in t.can)))
     for length in (1.1, 1.9, 2.1) if "pastes" in t.can else ():
         await t.play(Say("ada", "@bot M1", length=length))
+    if t.can >= {"pastes", "lines"}:  # An app may cut at a paragraph, long before the limit.
+        paragraph = "rain " * ((t.sim.limit or 0) // 8)
+        await t.play(Say("ada", f"@bot M1 {paragraph}again\n\n{paragraph}again"))
 
 
 @check("reading")
@@ -142,7 +145,7 @@ async def an_edit_changes_what_is_read(t: Scenario) -> None:
     await t.play(Say("ada", "M1", room="dm", answer=STREAM), wait, Edit(2, "@bot E1", after=0.5))
 
 
-@check("corrections")
+@check("corrections", "In classify, return EventClass(retracts=) for every shape of a deletion.")
 async def a_deletion_takes_it_back(t: Scenario) -> None:
     """A deleted message does not reach the agent, and the ones around it do."""
     t.needs("deletions")
@@ -150,6 +153,10 @@ async def a_deletion_takes_it_back(t: Scenario) -> None:
         talk = [Say("bob", f"M{n}", thread=thread) for n in (1, 2, 3)]
         await t.play(*talk, Delete(2), Say("ada", "@bot M4", thread=thread))
         await _read_in_every_way(t, thread, Delete(1))
+    if "subthreads" in t.can:  # A platform may leave a stand-in for a thread's first message.
+        root = Say("bob", "M1"), Say("eve", "M2", thread=1)
+        context = (await t.play(*root, Delete(1), Say("ada", "@bot M3"))).turns[0].context
+        expect(not context.history, f"The agent saw {context.prompt!r}.")
     wait = Say("ada", "M2", room="dm", after=0.5)
     await t.play(Say("ada", "M1", room="dm", answer=STREAM), wait, Delete(2, after=0.5))
 

@@ -127,6 +127,7 @@ async def invites(t: Scenario) -> None:
     """Only an invite with is_direct makes a DM, whose first message may come before the join."""
     first = t.sim.say("ada", "hello", room="dm").events
     first[-1]["unsigned"] = {"membership": "invite"}
+    first[1]["origin_server_ts"] += 1000
     await t.feed(*first)
     t.expect_turns(1)
     to_group = {"room_id": t.sim.room("general").id, "content": {"membership": "invite"}}
