@@ -79,7 +79,13 @@ class Conversation(Model):
         False, description="The thread is a standing room: mentions still count."
     )
     native_channel_id: str | None = Field(None, description="The platform's id, if not `id`.")
+    former_ids: tuple[Id, ...] = Field((), description="Others that it has had, newest first.")
     route_peer: Peer | None = Field(None, description="Routes as this peer instead of as itself.")
+
+    @property
+    def ids(self) -> tuple[str | None, ...]:
+        """All that a policy or a binding may call it, newest first."""
+        return self.native_channel_id, *self.former_ids, self.id
 
 
 class Route(Model):

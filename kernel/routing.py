@@ -48,7 +48,7 @@ class Binding(Settings):
         if self.conversation is None:
             return next(tier for tier in TIERS[2:] if getattr(self, tier))
         names = {self.conversation, self.conversation.lower(), self.conversation.upper()}
-        if not names.isdisjoint((peer.id, where.id, where.native_channel_id)):
+        if not names.isdisjoint((peer.id, *where.ids)):
             return "conversation"
         return "parent" if where.parent_id in names else None
 

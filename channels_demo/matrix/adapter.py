@@ -200,8 +200,7 @@ class MatrixAdapter:
             kind="direct" if self.state.partner(room) else "group",
             id=replaced[-1] if replaced else room,
             native_channel_id=room if replaced else None,
-            # A policy may also have been written for the room that this one has replaced.
-            parent_id=replaced[0] if len(replaced) > 1 else None,
+            former_ids=tuple(replaced[:-1]),
             label=self.room_names.get(room),
             thread_id=posted.relation.thread_id,
         )

@@ -207,7 +207,7 @@ def _outcome_of(event: Stored, result: Result) -> Outcome:
     if result.resolved:
         outcome.facts = facts_to_keep(result.resolved, result.policy)
         room = outcome.facts.conversation
-        ids = room.id, room.parent_id, room.native_channel_id, *outcome.where
+        ids = room.id, room.parent_id, *room.ids, *outcome.where
         outcome.where = _distinct(*ids, room.label)
     known = result.resolved or result.preflight
     if known and known.sender:

@@ -207,6 +207,7 @@ class Simulator(ABC):
         """Change a message's text, and return the native events."""
         if post.deleted:
             raise ValueError("that message is deleted, so nobody can edit it")
+        self.require("edits")
         old_text = post.text
         post.text = text
         post.edits += 1

@@ -41,7 +41,7 @@ class Overrides(dict[str, Override]):
     def find(self, channel: str, where: Conversation) -> Override | None:
         """A conversation's own entry. A thread follows the conversation that it is in."""
         keys = _keys_by_id(tuple(self), channel)
-        ids = (where.native_channel_id, where.id, where.parent_id)
+        ids = (*where.ids, where.parent_id)
         return next((self[keys[id]] for id in ids if id and id in keys), None)
 
 

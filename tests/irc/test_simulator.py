@@ -2,6 +2,7 @@ import pytest
 
 from channels_demo.irc import IrcSimulator
 from channels_demo.rig import Rig
+from channels_demo.toolkit.simulator import UnsupportedError
 
 
 @pytest.mark.parametrize(
@@ -45,3 +46,11 @@ async def test_a_persons_id_is_what_the_adapter_reports():
     await rig.feed(*rig.sim.welcome())
     senders = [(await rig.say(who, "@bot hi")).facts.sender.id for who in ("ada", "eve")]
     assert senders == rig.ids("ada", "eve") == ["account:ada", "eve!~eve@eve.drizzle.test"]
+
+
+def test_an_edit_is_refused_and_changes_nothing():
+    sim = IrcSimulator()
+    post = sim.say("ada", "hello")
+    with pytest.raises(UnsupportedError):
+        sim.edit(post, "bye")
+    assert (post.text, post.edits) == ("hello", 0)

@@ -212,13 +212,14 @@ async def test_an_upgraded_room_keeps_its_policy_and_session_across_a_restart(ri
         assert rig.answers(result)[0].room is rig.sim.room("general")
 
 
-async def test_a_policy_for_the_middle_room_holds_after_a_second_upgrade(rig):
+async def test_a_policy_for_the_middle_room_holds_after_later_upgrades(rig):
     await rig.feed(*rig.sim.upgrade())
     rig.policy = Policy(conversations={rig.sim.room("general").id: {"groups": "open"}})
     first = await rig.say("ada", "@bot hi")
-    await rig.feed(*rig.sim.upgrade())
-    result = await rig.say("ada", "@bot still here?")
-    assert result.replies and result.session_key == first.session_key
+    for _ in range(3):
+        await rig.feed(*rig.sim.upgrade())
+        result = await rig.say("ada", "@bot still here?")
+        assert result.replies and result.session_key == first.session_key
 
 
 @pytest.mark.parametrize("how", ["no tombstone", "no predecessor", "elsewhere", "only a preview"])
