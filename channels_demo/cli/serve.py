@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The bot
 
 EXIT_SECONDS = 3
 GC_THRESHOLD = 20_000
+HAS_SIGHUP = hasattr(signal, "SIGHUP")  # Windows has none.
 
 
 def serve(
@@ -36,6 +38,8 @@ def serve(
 
     Exit status: 0 after a stop, 2 if it could not start or go on.
     """
+    if HAS_SIGHUP:  # Loading an agent takes seconds, in which the signal would end the process.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
     import asyncio
 
     from channels_demo.serve.config import Config, bot_from_file, reload
@@ -61,7 +65,6 @@ def serve(
 
 async def _until_signalled(bot: Bot, reload: Callable[[], None]) -> None:
     import asyncio
-    import signal
     import threading
 
     from channels_demo.serve.log import log
@@ -76,8 +79,9 @@ async def _until_signalled(bot: Bot, reload: Callable[[], None]) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop))
-    if hasattr(signal, "SIGHUP"):  # Windows has none.
+    if HAS_SIGHUP:
         loop.add_signal_handler(signal.SIGHUP, reload)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
     await starting
     # What is loaded by now stays, and a burst of events makes many objects but few cycles.
     gc.freeze()

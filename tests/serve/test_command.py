@@ -158,3 +158,11 @@ async def test_why_explains_a_drop_on_a_stopped_bot_and_sighup_applies_its_chang
         server.say("eve", "@bot hi")
         await bot.logs("Reply sent")
     assert (await command("status", bot.config))[0] == 1
+
+
+async def test_a_sighup_while_the_agent_loads_is_a_reload(serve, tmp_path):
+    source = "import os, signal\nos.kill(os.getpid(), signal.SIGHUP)\nagent = str"
+    (tmp_path / "slow.py").write_text(source)
+    async with serve('agent = "slow:agent"') as bot:
+        await bot.logs("reloaded")
+        await bot.logs("ready")
