@@ -20,6 +20,7 @@ NOTHING = (
     "No message of the last 30 days fits. If one was sent, it is still waiting or never reached"
     " the bot: see `channel-kit status`, and check that the bot is in that room."
 )
+TRY_THE_ID = "Or try the id in place of a name: not every platform sends the names of its rooms."
 
 
 def why(
@@ -43,7 +44,7 @@ def why(
 
     found = asyncio.run(find_incidents(config, sender=sender, room=room, at=at, limit=limit))
     if not found:
-        tell(NOTHING)
+        tell(f"{NOTHING} {TRY_THE_ID}" if room else NOTHING)
         raise typer.Exit(1)
     told: set[str] = set()
     for incident in found:

@@ -16,7 +16,7 @@ Row = tuple[str, Index]
 LIMIT = 20
 NEAR_SECONDS = 5 * 60  # People are not exact about when they wrote.
 _WHEN = re.compile(
-    r"""(?ix)(?P<day>today|yesterday|\d{4}[-/.]\d\d?[-/.]\d\d?)?(?:T|,?\s*(?:at\s+)?)
+    r"""(?ix)(?P<day>today|yesterday|[12]\d{3}[-/.]\d\d?[-/.]\d\d?)?(?:T|,?\s*(?:at\s+)?)
     (?:(?P<hour>\d\d?)(?:[:.](?P<minute>\d\d)|(?=\s*[ap]))(?::(?P<second>\d\d)(?:\.\d+)?)?
     \s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>Z|UTC|[+-]\d\d:?\d\d)?)?"""
 )

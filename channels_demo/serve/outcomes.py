@@ -186,6 +186,8 @@ def _outcome_of(event: Stored, result: Result) -> Outcome:
         summary = summary.replace(result.admission.why, admission.why)
     if error := result.error:
         summary = summary.replace(describe(error).rstrip("."), safe_error(error, result))
+    elif admission.kind == "dispatch" and not result.deliveries:
+        summary += " The agent said nothing."
     sent = ((result.event and result.event.timestamp) or 0) / 1000
     outcome = Outcome(
         time=sent if abs(sent - event.received) < KEEP_DAYS * DAY else event.received,

@@ -99,7 +99,7 @@ async def test_outcomes_are_found_by_time_however_that_is_spelt(start, chat):
     assert len(await find_incidents(bot, at=f"{near:%F}")) == 5
     assert await find_incidents(bot, at=f"{near + timedelta(hours=3):%I%p}") == []
     assert await find_incidents(bot, at="yesterday") == []
-    for at in ("01/02/2026", "25:00", "noonish", ""):
+    for at in ("01/02/2026", "25:00", "noonish", "0001-01-01 00:00", ""):
         with pytest.raises(ConfigError, match="cannot read the time"):
             await find_incidents(bot, at=at)
 
@@ -224,6 +224,17 @@ async def test_the_command_gives_toml_that_lets_the_person_in(start, chat, tmp_p
     assert bot.results[-1].replies == ["You said: hi"]
     status, out = await command("why", config, "--sender", "nobody")
     assert status == 1 and "No message" in out
+    status, out = await command("why", config, "--room", "unnamed")
+    assert status == 1 and "try the id" in out
+
+
+async def test_an_agents_silence_is_named(start, chat):
+    bot = await start(agent=lambda context: context.text if context.text == "speak" else None)
+    dm(chat, "hush", "speak")
+    await bot.idle()
+    hushed, answered = await find_incidents(bot)
+    assert hushed.summary.endswith("The agent said nothing.")
+    assert answered.summary.endswith("Reply sent.")
 
 
 async def test_an_event_with_an_absurd_time_is_kept_under_the_time_it_arrived(start, chat):
