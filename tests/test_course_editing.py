@@ -43,6 +43,22 @@ SLIPS = {
     ],
 }
 
+# In a notebook's first adapter: a key that its events do not have.
+WRONG_KEYS = {
+    "04": ('raw["event"]["text"]', 'raw["text"]', "KeyError"),
+    "05": ('raw["message"]', 'raw["msg"]', "KeyError"),
+    "06": ('raw["event_id"]', 'raw["id"]', "KeyError"),
+    "09": ("model_validate(raw)", 'model_validate(raw["d"])', "KeyError"),
+}
+NO_MENTION = "never got there: ['Dropped at authorize: no mention"
+# Slips that leave a cell waiting for something that never happens.
+ENDLESS_WAITS = [
+    ("09b", "waiting[read:]", "wating[read:]", "name 'wating' is not defined"),
+    ("11", 'thinking("@bot is', 'thinking("is', NO_MENTION),
+    ("11", '"@bot the checklist', '"the checklist', NO_MENTION),
+    ("13", "self.locks[result.session_key].release()", "pass", "a run is stuck"),
+]
+
 # For each exercise, changes that make its solution wrong.
 WRONG_ANSWERS = {
     "01": (
@@ -127,8 +143,15 @@ WRONG_ANSWERS = {
         [("list(range(1, len(counts) + 1))", "sorted(filter(None, counts))")],
     ),
     "13": (
-        [("isinstance(result.error, ConnectionError)", "result.error")],
-        [("result.session_key", "0"), (".discard(result)", "")],
+        [
+            ("isinstance(result.error, ConnectionError)", "result.error"),
+            ("await super().finalize(result)", "pass"),
+        ],
+        [
+            ("result.session_key", "0"),
+            (".discard(result)", ""),
+            ("await super().finalize(result)", "pass"),
+        ],
     ),
 }
 
@@ -172,6 +195,10 @@ def in_the_course(monkeypatch):
 
 def number(name):
     return name.split("-")[0]
+
+
+def named(lesson):
+    return next(name for name in NAMES if number(name) == lesson)
 
 
 def quick_cells(name):
@@ -239,14 +266,34 @@ async def test_a_slip_in_the_whole_adapter_shows_its_diagnosis(name, slip):
 
 
 @pytest.mark.parametrize("name", ADAPTER_LESSONS)
-async def test_a_slip_in_the_first_adapter_shows_its_diagnosis(name):
-    old, new, diagnosis = WRONG_FIELD
+@pytest.mark.parametrize("wrong", ["field", "key"])
+async def test_a_slip_in_the_first_adapter_shows_its_diagnosis(name, wrong):
+    old, new, diagnosis = WRONG_FIELD if wrong == "field" else WRONG_KEYS[number(name)]
     notebook = Notebook()
     for cell in code(read(name)):
         shown = await notebook.run(cell.source.replace(old, new), may_fail=True)
         if "Lab(" in cell.source and "adapter=" in cell.source:
             break
     assert diagnosis in shown
+
+
+@pytest.mark.parametrize(("lesson", "old", "new", "diagnosis"), ENDLESS_WAITS)
+async def test_a_wait_in_vain_ends_with_its_diagnosis(lesson, old, new, diagnosis):
+    notebook = Notebook()
+    for source in quick_cells(named(lesson)):
+        hasty = source.replace("PATIENCE = 20", "PATIENCE = 3").replace("range(2000)", "range(100)")
+        if diagnosis in await notebook.run(hasty.replace(old, new), may_fail=True):
+            return
+    pytest.fail(f"no cell said {diagnosis!r}")
+
+
+async def test_a_refusal_may_be_answered_with_the_error_that_the_slack_lesson_teaches():
+    cells = read(named("08"))
+    notebook = Notebook()
+    await notebook.run("from channels_demo.lab import exercise, expect\nfrom kernel import *")
+    right = solution_code(tagged(cells, "solution")[0])
+    await notebook.run(replaced(right, "NotDispatchedError", "RefusedError"))
+    assert await notebook.run(tagged(cells, "check")[0].source) == "Solved.\n"
 
 
 @pytest.mark.parametrize("name", LESSONS)
