@@ -127,7 +127,7 @@ async def finds_a_mention_anywhere(t: Scenario) -> None:
 @check("mentions", "Compare the platform's mention with the bot's id. Do not search for the name.")
 async def imagines_no_mention(t: Scenario) -> None:
     """Other people's names, and words that contain the bot's, are no mention."""
-    for text in ("@bob can you look?", "pass the @bottle", "the robot vacuum is stuck"):
+    for text in ("@bob can you look?", "pass the @bottle", "the robot is stuck", "/rain@hal Oslo"):
         await t.no_turn(t.say("ada", text))
 
 
