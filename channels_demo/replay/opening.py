@@ -122,7 +122,7 @@ def _in_order(file: File) -> list[str]:
 
 def _read_file(file: File, platform: str | None, budget: ValueBudget) -> list[Reader | Page]:
     head = file.head(1024)
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if re.match(rb"\xff\xfe|\xfe\xff|\0?([ -~]\0){4}", head):
         raise file.error("this is UTF-16 text; save it as UTF-8")
     if head.startswith((b"\x1f\x8b", b"7z\xbc\xaf", b"Rar!")):
         raise file.error("this kind of archive cannot be read in place; unpack it first")

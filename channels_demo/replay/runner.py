@@ -107,6 +107,7 @@ class Replay(Stream[Row]):
                         continue
                     if scout:
                         entry.time = await _time_of(scout, entry.raw)
+                    api.hear(entry.raw)
                     await inbound.start(adapter, entry)
                     api.forget()
                     store.trim(inbound.clock.now())

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from channels_demo.replay import open_recording
+from channels_demo.replay import RecordingError, open_recording
 from tests.replay.recordings import T0, lines, matrix, play, reasons, telegram, upload, zipped
 from tests.replay.test_exports import WORKSPACE, chat, element, said, wrote
 
@@ -187,3 +187,56 @@ async def test_a_telegram_chat_without_an_id_is_not_left_out():
 def test_a_telegram_date_in_another_spelling_is_named():
     message = {"id": 1, "type": "message", "date": "31/01/2024 10:00", "from_id": 1, "text": "hi"}
     assert "'31/01/2024 10:00'" in notes(lines(chat("private_group", 5, message)), 9)
+
+
+def in_room(number, text, relation=None, **more):
+    related = {"m.relates_to": relation} if relation else {}
+    return matrix(number, text, **related, **more) | {"room_id": "!r:x"}
+
+
+@pytest.mark.parametrize(
+    "pack", [lambda *events: [lines(*events)], lambda *events: [*map(lines, events)]]
+)
+async def test_a_matrix_capture_answers_for_quotes_and_threads_as_they_then_read(pack):
+    thread = {"rel_type": "m.thread", "event_id": "$1"}
+    edit = {"rel_type": "m.replace", "event_id": "$1"}
+    events = (
+        in_room(1, "at 8", sender="@bob:x"),
+        in_room(2, "* at 9", edit, sender="@bob:x", **{"m.new_content": {"body": "at 9"}}),
+        in_room(3, "* at 4", edit, sender="@eve:x", **{"m.new_content": {"body": "at 4"}}),
+        in_room(4, "bot: why?", {"m.in_reply_to": {"event_id": "$1"}}),
+        in_room(5, "bot: sure?", thread),
+        in_room(6, "later", thread),
+    )
+    rows, _ = await play(pack(*events), "@bot:x")
+    quote = rows[3].result.context.supplemental.quote
+    assert (quote.sender.id, quote.body, quote.unread) == ("@bob:x", "at 9", ())
+    assert [each.body for each in rows[4].result.context.supplemental.thread] == ["at 9"]
+    assert not any(row.result.warnings for row in rows)
+
+
+async def test_matrix_times_in_seconds_are_noted_and_in_an_export_mended():
+    event = in_room(0, "hi") | {"origin_server_ts": T0}
+    export = json.dumps({"room_name": "r", "messages": [event]}).encode()
+    (row,), _ = await play(export, "@bot:x")
+    assert (row.as_dict()["time"].timestamp(), row.result.event.timestamp) == (T0, T0 * 1000)
+    assert "read as seconds" in notes(export, "@bot:x")
+    assert "times in 1970" in notes(lines(event), "@bot:x")
+
+
+async def test_a_slack_page_needs_nothing_but_its_messages():
+    page = {"messages": [{"type": "message", "user": "U1", "text": "hi", "ts": f"{T0}.000100"}]}
+    rows, _ = await play(json.dumps(page).encode(), "U0BOT")
+    assert reasons(rows) == ["missing_mention"]
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (b'{"code": 230002, "msg": "no"}', "answered with the error 230002"),
+        ("[12:00] <ada> hi\n".encode("utf-16-le"), "UTF-16"),
+    ],
+)
+def test_a_saved_feishu_error_and_unmarked_utf16_are_named(content, problem):
+    with pytest.raises(RecordingError, match=problem):
+        open_recording(content)

@@ -87,6 +87,14 @@ def seconds(value: Any, per_second: int = 1) -> float:
     return time
 
 
+def is_in_seconds(milliseconds: Any) -> bool:
+    """Some converters write seconds, which as milliseconds would all fall early in 1970."""
+    try:
+        return 1e9 <= float(milliseconds) < 1e10
+    except ODD_SHAPE:
+        return False
+
+
 def numbered(where: str, items: Iterable[Any], noun: str = "item") -> Iterator[tuple[str, Any]]:
     """Each item with its position."""
     return ((f"{where}, {noun} {number}", item) for number, item in enumerate(items, 1))

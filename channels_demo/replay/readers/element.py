@@ -1,11 +1,9 @@
 """One Matrix room's past, as Element exports it or a homeserver returns it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from channels_demo.replay.files import File
 from channels_demo.replay.readers.base import (
@@ -15,13 +13,13 @@ from channels_demo.replay.readers.base import (
     Participant,
     Reader,
     Skipped,
+    is_in_seconds,
     numbered,
     seconds,
     thread_notes,
 )
 from channels_demo.toolkit.scene import Json
 
-THREAD_REPLIES = 50
 _MARKS = {"room_name", "exported_by"}
 NOT_DECRYPTED = "that Element could not decrypt"
 
@@ -82,6 +80,9 @@ class MatrixRoom(Reader):
         notes = thread_notes(f"The room {self.room_name}", rootless, incomplete)
         if self.events and self.room_id == self.made_up_id:
             notes.append(f"No event has the room's id, so a policy must call it {self.room_id}.")
+        if any(is_in_seconds(event.get("origin_server_ts")) for event in self.events):
+            unit = "times too small for Matrix's milliseconds; they are read as seconds"
+            notes.append(f"The room {self.room_name} has {unit}.")
         return notes
 
     def setup(self, bot: Participant) -> list[Any]:
@@ -95,9 +96,6 @@ class MatrixRoom(Reader):
         return events
 
     def entries(self, bot: Participant) -> Iterator[Entry | Skipped]:
-        earlier: dict[str, Json] = {}  # As exported: a copy of each would double the memory.
-        threads: defaultdict[str, list[Json]] = defaultdict(list)
-        answer = partial(self._answer, earlier, threads)
         for position, exported in self.messages:
             try:
                 event = self._event(exported)
@@ -105,33 +103,20 @@ class MatrixRoom(Reader):
                     yield Skipped(position, NOT_DECRYPTED)
                     continue
                 sender = self.names.get(event["sender"]) or event["sender"].strip()
-                earlier[event["event_id"]] = exported
             except ODD_SHAPE:
                 yield Skipped(position, UNREADABLE)
                 continue
-            if root := _thread_of(event):
-                threads[root].append(exported)
-            yield Entry(event, position, time_of(exported) or None, self.room_name, sender, answer)
+            yield Entry(event, position, time_of(exported) or None, self.room_name, sender)
 
     def _event(self, exported: Json) -> Json:
         event = {"content": {}, **exported.get("decrypted", exported), "room_id": self.room_id}
+        if not isinstance(event["event_id"], str):
+            raise TypeError("not an event id")
+        if is_in_seconds(event.get("origin_server_ts")):
+            event["origin_server_ts"] = round(time_of(event) * 1000)
         # `membership` is that of whoever exported, and would make the bot take this for backlog.
         unsigned = {k: v for k, v in (event.get("unsigned") or {}).items() if k != "membership"}
         return event | {"unsigned": unsigned}
-
-    def _answer(
-        self, earlier: dict[str, Json], threads: dict[str, list[Json]], method: str, body: Json
-    ) -> Json | None:
-        """What a homeserver would say when asked for a quoted message or a thread's past."""
-        if not method.startswith("GET "):
-            return None
-        match [unquote(segment) for segment in method.partition("?")[0].split("/")]:
-            case [*_, "event", id] if id in earlier:
-                return self._event(earlier[id])
-            case [*_, "relations", root, "m.thread"]:
-                latest = threads.get(root, [])[: -THREAD_REPLIES - 1 : -1]
-                return {"chunk": [self._event(each) for each in latest]}
-        return None
 
 
 def _thread_of(event: Json) -> str | None:
@@ -151,6 +136,7 @@ def _reply_count(event: Json) -> int:
 def time_of(event: Any) -> float:
     """In seconds, or 0 if it has none."""
     try:
-        return seconds(event.get("decrypted", event)["origin_server_ts"], 1000)
+        time = event.get("decrypted", event)["origin_server_ts"]
+        return seconds(time, 1 if is_in_seconds(time) else 1000)
     except ODD_SHAPE:
         return 0

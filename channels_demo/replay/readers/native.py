@@ -18,6 +18,7 @@ from channels_demo.replay.readers.base import (
     Participant,
     Reader,
     Skipped,
+    is_in_seconds,
     numbered,
     seconds,
 )
@@ -47,7 +48,11 @@ class Capture(Reader):
         return f"a capture of {self.platform} events"
 
     def notes(self, bot: Participant) -> list[str]:
-        return self.file.encoding_notes()
+        notes = self.file.encoding_notes()
+        sample = (event for _, event in islice(self._events(), SAMPLE_EVENTS))
+        if any(is_in_seconds(1000 * (_time_of(event, self.platform) or 0)) for event in sample):
+            notes.append(f"{self.file.name} has times in 1970; are seconds given for milliseconds?")
+        return notes
 
     @cached_property
     def total(self) -> int:  # type: ignore[override]

@@ -40,9 +40,11 @@ def find_history(document: Any) -> tuple[str, list[Any]] | None:
             return "matrix", [_get(each, "result") for each in results]
         case {"messages": list(messages)} if {"ok", "has_more", "channel_id"} & {*document}:
             return "slack", messages  # conversations.history or conversations.replies.
+        case {"messages": [{"ts": _} as first, *_] as messages} if "channel" not in first:
+            return "slack", list(messages)  # The same, with only its messages kept.
         case {"messages": {"matches": list(messages)}}:
             return "slack", messages  # search.messages.
-        case {"data": {"has_more": _} as data}:
+        case {"data": {"has_more": _} | {"items": [{"msg_type": _}, *_]} as data}:
             return "feishu", _list(data, "items")  # im/v1/messages.
     return None
 
@@ -76,8 +78,11 @@ def merge_pages(pages: list[Page]) -> list[Reader]:
 
 def _error_in(document: Any) -> str | None:
     """The code of an error that was saved in place of an answer."""
-    if isinstance(document, dict) and (document.get("ok") is False or "errcode" in document):
-        return str(document.get("errcode") or document.get("error") or document.get("error_code"))
+    match document:
+        case {"ok": False}:
+            return str(document.get("error") or document.get("error_code"))
+        case {"errcode": code} | {"code": code, "msg": _} if code:
+            return str(code)
     return None
 
 
