@@ -15,8 +15,9 @@ _FULL_STOP = re.compile(r"[\s.!?。！？]*")
 _BEFORE_LAST = re.compile(
     r"(?:[,.!?，。！？\n]|\b(?:hi|hey|hello|thanks|thank you|please))[ \t]*\Z", re.IGNORECASE
 )
-# A backtick straight after a letter opens nothing: it is an apostrophe, or a part of a nick.
-_CODE = re.compile(r"```(?s:.*?)```|(?<![A-Za-z0-9`])(?:``.+?``|`[^`\n]+`)")
+# A backtick straight after a letter may be an apostrophe or a part of a nick, so it opens only code
+# that has no spaces.
+_CODE = re.compile(r"```(?s:.*?)```|(?<![A-Za-z0-9`])(?:``.+?``|`[^`\n]+`)|(?<!`)`[^`\s]+`")
 
 
 def mask_code(text: str) -> str:

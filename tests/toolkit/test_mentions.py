@@ -13,6 +13,7 @@ BOT = re.compile("@bot")
         "type `@bot /reset` there",
         "log:```\n12:00 @bot failed\n```",
         "``a ` @bot``",
+        "run`@bot`now",
         "请输入`@bot`试试",
     ],
 )
@@ -23,7 +24,14 @@ def test_a_name_inside_code_is_no_mention(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["`a` @bot `b`", "```a``` @bot ```b```", "it`s @bot, isn`t it", "` @bot\n`", "``` @bot"],
+    [
+        "`a` @bot `b`",
+        "see`f()` @bot `b`",
+        "```a``` @bot ```b```",
+        "it`s @bot, isn`t it",
+        "` @bot\n`",
+        "``` @bot",
+    ],
 )
 def test_a_name_beside_code_or_a_stray_backtick_is_one(text):
     assert split_mentions(BOT, text) == list(text.partition("@bot"))
