@@ -143,7 +143,7 @@ class SlackAdapter:
 
     def what(self, post: Post, event: Event, shares: Supplemental | None) -> Message:
         text = event.raw_text
-        outside_code = mask_code(text)
+        outside_code = mask_code(post.without_previews.source if post.attachments else text)
         named = set(markup.MENTION.findall(outside_code))
         implicit: list[ImplicitMention] = []
         if post.thread and post.parent_user_id == self.bot_id:
@@ -157,7 +157,7 @@ class SlackAdapter:
             mentioned=self.bot_id in named,
             mentions_others=bool(named - {self.bot_id}) or "<!subteam^" in outside_code,
             implicit_mentions=tuple(implicit),
-            unread=post.unread,
+            unread=post.unread or (() if text or shares or post.all_files else ("its content",)),
         )
 
     async def deliver(self, payload: Payload, info: DeliveryInfo) -> Delivered:

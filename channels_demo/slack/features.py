@@ -18,6 +18,7 @@ MAX_NAMES = 10_000
 MAX_LOOKUPS = 10  # People asked about on account of one message.
 MAX_THREAD_REPLIES = 50
 MAX_THREAD_PAGES = 5
+_NO_STARTER = ("tombstone", "assistant_app_thread")  # These only hold a thread's place.
 
 
 class People:
@@ -54,10 +55,13 @@ class People:
         return bool(post.user and post.bot_id) and not is_plainly_bot
 
     def _is_bot(self, post: Post) -> bool:
+        user = self._users.get(post.user or "")
+        if post.user == "USLACKBOT" or (user and user.is_bot):  # A bot's upload may have no bot_id.
+            return True
         if not self.may_be_person_in_app(post):
-            return bool(post.bot_id) or post.subtype == "bot_message" or post.user == "USLACKBOT"
-        if user := self._users.get(post.user or ""):
-            return user.is_bot or post.user == "USLACKBOT"
+            return bool(post.bot_id) or post.subtype == "bot_message"
+        if user:
+            return False
         # An app has one bot user, so anybody else is a person. In doubt, avoid a loop of bots.
         is_own_app = self.app_id and post.app_id == self.app_id
         return not (is_own_app or (post.bot_profile and post.bot_profile.user_id))
@@ -209,7 +213,9 @@ async def _list_thread(asked: Post, call: Call) -> tuple[list[Post], Exception |
         except Exception as error:
             return list(posts.values()), error
         for post in page.messages:
-            if post.is_talk and (post.ts == asked.thread or float(post.ts) < float(asked.ts)):
+            # One can ask under a notice too, such as a new topic or a huddle.
+            is_starter = post.ts == asked.thread and post.subtype not in _NO_STARTER
+            if is_starter or (post.is_talk and float(post.ts) < float(asked.ts)):
                 posts[post.ts] = post
         if not page.next_cursor:
             return list(posts.values()), None

@@ -1,7 +1,7 @@
 """Slack's mrkdwn and blocks, both ways: a reply on its way out, and a message on its way in."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from html import escape as escape_html
 from typing import Any
@@ -132,9 +132,15 @@ _LINES = {
     "rich_text_preformatted": "```{}```",
 }
 # In any other block, these keys hold words or addresses, and these hold what people do not see.
-_WORDS = {"text", "title", "description", "caption", "label", "alt_text", "status", "author_name"}
+_WORDS = {
+    "text", "title", "description", "caption", "label", "alt_text", "status", "author_name",
+    "initial_value",
+}  # fmt: skip
 _ADDRESSES = ("url", "title_url", "video_url", "image_url", "join_url")
-_UNSEEN = {"confirm", "placeholder", "options", "option_groups", "icon", "style", "filter"}
+_UNSEEN = {
+    "confirm", "placeholder", "options", "option_groups", "icon", "style", "filter",
+    "slack_file", "file",  # These are read as files.
+}  # fmt: skip
 
 
 def readable(mrkdwn: str, names: Mapping[str, str]) -> str:
@@ -210,11 +216,16 @@ def from_card(card: Json) -> str:
         lines.append(link(card[address], readable(words, {})) if card.get(address) else words)
     lines.append(mrkdwn(card, "text"))
     for field in _objects(card.get("fields")):
-        lines.append(": ".join(str(field[key]) for key in ("title", "value") if field.get(key)))
-    lines.append(from_blocks([card.get("blocks"), card.get("actions")]))
+        parts = (field.get("title"), field.get("value"))
+        lines.append(": ".join(str(part) for part in parts if part not in (None, "")))
+    match card:
+        case {"list_record": {"record": {"fields": cells}}}:  # An item of a list.
+            lines += [link(None, cell.get("text")) for cell in _objects(cells)]
+    lines += [from_blocks(card.get("blocks")), from_blocks(card.get("actions"))]
     if not any(lines):
         lines.append(mrkdwn(card, "fallback"))
-    return _lines([*lines, link(card.get("image_url"), None), mrkdwn(card, "footer")])
+    lines += [link(card.get(key), None) for key in ("image_url", "video_url")]
+    return _lines(dict.fromkeys([*lines, mrkdwn(card, "footer")]))
 
 
 def from_blocks(node: Any) -> str:
@@ -238,7 +249,20 @@ def from_blocks(node: Any) -> str:
         return _lines(f"• {from_blocks(item)}" for item in _objects(node.get("elements")))
     if kind in ("checkboxes", "radio_buttons"):
         return _from_checklist(node)
+    if kind == "overflow":  # Of a menu, only the links say anything.
+        return from_blocks([item for item in _objects(node.get("options")) if item.get("url")])
     return _from_any_block(node)
+
+
+def files_in(node: Any) -> Iterator[Json]:
+    """The files that a tree of blocks shows, as far as it describes them."""
+    if isinstance(node, dict):
+        match node:
+            case {"slack_file": dict(file)} | {"type": "file", "file": dict(file)}:
+                yield file
+        node = list(node.values())
+    for child in node if isinstance(node, list | tuple) else ():
+        yield from files_in(child)
 
 
 def _from_checklist(node: Json) -> str:
@@ -251,11 +275,12 @@ def _from_any_block(node: Json) -> str:
     lines = []
     for key, value in node.items():
         if key == "rows" and isinstance(value, list):
-            lines += [" | ".join(map(from_blocks, _objects(row))) for row in value]
+            lines += [" | ".join(map(from_blocks, row)) for row in value if isinstance(row, list)]
         elif key not in _UNSEEN:
             is_words = key in _WORDS and isinstance(value, str)
             lines.append(escape(value) if is_words else from_blocks(value))
-    words = _lines(lines) or link(None, node.get("fallback") or node.get("file_id"))
+    file_id = None if "file" in node else node.get("file_id")
+    words = _lines(lines) or link(None, node.get("fallback") or file_id)
     if url := next(filter(None, map(node.get, _ADDRESSES)), None):
         return f"{words} {link(url, None)}" if "<" in words else link(url, unescape(words))
     return words

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_core import to_json
 
-from channels_demo.slack.markup import escape, from_blocks, from_card, join_once, link, with_blocks
+from channels_demo.slack.markup import (
+    escape,
+    files_in,
+    from_blocks,
+    from_card,
+    join_once,
+    link,
+    with_blocks,
+)
 from channels_demo.toolkit import events as sorts
 from channels_demo.toolkit.api import GoneError, InDoubtError, Json
 from channels_demo.toolkit.parsing import Id, Maybe, Spare, Wire, at, parsed
@@ -33,6 +43,10 @@ _NOTICES = ("app_rate_limited", "hello", "disconnect")
 _CLICKS = ("block_", "view_", "dialog_", "interactive_message", "message_action", "shortcut")
 # These blocks may well have no words. Any other that gives none could not be read.
 _WORDLESS = ("divider", "rich_text", "actions", "context", "context_actions", "section")
+_SHARE_FLAGS = ("is_share", "is_msg_unfurl", "is_reply_unfurl", "is_thread_root_unfurl")
+_CARD_FIELDS = {"pretext", "title", "title_link", "fields", "actions", "image_url"}
+# The preview of a link has these if it is from an app or from Slack itself, and not from the web.
+_OWN_PREVIEW = ("is_app_unfurl", "files", "filename", "list_record")
 _NO_FILE = {
     "tombstone": "the file was deleted",
     "hidden_by_limit": "the workspace's plan hides the file",
@@ -76,16 +90,21 @@ class User(Wire):
 class File(Wire):
     """In a channel that is shared with another organisation, it has little more than its id."""
 
-    id: str | None = None
-    name: Maybe[str] = None
+    id: Maybe[str] = None
+    name: Maybe[str] = at("name", "filename")
     title: Maybe[str] = None
     mimetype: Maybe[str] = None
     mode: Maybe[str] = None
     file_access: Maybe[str] = None
-    url_private: Maybe[str] = None
+    url_private: Maybe[str] = at("url_private", "url")
     url_private_download: Maybe[str] = None  # For a PDF, the other one leads off Slack's hosts.
     external_url: Maybe[str] = None
     words: Maybe[str] = at("plain_text", "transcription/preview/content")  # An email, or a clip.
+    attachments: Maybe[tuple[Spare[File], ...]] = None  # An email's.
+
+    @property
+    def key(self) -> str | None:
+        return self.id or self.url_private or self.name
 
     @property
     def source(self) -> str:
@@ -116,8 +135,31 @@ class Content(Wire):
     file: Maybe[File] = None  # Until 2018, a message had one at most.
 
     @property
+    def cards(self) -> list[Json]:
+        return [each for each in self.attachments or () if _is_card(each)]
+
+    @property
+    def all_blocks(self) -> list[Json]:
+        inside = (Content.read({"blocks": card.get("blocks")}).blocks for card in self.cards)
+        return [block for blocks in (self.blocks, *inside) for block in blocks or ()]
+
+    @cached_property
     def all_files(self) -> tuple[File, ...]:
-        return self.files or ((self.file,) if self.file else ())
+        """Its own, and then any others that it shows."""
+        own = self.files or ((self.file,) if self.file else ())
+        known = {file.key for file in own}
+        shown = {file.key: file for file in self._files_inside(own) if file.key not in known}
+        return (*own, *shown.values())
+
+    def _files_inside(self, own: tuple[File, ...]) -> Iterator[File]:
+        for file in own:
+            yield from file.attachments or ()
+        # Rich text, which nearly every message has, holds no files.
+        blocks = [each for each in self.all_blocks if each.get("type") != "rich_text"]
+        yield from map(File.read, files_in(blocks))
+        for card in self.cards:
+            listed = [card] if card.get("filename") else card.get("files")
+            yield from Content.read({"files": listed}).files or ()
 
     @property
     def source(self) -> str:
@@ -125,15 +167,16 @@ class Content(Wire):
         text = with_blocks(self.text or "", self.blocks or ())
         if not (self.attachments or self.all_files):
             return text
-        extras = [from_card(each) for each in self.attachments or () if _is_card(each)]
+        extras = [from_card(each) for each in self.cards]
         extras += [file.source for file in self.all_files]
         return join_once(text, "\n".join(dict.fromkeys(filter(None, extras))))
 
     @property
     def unread(self) -> tuple[str, ...]:
         """The kinds of block, such as a call or a chart, that show something and give no words."""
-        unusual = [each for each in self.blocks or () if each.get("type") not in _WORDLESS]
-        return tuple(f"a {each.get('type')} block" for each in unusual if not from_blocks(each))
+        unusual = [each for each in self.all_blocks if each.get("type") not in _WORDLESS]
+        empty = (each for each in unusual if not (from_blocks(each) or any(files_in(each))))
+        return tuple(f"a {each.get('type')} block" for each in empty)
 
     @property
     def shares(self) -> list[Share]:
@@ -154,6 +197,7 @@ class Share(Content):
     title: Maybe[str] = None
     title_link: Maybe[str] = None
     fields: Any = None
+    actions: Any = None
     image_url: Maybe[str] = None
     fallback: Maybe[str] = None
     author_id: Maybe[str] = None
@@ -161,9 +205,13 @@ class Share(Content):
     channel_id: Maybe[str] = None
     ts: Maybe[str] = None
 
+    def _files_inside(self, own: tuple[File, ...]) -> Iterator[File]:
+        yield from super()._files_inside(own)
+        yield from self.original.all_files if self.original else ()
+
     @property
-    def all_files(self) -> tuple[File, ...]:
-        return super().all_files or (self.original.all_files if self.original else ())
+    def unread(self) -> tuple[str, ...]:
+        return super().unread or (self.original.unread if self.original else ())
 
     @property
     def shares(self) -> list[Share]:
@@ -172,7 +220,7 @@ class Share(Content):
     @property
     def source(self) -> str:
         """A shared card keeps its own fields. The fallback repeats the rest, behind a date."""
-        card = self.model_dump(include={"pretext", "title", "title_link", "fields", "image_url"})
+        card = self.model_dump(include=_CARD_FIELDS)
         text = super().source
         if self.original:  # Its rich text repeats our `text`, and is read against that.
             text = self.original.model_copy(update={"text": text or self.original.text}).source
@@ -182,11 +230,11 @@ class Share(Content):
 
 def _is_card(card: Json) -> bool:
     """An app's card for a link counts. A web page's preview is a stranger's words."""
-    return not _is_share(card) and bool(card.get("is_app_unfurl") or not card.get("from_url"))
+    return not _is_share(card) and (any(map(card.get, _OWN_PREVIEW)) or not card.get("from_url"))
 
 
 def _is_share(card: Json) -> bool:
-    return any(card.get(flag) for flag in ("is_share", "is_msg_unfurl", "is_reply_unfurl"))
+    return any(map(card.get, _SHARE_FLAGS)) or all(map(card.get, ("from_url", "channel_id", "ts")))
 
 
 class Post(Content):
@@ -221,6 +269,12 @@ class Post(Content):
     @property
     def is_talk(self) -> bool:
         return (self.subtype or "") in TALK and self.user != "USLACK"  # Slack's own notices.
+
+    @property
+    def without_previews(self) -> Post:
+        """Whoever pastes a link does not name the people whom its preview names."""
+        cards = [each for each in self.cards if not any(map(each.get, _OWN_PREVIEW))]
+        return self.model_copy(update={"attachments": cards})
 
     def is_by(self, bot_id: str) -> bool:
         profile = self.bot_profile

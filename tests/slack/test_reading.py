@@ -60,7 +60,12 @@ TICKED = {"text": words("tests"), "value": "1"}
             f"Disk\nOpen ({URL})",
         ),
         ({"type": "image", "alt_text": "graph", "image_url": URL}, f"graph ({URL})"),
-        ({"type": "image", "alt_text": "graph", "slack_file": {"url": URL}}, f"graph\n{URL}"),
+        ({"type": "overflow", "options": [TICKED, TICKED | {"url": URL}]}, f"tests ({URL})"),
+        (
+            {"type": "input", "label": words("Why"), "element": {"initial_value": "rain"}},
+            "Why\nrain",
+        ),
+        ({"type": "table", "rows": [[words("a"), None, words("c")]]}, "a |  | c"),
         ({"type": "video", "title": words("Demo"), "video_url": URL}, f"Demo ({URL})"),
         ({"type": "card", "title": words("Plan"), "body": words("soon")}, "Plan\nsoon"),
         ({"type": "container", "child_blocks": [section("inside")]}, "inside"),
@@ -350,3 +355,91 @@ async def test_a_command_is_typed_after_a_mention_or_a_space_unless_the_app_has_
     asked = await rig.say("ada", "@bot hi")
     in_thread = await rig.say("ada", "@bot /reset", thread=asked)
     assert (in_thread.context.command, in_thread.session_key) == ("/reset", asked.session_key)
+
+
+SHOWS_PLAN = {"type": "image", "alt_text": "plan", "slack_file": {"url": PLAN["url_private"]}}
+AS_ATTACHED = {"filename": "plan.png", "url": PLAN["url_private"]}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"blocks": [SHOWS_PLAN]},
+        {"blocks": [{"type": "file", "file_id": "F1", "file": PLAN}]},
+        {"blocks": [{"type": "image", "slack_file": {"id": "F1"}}], "files": [PLAN]},
+        {"attachments": [{"blocks": [section("Q3") | {"accessory": SHOWS_PLAN}]}]},
+        {"attachments": [{"from_url": URL, "files": [PLAN]}]},
+        {"attachments": [{"id": 1, "is_file_attachment": True} | AS_ATTACHED]},
+    ],
+)
+async def test_a_file_in_a_block_or_a_card_is_fetched_once(fields):
+    result = await in_dm(**fields)
+    assert [(each.url, each.path) for each in result.context.media] == [
+        (PLAN["url_private"], __file__)
+    ]
+    assert not result.warnings
+
+
+async def test_an_emails_attachment_is_named():
+    email = {"id": "F2", "name": "Re: plan", "url_private": URL, "attachments": [AS_ATTACHED]}
+    assert '"plan.png"' in (await in_dm(files=[email])).context.prompt
+
+
+@pytest.mark.parametrize(
+    ("card", "read"),
+    [
+        ({"pretext": "Down", "text": "Down", "blocks": [section("Down")]}, "Down"),
+        ({"fields": [{"title": "Errors", "value": 0}]}, "Errors: 0"),
+        ({"title": "Demo", "video_url": URL}, f"Demo\n{URL}"),
+        ({"from_url": URL, "list_record": {"record": {"fields": [{"text": "Door"}]}}}, "Door"),
+    ],
+)
+async def test_a_card_says_everything_once(card, read):
+    assert (await in_dm("", attachments=[card])).context.text == read
+
+
+@pytest.mark.parametrize("flags", [{}, {"is_thread_root_unfurl": True}])
+async def test_a_share_is_known_without_the_usual_flag_and_keeps_its_buttons(flags):
+    shared = share(is_share=None, text="Down", actions=[{"text": "Logs", "url": URL}]) | flags
+    body = (await in_dm(attachments=[shared])).context.supplemental.forwarded.body
+    assert body.splitlines() == [f"Logs ({URL})", "Down"]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"attachments": [{"text": "Join", "blocks": [{"type": "call"}]}]},
+        {
+            "attachments": [
+                share(text="Join", message_blocks=[{"message": {"blocks": [{"type": "call"}]}}])
+            ]
+        },
+        {"blocks": [{"type": "actions", "elements": [{"type": "datepicker"}]}]},
+    ],
+)
+async def test_what_gives_no_words_leaves_a_mark_wherever_it_is(fields):
+    result = await in_dm("", **fields)
+    assert "<could not be read" in result.context.prompt
+    assert len(result.warnings) == 1
+
+
+async def test_the_preview_of_a_link_names_nobody():
+    def pasted(user, **more):
+        preview = {"is_app_unfurl": True, "text": f"Assigned to <@{user}>"}
+        return open_rig().feed(message(f"<{URL}>", attachments=[preview], **more))
+
+    assert (await pasted("U0BOT")).admission.reason == "missing_mention"
+    assert (await pasted("U0BOB", thread_ts="1.0", parent_user_id="U0BOT")).admission.runs_agent
+
+
+async def test_a_notice_that_is_asked_about_in_its_thread_is_quoted():
+    rig = open_rig(policy=ONLY_ADA)
+    notice = {"ts": "1.0", "subtype": "channel_topic", "user": "U0OTTO", "text": "topic: freeze"}
+    intercept(rig, "conversations.replies", {"ok": True, "messages": [notice]})
+    assert "topic: freeze" in (await rig.feed(message(thread_ts="1.0"))).context.prompt
+
+
+async def test_a_bot_whose_post_has_no_bot_id_stays_a_bot():
+    rig = open_rig(adapter=with_options(look_up_names=True))
+    intercept(rig, "users.info", {"ok": True, "user": {"name": "zap", "is_bot": True}})
+    assert (await rig.feed(message(user="U0ZAP", files=[PLAN]))).admission.reason == "bot"
