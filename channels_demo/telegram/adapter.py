@@ -250,6 +250,8 @@ class TelegramAdapter:
         writer = note.chat.id, note.topic, said.sender.id
         is_paste = self._pastes.may_be_part(writer, utf16_units(Styled(note.text)))
         key = note.media_group_id or ("text" if is_paste else None)
+        if key and note.origin:
+            said.supplemental = features.supplemental(note, self.bot_id, is_part=True)
         quote = said.supplemental and said.supplemental.quote
         return lazy_files(
             self.download,

@@ -26,6 +26,7 @@ _CARDS = (
     "contact", "venue", "location", "poll", "checklist", "dice", "game", "invoice", "giveaway",
     "paid_media", "link",
 )  # fmt: skip
+_ATTACHED = (*_FILES, *_CARDS, "story", "rich_message")
 # Styles that change the meaning are kept as Markdown, so a command shown as code is no command.
 _MARKS = {
     "code": ("`", "`"),
@@ -78,6 +79,8 @@ class Body:
         self._add_text(content.text or content.caption, content.entities + content.caption_entities)
         if content.rest:
             self._add_attached(content.rest, "\n")
+        if content.caption and content.rest.keys().isdisjoint(_ATTACHED):
+            self.unread.append("what the caption is under")
         # A person can delete an address from the text, and keep its preview.
         if (link := content.link_preview_options) and not link.is_disabled:
             bare = re.sub(r"^\w+://(www\.)?|/$", "", link.url.lower())
@@ -99,7 +102,7 @@ class Body:
 
     def _add_attached(self, fields: Json, gap: str) -> None:
         """The one file, card, story or rich text that these fields may hold."""
-        name = next(filter(fields.get, (*_FILES, *_CARDS, "story", "rich_message")), None)
+        name = next(filter(fields.get, _ATTACHED), None)
         try:
             if name in _FILES:
                 self.media.append(_file(name, fields[name], self.message_id))

@@ -31,12 +31,12 @@ def author_of(note: wire.Note, bot_id: str) -> Sender:
     return sender_of(note.sender_chat or note.user or note.chat, bot_id, note.author_signature)
 
 
-def supplemental(note: wire.Note, bot_id: str) -> Supplemental | None:
+def supplemental(note: wire.Note, bot_id: str, is_part: bool = False) -> Supplemental | None:
     """What a message quotes, and who first wrote it if it is a forward."""
     quote = _quote(note, bot_id)
     if origin := note.origin:
-        # An album's files can differ by a second, and merge only if their context is equal.
-        when = None if note.media_group_id else origin.date * 1000
+        # The parts of a whole can differ by a second, and merge only if their context is equal.
+        when = None if is_part else origin.date * 1000
         forwarded = Excerpt(sender=_first_author(origin, bot_id), timestamp=when)
         return Supplemental(quote=quote, forwarded=forwarded)
     return Supplemental(quote=quote) if quote else None
@@ -90,9 +90,14 @@ def _chosen_item(note: wire.Note, source: wire.Content) -> wire.Content | None:
 
 
 def _channel_post(note: wire.Note) -> str | None:
-    if note.is_automatic_forward and (origin := note.origin) and origin.chat:
-        return f"{origin.chat.id}:{origin.message_id}" if origin.message_id else None
-    return note.id if note.chat.type == "channel" else None
+    """A key that a channel's post shares with its copy."""
+    channel = note.chat if note.chat.type == "channel" else note.copied_from
+    if not (channel and (origin := note.origin)):
+        return note.id if channel else None
+    if origin.chat and origin.chat.id == channel.id and origin.message_id:
+        return f"{channel.id}:{origin.message_id}"
+    # The post is itself a forward. Its copy then names the first author, and not the post.
+    return f"{channel.id}:forward:{origin.date}"
 
 
 class TelegramState(BaseModel):
@@ -117,10 +122,12 @@ class TelegramState(BaseModel):
 
     def take_turn(self, note: wire.Note) -> bool:
         """Telegram copies a channel's post into its linked group. False for the later one."""
-        post = _channel_post(note)
-        if post and post not in self.channel_posts:
+        if post := _channel_post(note):
+            # Two forwards can have one key, so only a message in the other chat is a twin.
+            if not self.channel_posts.get(post, note.id).startswith(f"{note.chat.id}:"):
+                return False
             _put(self.channel_posts, post, note.id, MAX_CHANNEL_POSTS)
-        return post is None or self.channel_posts[post] == note.id
+        return True
 
     def give_turn_back(self, note: wire.Note) -> None:
         """The policy has dropped this message, and may yet want its twin answered."""

@@ -21,6 +21,7 @@ from kernel import EventClass, NotDispatchedError, RateLimitedError, RefusedErro
 from kernel.facts import ConversationKind
 
 GENERAL = 1  # The id of a forum's first topic.
+TELEGRAM = 777000  # The user in whose name a channel's post is copied into its linked group.
 KINDS: dict[str, ConversationKind] = {"private": "direct", "channel": "channel"}
 # Telegram shows these formats in the chat. Any other goes as a document.
 SHOWN_AS = {
@@ -234,6 +235,13 @@ class Note(Content):
             message_id=self.rest.get("forward_from_message_id"),
             author_signature=self.rest.get("forward_signature"),
         )
+
+    @property
+    def copied_from(self) -> Chat | None:
+        """The channel whose post this is a copy of. Before Bot API 5.5, only the sender told."""
+        is_copy = self.is_automatic_forward or (self.user and self.user.id == TELEGRAM)
+        origin = self.origin
+        return (self.sender_chat or origin.chat) if is_copy and origin else None
 
 
 class Press(Wire):

@@ -293,3 +293,42 @@ async def test_a_forward_of_the_bots_words_is_no_echo(rig):
     origin = {"type": "user", "date": 1, "sender_user": BOT}
     result = await rig.feed(update(chat=DM, text="You said: hi", forward_origin=origin))
     assert result.context.supplemental.forwarded.sender.is_self
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    "origin",
+    [
+        {"type": "user", "sender_user": EVE},
+        {"type": "channel", "chat": CHANNEL | {"id": -1008}, "message_id": 3},
+    ],
+)
+async def test_each_forward_into_a_channel_and_its_copy_are_one_turn(linked, origin, step):
+    forward = {"forward_origin": origin | {"date": 1}}
+    for id in (1, 2):
+        for raw in [POST, copy(forward)][::step]:
+            field = "channel_post" if raw is POST else "message"
+            await linked.feed(raw | {field: raw[field] | forward | {"message_id": id}})
+    assert len(turns(linked)) == 2
+
+
+async def test_a_copy_from_before_the_flag_is_known_by_its_sender(linked):
+    await linked.feed(POST)
+    old = update(user={"id": 777000}, text="new menu", **ORIGINS["old"])
+    assert (await linked.feed(old)).admission.reason == "channel_copy"
+
+
+async def test_a_forwarded_paste_is_one_turn(rig):
+    def part(id, text):
+        origin = {"type": "user", "date": id, "sender_user": EVE}
+        return update(chat=DM, message_id=id, text=text, forward_origin=origin)
+
+    await rig.feed(part(1, "a" * 4096), part(2, "end"))
+    (turn,) = turns(rig)
+    assert turn.context.text.endswith("a\nend")
+
+
+async def test_a_caption_under_something_unknown_leaves_a_mark(rig):
+    result = await rig.feed(update(chat=DM, caption="look", hologram={"file_id": "f"}))
+    assert "look <could not be read" in result.context.prompt
+    assert result.warnings
