@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from channels_demo.matrix import features, wire
 from channels_demo.matrix.content import Posted, with_new_content
 from channels_demo.matrix.features import Incoming, Messages
-from channels_demo.matrix.markup import address, json_bytes, render, written_ids
+from channels_demo.matrix.markup import address, first_named, json_bytes, render, written_ids
 from channels_demo.matrix.rooms import MAX_ROOMS, MatrixState, RoomState
 from channels_demo.matrix.wire import AUTOMATED, ENCRYPTED, RoomEvent, room_path, segment
 from channels_demo.toolkit.api import (
@@ -237,8 +237,12 @@ class MatrixAdapter:
         implicit: list[ImplicitMention] = []
         # Clients add the quoted author to m.mentions unasked, so that alone is no mention.
         if quoted == self.bot_id:
-            implicit.append("reply_to_bot")
             mentioned = to.in_text
+            # "Bob: look" in reply to us is about our message, and not for us.
+            if first_named(posted.text, posted.html) not in others:
+                implicit.append("reply_to_bot")
+        elif others and self.messages.author(room, posted.relation.in_reply_to) == self.bot_id:
+            mentioned = to.in_text  # Some do so for a thread's last message too.
         elif quoted and quoted not in written_ids(posted.text, posted.html):
             others -= {quoted}
         if self.messages.author(room, posted.relation.thread_id) == self.bot_id:

@@ -2,7 +2,7 @@
 
 import re
 
-from channels_demo.matrix.markup import inline_images, read_text
+from channels_demo.matrix.markup import inline_images, read_html, read_text
 from channels_demo.matrix.wire import (
     ENCRYPTED,
     HTML,
@@ -61,10 +61,10 @@ class Posted:
         for item in content.gallery or ():
             self._attach(item, item.itemtype, item.filename or item.body)
         if content.formatted_body and content.format == HTML:
-            self.html = content.formatted_body.rpartition("</mx-reply>")[2]
+            self.html = read_html(content.formatted_body)
             self.text = read_text(self.text, self.html)
-            for url in inline_images(self.html):
-                self._attach(Attachment.read({"url": url}), "m.image", None)
+            for name, url in inline_images(self.html):
+                self._attach(Attachment.read({"url": url}), "m.image", name)
         if poll := content.poll:
             answers = (f"\n- {answer.body}" for answer in poll.answers if answer.body)
             self.text = f"[Poll] {poll.question.body or ''}" + "".join(answers)

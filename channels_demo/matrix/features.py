@@ -85,7 +85,7 @@ class Messages:
         except Exception as error:  # A missing quote is no reason to lose the message.
             incoming.failure = error
         if (room, id) in self.redacted:  # A reply's fallback must not stand in for it.
-            return Excerpt(id=id)
+            return Excerpt(id=id, unread=("a deleted message",), sender_allowed=True)
         # Anybody can type any author into a fallback, so it has none.
         return Excerpt(id=id, body=fallback, unread=("the original message",))
 

@@ -23,8 +23,8 @@ _BLOCK_EDGE = re.compile(
 )
 _INDENT = re.compile(r"<br>( +)")
 _TAG = re.compile(r"<[^<>]*>")
-_BREAK = re.compile(r"<br\s*/?>|(?:</?(?:pre|blockquote|p|div|li|tr|h\d)>\s*)+")
-_CODE = re.compile(r"<(code|pre)\b.*?(?:</\1>|\Z)", re.DOTALL)
+_BREAK = re.compile(r"<br\s*/?>|(?:</?(?:pre|blockquote|p|div|li|tr|h\d|summary)\b[^<>]*>\s*)+")
+_CODE = re.compile(r"<(code|pre)\b.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 _TO_USER = r"https://matrix\.to/#/(?=@|%40)"
 _PILL = re.compile(
     rf"""<a\s[^<>]{{0,200}}?href=["']{_TO_USER}([^"'?<>]{{1,765}})[^<>]{{0,300}}>([^<]*)</a>"""
@@ -34,8 +34,13 @@ _LINK = re.compile(
     r"((?:(?!</?a\b).)*+)",  # The label.
     re.DOTALL | re.IGNORECASE,
 )
-_IMAGE = re.compile(r"""<img\s(?![^<>]*data-mx-emoticon)[^<>]*?src=["'](mxc://[^"'<>]+)""")
+_IMAGE = re.compile(
+    r"""<img(?=\s)(?![^<>]*data-mx-emoticon)(?=(?:[^<>]*?\salt="([^"<>]*))?)"""
+    r"""[^<>]*?src=["'](mxc://[^"'<>]+)"""
+)
+_USER_URI = re.compile(r"""(?<=href=["'])matrix:u/""")
 _USER_ID = re.compile(r"(?<![\w@/])@[\w.=+/-]{1,255}:[\w-]+(?:[.:][\w-]+)*")
+_GOES_ON = re.compile(r"[/?#.-]?[A-Za-z0-9]")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -96,6 +101,11 @@ def _plain(span: Span, inner: str) -> str:
 # From people
 
 
+def read_html(formatted: str) -> str:
+    """Without a reply's fallback, and with the two forms of a pill's address made one."""
+    return _USER_URI.sub("https://matrix.to/#/@", formatted.rpartition("</mx-reply>")[2])
+
+
 def read_text(body: str, html: str) -> str:
     """The plain body, which keeps the sender's Markdown, and whatever only the HTML has."""
     rest = _PILL.sub(" ", html)
@@ -113,8 +123,9 @@ def html_text(html: str) -> str:
     return unescape(text).replace("\xa0", " ").strip("\n")
 
 
-def inline_images(html: str) -> list[str]:
-    return _IMAGE.findall(html)
+def inline_images(html: str) -> list[tuple[str, str]]:
+    """Each one's name, if it has one, and address."""
+    return [(unescape(name), url) for name, url in _IMAGE.findall(html)]
 
 
 def _with_addresses(text: str, html: str) -> str:
@@ -124,13 +135,18 @@ def _with_addresses(text: str, html: str) -> str:
     rest = text
     for number, (address, label) in enumerate(links.items()):
         bare = address.removeprefix("mailto:").split("://", 1)[-1].rstrip("/")
-        if bare in text or unquote(bare) in text:
+        if _has_address(text, bare) or _has_address(text, unquote(bare)):
             continue
         is_found = number < MAX_LINKS and label and label in rest
         end = rest.index(label) + len(label) if is_found else len(rest)
         done += f"{rest[:end]} ({address})"
         rest = rest[end:]
     return done + rest
+
+
+def _has_address(text: str, address: str) -> bool:
+    """The start of a longer address is another one."""
+    return not address or any(not _GOES_ON.match(rest) for rest in text.split(address)[1:])
 
 
 class Address(NamedTuple):
@@ -149,6 +165,8 @@ def address(
     if mentions and not mentions.user_ids:
         return Address(text)
     listed = set(mentions.user_ids or ()) if mentions else written_ids(text, html)
+    if mentions and ("`" in text or _CODE.search(html)):  # A client may list an id that is in code.
+        listed -= _all_ids(text, html) - written_ids(text, html)
     others = frozenset(listed - {bot_id, ""})
     if mentions and bot_id not in listed:
         return Address(text, others=others)
@@ -169,8 +187,19 @@ def address(
 def written_ids(text: str, html: str) -> set[str]:
     """The people whom a message names outside code, with a pill or a whole id."""
     prose = _CODE.sub(" ", html)
-    pills = {unquote(user) for user, _ in _PILL.findall(prose)}
-    return pills.union(_USER_ID.findall(html_text(prose) if html else mask_code(text)))
+    return _all_ids(html_text(prose) if html else mask_code(text), prose)
+
+
+def first_named(text: str, html: str) -> str | None:
+    """The person with whose pill or id a message begins."""
+    if pill := _PILL.match(html.lstrip().removeprefix("<p>")):
+        return unquote(pill[1])
+    found = _USER_ID.match(text)
+    return found[0] if found else None
+
+
+def _all_ids(text: str, html: str) -> set[str]:
+    return {unquote(user) for user, _ in _PILL.findall(html)}.union(_USER_ID.findall(text))
 
 
 def _is_named_only_in_code(html: str, bot_id: str, name: re.Pattern[str]) -> bool:

@@ -124,7 +124,7 @@ class Content(Attachment):
     formatted_body: Maybe[str] = None
     relation: Maybe[Relation] = at("m.relates_to")
     mentions: Maybe[Mentions] = at("m.mentions")
-    geo_uri: Maybe[str] = None
+    geo_uri: Maybe[str] = at("geo_uri", "org.matrix.msc3488.location/uri")
     poll: Maybe[Poll] = at("m.poll", f"{POLL}.start")
     gallery: Maybe[list[Spare[Attachment]]] = at("itemtypes")
     session_id: Maybe[str] = None  # The key that an encrypted message needs.

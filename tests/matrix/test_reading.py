@@ -271,3 +271,51 @@ def test_an_encrypted_files_key_is_not_in_its_repr():
     fields = {"url": "mxc://a/b", "key": {"k": "hunter2"}, "iv": "i", "hashes": {"sha256": "s"}}
     file = EncryptedFile.read(fields)
     assert file.key == "hunter2" and "hunter2" not in repr(file)
+
+
+@pytest.mark.parametrize(
+    ("body", "formatted", "line"),
+    [
+        ("a.io/c/d or up", f"a.io/c/d or {link('https://a.io/c', 'up')}", "up (https://a.io/c)"),
+        ("", "<details><summary>Log</summary>boom</details>", "Log\n    boom"),
+        ("see", f'see <img src="{MXC}" alt="load.png">', '<media:image> "load.png"'),
+    ],
+)
+async def test_what_only_the_html_has_is_read(rig, body, formatted, line):
+    assert (await rig.feed(message(body, html(formatted) | TO_BOT))).context.prompt.endswith(line)
+
+
+async def test_a_pill_may_have_a_matrix_uri(rig):
+    formatted = link(f"matrix:u/{BOT[1:]}", "Robo") + ": hi"
+    assert (await rig.feed(message("Robo: hi", html(formatted)))).context.text == "hi"
+
+
+async def test_a_pill_in_code_is_no_mention_though_the_client_lists_it(rig):
+    content = html(f"<code>{pill(BOT, 'Robo')}</code> hi") | TO_BOT
+    assert (await rig.feed(message("Robo hi", content))).admission.reason == "missing_mention"
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+@pytest.mark.parametrize(
+    ("body", "formatted", "is_answered"),
+    [
+        ("Bob: look", f"{pill(BOB, 'Bob')}: look", False),
+        ("Bob and bot, look", f"{pill(BOB, 'Bob')} and {pill(BOT, 'bot')}, look", True),
+        (f"`{BOB}` fails", f"<code>{BOB}</code> fails", True),
+    ],
+)
+async def test_what_follows_the_bot_and_calls_somebody_else_is_not_for_it(
+    rig, in_thread, body, formatted, is_answered
+):
+    (id,) = (await rig.say("ada", "@bot hi")).deliveries[0].message_ids
+    content = html(formatted) | replying(id) | {"m.mentions": {"user_ids": [BOT, BOB]}}
+    if in_thread:
+        content["m.relates_to"] |= {"rel_type": "m.thread", "event_id": id, "is_falling_back": True}
+    result = await rig.feed(message(body, content, ts=2**50))
+    assert result.admission.runs_agent is is_answered
+
+
+async def test_a_quote_that_was_deleted_leaves_a_mark(rig):
+    answer_with(rig, "/event/", event("m.room.message", {}))
+    result = await rig.feed(message("why?", replying("$gone") | TO_BOT))
+    assert "<could not be read: a deleted message>" in result.context.prompt
