@@ -20,13 +20,15 @@ _MEDIA: dict[str, MediaKind] = {
 }
 # The fields that hold words or more elements, in the order that people see them.
 _PARTS = (
-    "post", "card", "header", "title", "subtitle", "topic", "summary", "text", "content", "body",
-    "elements", "i18n_elements", "fields", "columns", "extra", "actions", "options", "files",
+    "post", "card", "header", "i18n_header", "title", "subtitle", "topic", "summary", "text",
+    "content", "i18n", "body", "elements", "i18n_elements", "fields", "columns", "extra", "actions",
+    "options", "files",
 )  # fmt: skip
 _FACTS = ("name", "address", "latitude", "longitude", "chat_id", "user_id")
 _TIMES = ("start_time", "end_time", "due_time")
 _LANGUAGE = re.compile(r"[a-z]{2}_[a-z]{2}")
 _PLACEHOLDER = re.compile(r"(@_user_\d+|@_all(?![a-zA-Z_]))")  # Greedy: _10 is never read as _1.
+_AT_TAG = re.compile(r"""<at (?:user_)?id=["']?([\w@]+)["']?>[^<>]*</at>""")
 # "Please upgrade your app". Feishu may give this in place of a newer card's content.
 _STAND_IN = "请升级至最新版本客户端"
 
@@ -51,8 +53,9 @@ class Body:
         self.shown = self._joined().strip()
         parts = self._split_at(bot_id)
         self.text = without_address(parts)
-        # A card names people in ways of its own, so there Feishu's list decides.
-        self.mentioned = len(parts) > 1 or (message.is_card and bot_id in self._people)
+        # A card has further ways to name people, so there Feishu's list has the last word.
+        is_only_listed = bot_id in self._people and self._people[bot_id] not in self._words
+        self.mentioned = len(parts) > 1 or (message.is_card and is_only_listed)
 
     def _joined(self) -> str:
         return "".join(map(str, self._words))
@@ -106,10 +109,16 @@ class Body:
         """A list is one of lines, and a list inside it is one line."""
         if isinstance(node, str) and self._message.is_card and node.startswith(_STAND_IN):
             self.unread.append("the card's content")
+        elif isinstance(node, str) and self._message.is_card:
+            self._add_markdown(node)
         elif isinstance(node, str):
             self._words.append(node)
         elif isinstance(node, dict):
-            self._add_element(Element.read(node))
+            element = Element.read(node)
+            mark = "`" if element.is_code else ""
+            self._words.append(mark)
+            self._add_element(element)
+            self._words.append(mark)
         elif isinstance(node, list):
             for number, line in enumerate(node):
                 self._words.append("\n" if number else "")
@@ -123,6 +132,7 @@ class Body:
             kind = _MEDIA.get(element.tag, "document" if element.file_key else "image")
             id = self._message.message_id
             self.media.append(Media(kind=kind, id=key, name=element.file_name, message_id=id))
+            self._add(fields.get("speech_to_text") or fields.get("title"))
         elif element.tag in ("at", "person"):
             self._words.append(self._named(element.user_id or "", element.user_name))
         elif element.tag == "a" and element.url and element.url != text:
@@ -130,7 +140,7 @@ class Body:
         elif element.tag == "code_block":
             self._words.append(f"```{(element.language or '').lower()}\n{text.rstrip()}\n```")
         elif element.tag == "md":
-            self._add_text(text)
+            self._add_markdown(text)
         elif element.tag == "emotion":
             self._words.append(f"[{element.emoji_type}]")
         elif element.tag == "hr":
@@ -146,14 +156,22 @@ class Body:
         first_language = next(filter(_LANGUAGE.fullmatch, filter(fields.get, fields)), "")
         newer = "" if fields.get("content") else "content_v2"
         names = list(filter(fields.get, (*_PARTS, newer, first_language)))
+        if element.tag == "checker":
+            self._words.append("[x] " if element.checked else "[ ] ")
         for number, name in enumerate(names):
             self._words.append("\n" if number else "")
             self._add(fields[name])
-        for link in (element, element.link):
-            if link and link.url and link.url != fields.get("text"):
-                self._words.append(f" ({link.url})")
+        self._words += [f" ({url})" for url in element.urls if url != fields.get("text")]
         if not (first_language or element.url or element.tag == "text" or fields.keys() & _PARTS):
             self.unread.append(f"an element of the type {element.tag}")
+
+    def _add_markdown(self, text: str) -> None:
+        """It can name somebody with a tag, which counts if Feishu lists them."""
+
+        def placeholder(tag: re.Match[str]) -> str:
+            return self._people[tag[1]].key if tag[1] in self._people else tag[0]
+
+        self._add_text(_AT_TAG.sub(placeholder, text))
 
     def _add_text(self, text: str) -> None:
         for number, part in enumerate(_PLACEHOLDER.split(text)):

@@ -124,7 +124,13 @@ class Element(Wire, extra="allow"):
 
     tag: str = "text"
     url: Maybe[str] = at("href", "url", "default_url")
-    link: "Maybe[Element]" = at("multi_url", "card_link", "behaviors/0")
+    pc_url: Maybe[str] = None
+    link: "Maybe[Element]" = at("multi_url", "card_link")
+    behaviors: "Maybe[tuple[Spare[Element], ...]]" = None
+    variables: "Maybe[dict[str, Spare[Element]]]" = at(
+        "href"
+    )  # For links written as [label]($name).
+    checked: Maybe[bool] = None
     user_id: Maybe[str] = None
     user_name: Maybe[str] = None
     language: Maybe[str] = None
@@ -137,6 +143,17 @@ class Element(Wire, extra="allow"):
     def rest(self) -> Json:
         """Its words and the nodes below it, for which each type of message has its own names."""
         return self.model_extra or {}
+
+    @property
+    def urls(self) -> list[str]:
+        links = (self, self.link, *(self.behaviors or ()), *(self.variables or {}).values())
+        return list(
+            dict.fromkeys(url for each in links if each and (url := each.url or each.pc_url))
+        )
+
+    @property
+    def is_code(self) -> bool:
+        return "code" in str(self.rest.get("style"))
 
 
 class Column(Wire):

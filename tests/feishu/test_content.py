@@ -64,6 +64,15 @@ TABLE = {
         ("post", {"content": [*lines("a"), [], *lines("    b")]}, "a\n\n    b"),
         ("post", {"content": lines("a"), "content_v2": [[{"tag": "md", "text": "*a*"}]]}, "a"),
         ("post", {"content": [], "content_v2": [[{"tag": "md", "text": "*a*"}]]}, "*a*"),
+        ("interactive", {"i18n_header": {"en_us": {"title": {"i18n": {"en_us": "Hi"}}}}},
+         "[interactive] Hi"),
+        ("interactive", {"elements": [{"text": "Go", "behaviors": [{}, {"pc_url": URL}]}]},
+         f"[interactive] Go ({URL})"),
+        ("interactive", {"elements": [plain("[Go]($a)") | {"href": {"a": {"url": URL}}}]},
+         f"[interactive] [Go]($a) ({URL})"),
+        ("interactive", {"elements": [{"tag": "checker", "checked": True, "text": plain("QA")}]},
+         "[interactive] [x] QA"),
+        ("audio", {"file_key": "k", "speech_to_text": "hello"}, "hello"),
         ("vote", {"topic": "Lunch?", "options": ["Yes", "No"]}, "[vote] Lunch?\nYes\nNo"),
         ("todo", {"summary": {"title": "Ship", "content": lines("QA")}, "due_time": "86400000"},
          "[todo] Ship\nQA\n1970-01-02 00:00 UTC"),
@@ -194,3 +203,21 @@ async def test_a_placeholder_in_a_code_block_is_no_mention_but_a_name_in_a_card_
 async def test_what_is_for_somebody_else_is_not_for_the_bot(rig, where, text, is_answered):
     [ours] = rig.answers(await rig.say("ada", "@bot hi"))
     assert (await rig.say("ada", text, **{where: ours})).admission.runs_agent is is_answered
+
+
+@pytest.mark.parametrize(
+    ("kind", "element", "is_mention"),
+    [
+        ("post", {"tag": "md", "text": '<at user_id="ou_bot">bot</at> hi'}, True),
+        ("post", {"tag": "at", "user_id": "@_user_1", "style": ["codeInline"]}, False),
+        ("interactive", {"tag": "text", "text": "@_user_1 hi"}, True),
+        ("interactive", {"tag": "markdown", "content": "`<at id=ou_bot></at>`"}, False),
+    ],
+)
+async def test_a_name_in_markdown_or_a_card_is_a_mention_outside_code(
+    rig, kind, element, is_mention
+):
+    raw = event(rig, kind, {"content": [[element]]}, "@bot", chat_type="group")
+    result = await rig.feed(raw)
+    assert result.admission.runs_agent is is_mention
+    assert "@_user" not in result.facts.message.text
