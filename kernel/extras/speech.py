@@ -10,24 +10,29 @@ import re
 from kernel.delivery.contract import NO_REPLY, Payload
 from kernel.extras.blocks import MIN_BLOCK, Blocks
 
-_NAMES = r"(?:\w{1,20}:)?(?:think|thinking|thoughts?|reasoning)"
-_TAG = rf"(?i:<(?P<slash>/?)(?P<tag>{_NAMES})(?: [^<>\n]{{0,60}})?>)"
-_BEFORE = r"""[*_~"'“(\[]{0,4}"""  # Emphasis and punctuation that belong to the token.
-_AFTER = r"""[*_~"'”)\].!:;,。…]{0,8}+"""
-_TOKEN = rf"(?P<token>{_BEFORE}{NO_REPLY}{_AFTER})(?![\w@]| [^\W\dA-Z_])"
+_NAMES = r"(?:\w{1,20}:)?(?:think|thinking|thoughts?|reasoning|scratchpad|reflection)"
+# Mistral's and Moonshot's models use other brackets. "[Thinking]" is an ordinary label.
+_TAG = rf"(?i:</?(?P<name>{_NAMES})(?: [^<>\n]{{0,60}})?>)|\[/?THINK\]|◁/?think▷"
+_MAY_HAVE_TAG = re.compile(r"[<◁]|THINK\]")
+_BEFORE = r"""[*_~"'“(\[（「『【]{0,4}"""  # Emphasis and punctuation that belong to the token.
+_AFTER = r"""[*_~"'”)\].!:;,。…！，、）」』】]{0,8}+"""
+_SPELLINGS = (NO_REPLY, NO_REPLY.replace("_", r"\_"))  # A model may escape it as Markdown.
+_WORD = f"(?:{'|'.join(map(re.escape, _SPELLINGS))})"
+_TOKEN = rf"(?P<token>{_BEFORE}{_WORD}{_AFTER})(?![\w@]| [^\W\dA-Z_])"
 _CODE = r"(?P<ticks>`++)(?:[^\n]{1,1000}?(?<!`)(?P=ticks)(?!`))?"
 _WHOLE = re.compile(f"{_TAG}|{_TOKEN}|{_CODE}")
 
-_STARTS = "|".join(NO_REPLY[:length] for length in range(len(NO_REPLY)))
+_STARTS = "|".join(re.escape(word[:length]) for word in _SPELLINGS for length in range(len(word)))
 _UNFINISHED = (
     r"</?(?:\w[^<>\n]{0,100})?",
-    rf"{_BEFORE}(?:{NO_REPLY}{_AFTER} ?|{_STARTS})",
+    r"\[/?[THINK]{0,5}|◁/?[think]{0,5}",
+    rf"{_BEFORE}(?:{_WORD}{_AFTER} ?|{_STARTS})",
     r"(?P<open>`++)(?:(?!(?<!`)(?P=open)[^`])[^\n]){0,1010}",
 )
 _SO_FAR = re.compile(rf"(?P<held>(?:{'|'.join(_UNFINISHED)})\Z)|{_WHOLE.pattern}")
 _MID_SENTENCE = re.compile(r"""\w \Z|["'“(]\Z""")
 _MID_NAME = re.compile(r"[A-Z0-9_/]\Z")
-_PUNCTUATION = " \t\r\n*_~`\"'“”()[]<>#.!?:;,。…-–—"
+_PUNCTUATION = " \t\r\n*_~`\"'“”()[]<>#.!?:;,。…-–—！？，、（）「」『』【】"
 
 
 class Speech:
@@ -68,7 +73,7 @@ class Speech:
 
     def go_on(self, block: Payload) -> Payload:
         """A block that the agent has cut itself. Reasoning may run on from one to the next."""
-        if not (self._closing or "<" in block.text):
+        if not (self._closing or _MAY_HAVE_TAG.search(block.text)):
             return block
         self._read(block.text, _WHOLE)
         return block.with_text(self.flush())
@@ -93,19 +98,20 @@ class Speech:
 
     def _judge(self, found: re.Match[str], may_doubt: bool) -> None:
         is_mid_sentence = _MID_SENTENCE.search(self._before)
+        is_closing = found[0][1:2] == "/"
         if found["ticks"] or self.blocks.is_in_code:
             self._let_through(found[0])
         elif found["token"] and not _is_a_word(found[0], self._before):
             self.has_cut = self._is_silent = True
-        elif found["token"] or (is_mid_sentence and (found["slash"] or not may_doubt)):
+        elif found["token"] or (is_mid_sentence and (is_closing or not may_doubt)):
             self._let_through(found[0])
-        elif found["slash"]:  # Some models are given the opening tag, and write only this one.
+        elif is_closing:  # Some models are given the opening tag, and write only this one.
             self.blocks.flush()
             self._done = []
             self._before = ""
             self.has_cut = True
         else:
-            self._closing = re.compile(rf"</{found['tag']} ?>", re.IGNORECASE)
+            self._closing = _closing_tag(found)
             self._doubtful = [found[0]] if is_mid_sentence else []
             self.has_cut = True
 
@@ -126,12 +132,16 @@ class Speech:
         self._before = (self._before + text[-2:])[-2:]
 
 
+def _closing_tag(opening: re.Match[str]) -> re.Pattern[str]:
+    if name := opening["name"]:  # A model may open with "think", and close with "thinking".
+        return re.compile(rf"</{name.lower().removesuffix('ing')}(?:ing)? ?>", re.IGNORECASE)
+    return re.compile(re.escape(f"{opening[0][0]}/{opening[0][1:]}"))
+
+
 def _is_a_word(token: str, before: str) -> bool:
     """Is this NO_REPLY part of a longer name, or of a sentence that quotes it or ends with it?"""
-    is_spoken_of = _MID_SENTENCE.search(before) and token.rstrip("*_~") != token.rstrip(
-        _PUNCTUATION
-    )
-    return bool(is_spoken_of or _MID_NAME.search(before))
+    has_punctuation = token.rstrip("*_~") != token.rstrip(_PUNCTUATION)
+    return bool((has_punctuation and _MID_SENTENCE.search(before)) or _MID_NAME.search(before))
 
 
 def is_silence(text: str) -> bool:
@@ -140,7 +150,7 @@ def is_silence(text: str) -> bool:
 
 def spoken(text: str) -> str:
     """A whole text as people may see it. It is NO_REPLY if that was all that it said."""
-    if "<" not in text and NO_REPLY not in text:
+    if "_REPLY" not in text and not _MAY_HAVE_TAG.search(text):
         return text
     speech = Speech(math.inf)
     speech.add(text)

@@ -23,10 +23,17 @@ SILENT = [
     "no_reply",
     "NO\\_REPLY",
     "NO_REPLY。",
+    "NO_REPLY！",
+    "「NO_REPLY」",
     "<think>SECRET</think>NO_REPLY",
     "<think>SECRET",
 ]
 CUT = {
+    f"{RAIN} NO\\_REPLY": RAIN,
+    f"[THINK]SECRET[/THINK]{RAIN}": RAIN,
+    f"◁think▷SECRET◁/think▷{RAIN}": RAIN,
+    f"<scratchpad>SECRET</scratchpad>{RAIN}": RAIN,
+    f"<think>SECRET</thinking>{RAIN}": RAIN,
     f"{RAIN}NO_REPLY": RAIN,
     f"{RAIN}\n\n**NO_REPLY**.\n": RAIN,
     f"NO_REPLY\n{RAIN}": RAIN,
@@ -40,6 +47,7 @@ CUT = {
     f"```\ncode\n```\n<think>SECRET</think>{RAIN}": f"```\ncode\n```\n{RAIN}",
 }
 KEPT = [
+    "[Thinking] is a label, and [think](https://example.com) a link.",
     "Write `<think>a</think>` or ``a ` <thought>`` and then `NO_REPLY`.",
     "```xml\n<think>a</think>\nNO_REPLY\n```",
     "- item\n  ~~~\n  <think>\n  ~~~",
@@ -68,6 +76,7 @@ async def test_whole_or_split_at_any_point_people_see_only_the_answer(said, show
 
 
 PIECES = [*"`<>/ \n*.aA", "``", "```", "<think>", "</think>", "NO_REPLY", "NO", "think", "    "]
+PIECES += ["[", "[THINK]", "[/THINK]", "◁think▷", "NO\\_REPLY", "！"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
