@@ -45,6 +45,7 @@ class Entry:
     in_flight: bool = False
     in_doubt: bool = False
     offer_id: str | None = None  # If it has choices.
+    abandoned_draft: str | None = None  # It could not be edited, so a post takes its place.
 
 
 @dataclass(slots=True)
@@ -210,7 +211,10 @@ class Outbox:
         delivery = self.delivery
         if getattr(delivery, "durable", False) and hasattr(delivery, "pacer"):
             info.send_part = self._send_part
-            return await call(delivery.deliver, payload, info)
+            left_before = self.entry.abandoned_draft  # The adapter no longer knows of that one.
+            delivered = await call(delivery.deliver, payload, info)
+            await self._delete(left_before, info)
+            return delivered
         answer = None
 
         async def send_whole() -> str | None:
@@ -228,7 +232,8 @@ class Outbox:
         if number < len(entry.ids):
             return entry.ids[number]
         entry.parts = of
-        if number == 0:  # An adapter clears this when its draft is gone, and it posts instead.
+        if number == 0 and entry.preview_id != info.preview_id:  # The adapter has given it up.
+            entry.abandoned_draft = entry.preview_id
             entry.preview_id = info.preview_id
         is_edit = number == 0 and entry.preview_id is not None
         idempotent = math.inf if is_edit else part.idempotent
@@ -306,6 +311,8 @@ class Outbox:
             return
         for offer_id in filter(None, (entry.offer_id for entry in stale)):
             await self.store.delete(OFFERS, offer_id)
+        for entry in stale:
+            await self._delete(entry.abandoned_draft, info)
         shown = [(id, entry.payload.text) for entry in stale for id in entry.ids]
         draft_id = reply.draft_id
         unsure = reply.draft_in_flight  # It may be on screen, and we have no id for it.

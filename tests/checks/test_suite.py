@@ -82,6 +82,13 @@ async def test_a_quirk_that_is_missed_gets_the_platforms_fact_as_advice():
     assert "only its author's counts" in verdict.fix
 
 
+async def test_no_quirk_is_blamed_for_a_fault_that_plain_messages_show_too():
+    [cause] = (await check_adapter(broken("CountsInSeconds"), only=["reading", "quirks"])).causes[
+        -1:
+    ]
+    assert "milliseconds" in cause.fix
+
+
 async def test_upto_runs_the_topics_reached_so_far():
     report = await check_adapter(broken("DoesNotEscape"), upto="identity")
     assert {verdict.check.topic for verdict in report.verdicts} == set(TOPICS[:2])

@@ -94,3 +94,15 @@ async def test_a_message_that_runs_again_after_a_crash_brings_back_no_old_text(p
     ]
     found = await hunt(platform, story=story)
     assert found, found
+
+
+@pytest.mark.parametrize("platform", ["slack", "telegram", "matrix", "feishu"])
+async def test_a_draft_that_cannot_be_edited_goes_though_its_replacement_fails_at_first(platform):
+    ask = Say("ada", "M1", room="dm", answer=Answer("hastily"))
+    calm = (await hunt(platform, story=[Restart(), ask])).trial
+    drafts = sum(calm.sim.is_send(call.method) for call in calm.sim.calls) - 1
+    failures = Fail("refused", skip=drafts), Fail("unreachable", times=3)
+    found = await hunt(platform, story=[Restart(), *failures, ask])
+    assert found, found
+    assert len(found.trial.messages[0].lanes) > len(calm.messages[0].lanes)
+    assert len(found.trial.sim.sent) == 1

@@ -7,9 +7,10 @@ Each platform's module lists functions, whose docstrings state a fact about that
 - `RARE_WORDINGS` and `EXTRAS` try what only the packaged adapter is known to handle.
 """
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
+from typing import Any
 
 from channels_demo.checks.quirks import matrix, slack, telegram
 from channels_demo.checks.scenario import ExpectationError, Scenario, check
@@ -24,21 +25,13 @@ _KNOWN = {PACKAGED["slack"]: slack, PACKAGED["telegram"]: telegram, PACKAGED["ma
 @check("quirks")
 async def other_wordings_are_understood(t: Scenario) -> None:
     """A message is the same message in each of the shapes that the platform commonly gives it."""
-    for wording in _quirks(t).WORDINGS:
-        with _blamed_on(wording):
-            await say_everything(t, wording)
+    await _try_each(t, say_everything, _quirks(t).WORDINGS)
 
 
 @check("quirks")
 async def notices_change_nothing(t: Scenario) -> None:
     """A pin, a preview or a forged edit starts no turn, and leaves the conversation as it was."""
-    for notice in _quirks(t).NOTICES:
-        with _blamed_on(notice):
-            await t.play(Say("ada", "M1", room="dm"), Notice(notice, 1), Say("ada", "M2", "dm"))
-            talk = Say("bob", f"M1 {LINK}")
-            await t.play(talk, Notice(notice, 1), Say("bob", "@bot M2"))
-            if "replies" in t.can:
-                await t.play(talk, Notice(notice, 1), Say("ada", "@bot M2", reply_to=1))
+    await _try_each(t, _interrupt, _quirks(t).NOTICES)
 
 
 @check("quirks")
@@ -46,9 +39,7 @@ async def rare_messages_are_understood(t: Scenario) -> None:
     """Cards, polls, older clients and the like are read, as the packaged adapter reads them."""
     quirks = _quirks(t)
     with t.optional("rare messages"):
-        for wording in quirks.RARE_WORDINGS:
-            with _blamed_on(wording):
-                await say_everything(t, wording)
+        await _try_each(t, say_everything, quirks.RARE_WORDINGS)
         for extra in quirks.EXTRAS:
             with _blamed_on(extra), suppress(UnsupportedError):  # It may be left out by `without`.
                 await extra(t.anew())
@@ -60,9 +51,24 @@ def _quirks(t: Scenario) -> ModuleType:
     return _KNOWN[t.subject.platform]
 
 
+async def _try_each(
+    t: Scenario, play: Callable[[Scenario, Any], Awaitable[None]], quirks: Iterable[Any]
+) -> None:
+    """The stories are first played with no quirk, so that none is blamed for another fault."""
+    await play(t, _nothing)
+    for quirk in quirks:
+        with _blamed_on(quirk):
+            await play(t, quirk)
+
+
+def _nothing(*given: object) -> list[Any]:
+    """Nothing unusual."""
+    return []
+
+
 @contextmanager
 def _blamed_on(quirk: object) -> Iterator[None]:
-    """Other checks play the same stories without the quirk, so its fact is the best advice."""
+    """The advice for a failure in here is the quirk's fact."""
     try:
         yield
     except ExpectationError as error:
@@ -88,3 +94,13 @@ async def say_everything(t: Scenario, wording: Wording) -> None:
     for name in ("radar.png", "song.mp3", "clip.mp4") if "files" in t.can else ():
         await t.play(reword, Say("ada", "@bot M1", attach=(name,)))
         await t.play(reword, Say("ada", "", room="dm", attach=(name,)))
+
+
+async def _interrupt(t: Scenario, make: Any) -> None:
+    """A notice comes between a message and the next turn: in a DM, in history, and in a quote."""
+    notice = Notice(make, 1)
+    await t.play(Say("ada", "M1", room="dm"), notice, Say("ada", "M2", room="dm"))
+    talk = Say("bob", f"M1 {LINK}")
+    await t.play(talk, notice, Say("bob", "@bot M2"))
+    if "replies" in t.can:
+        await t.play(talk, notice, Say("ada", "@bot M2", reply_to=1))
