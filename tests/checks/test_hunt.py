@@ -4,7 +4,7 @@ import pytest
 
 from channels_demo.checks import check_adapter, hunt
 from channels_demo.checks.gallery import broken
-from channels_demo.checks.story import Answer, Fail, Restart, Say
+from channels_demo.checks.story import Answer, Choose, Fail, Restart, Say
 from channels_demo.lab import timeline
 from channels_demo.platforms import PLATFORMS
 from channels_demo.slack import SlackAdapter
@@ -102,3 +102,10 @@ async def test_text_in_a_finding_stays_text():
 def test_a_forgotten_await_fails_an_assert(start):
     with pytest.raises(ContractError, match="put await in front"):
         assert start(SlackAdapter)
+
+
+async def test_an_offer_that_is_made_after_two_days_of_downtime_is_not_taken_for_expired():
+    ask = Say("ada", "@bot M1", answer=Answer("cut off", choices=True))
+    found = await hunt("telegram", story=[ask, Restart(172_800, after=13), Choose("ada", 1)])
+    assert found, found
+    assert found.trial.turns[-1].context.choice == "Yes"

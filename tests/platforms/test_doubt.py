@@ -101,8 +101,9 @@ async def test_a_draft_that_cannot_be_edited_goes_though_its_replacement_fails_a
     ask = Say("ada", "M1", room="dm", answer=Answer("hastily"))
     calm = (await hunt(platform, story=[Restart(), ask])).trial
     drafts = sum(calm.sim.is_send(call.method) for call in calm.sim.calls) - 1
-    failures = Fail("refused", skip=drafts), Fail("unreachable", times=3)
+    failures = Fail("refused", skip=drafts), Fail("unreachable")
     found = await hunt(platform, story=[Restart(), *failures, ask])
     assert found, found
     assert len(found.trial.messages[0].lanes) > len(calm.messages[0].lanes)
-    assert len(found.trial.sim.sent) == 1
+    [answer] = found.trial.sim.sent
+    assert answer.text.endswith("A1.8,")

@@ -79,7 +79,7 @@ def _mischosen(trial: Trial, asked: Said) -> Iterator[Fault]:
     is_whole = result and not result.error and not is_undermined(asked)
     if not is_whole or troubles(lane for said in (asked, *tries) for lane in said.lanes):
         return
-    day = asked.turns[0].time + 24 * 3600 if asked.turns else 0
+    day = asked.turns[-1].time + 24 * 3600 if asked.turns else 0
     own = [each for each in tries if each.step.arguments["who"] == asked.post.author.name]
     wanted = [each for each in own[:1] if trial.done_at.get(each.step, 0) < day]
     taken = [each for each in tries for turn in each.turns if turn.context.choice]
