@@ -23,7 +23,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import Model
 from pydantic_core import to_json
 
-from channels_demo.llm.approvals import CLOSED, IN_DOUBT, PAUSES, Approvals
+from channels_demo.llm.approvals import CLOSED, PAUSES, Approvals
 from channels_demo.llm.attachments import MAX_IMAGES, read_attachments
 from channels_demo.llm.memory import MEMORY, Exchange, as_messages, newest
 from channels_demo.toolkit.failures import outlook, without_words
@@ -64,6 +64,7 @@ _ERRORS = {"permanent": LlmRefusedError, "outage": LlmOutageError, "unknown": Ll
 
 @dataclass
 class _Turn:
+    id: str | None
     context: Context
     approvals: Approvals
     past: list[Exchange]
@@ -121,10 +122,7 @@ class LlmAgent:
             yield "Starting afresh."
             return
 
-        # An event can run again after a failed send or a crash. Its first try does not count.
-        id = context.message_id and join_key(context.channel, context.account, context.message_id)
-        past = [e for e in await self.store.get(MEMORY, session) or () if not id or e.id != id]
-        turn = _Turn(context, Approvals(self.store, context), past, context.prompt)
+        turn = await self._begin(context)
         problem = None
         try:
             work = self._resume(turn) if turn.approvals.reference else self._answer(turn)
@@ -136,9 +134,28 @@ class LlmAgent:
             problem = self._safe_error(error, turn)
         if problem:
             raise problem  # Raised out here, so that the original is not chained to it.
-        answer = spoken(mend("".join(turn.said))).strip() or NO_REPLY
-        past = [*turn.past, Exchange(id, turn.prompt, answer)]
-        await self.store.put(MEMORY, session, newest(past, self.max_messages, self.max_characters))
+        await self._remember(turn, spoken(mend("".join(turn.said))).strip() or NO_REPLY)
+
+    async def failure_notice(self, context: Context) -> str | None:
+        """A bot asks when it gives a turn up. After a yes, its "try again" would be bad advice."""
+        turn = await self._begin(context)
+        pause = await turn.approvals.find()
+        if not (pause and pause.has_started):
+            return None
+        await self._remember(turn, pause.report)
+        return pause.report
+
+    async def _begin(self, context: Context) -> _Turn:
+        """An event can run again after a failed send or a crash. Its first try does not count."""
+        id = context.message_id and join_key(context.channel, context.account, context.message_id)
+        known = await self.store.get(MEMORY, context.session_key) or ()
+        past = [each for each in known if not id or each.id != id]
+        return _Turn(id, context, Approvals(self.store, context), past, context.prompt)
+
+    async def _remember(self, turn: _Turn, answer: str) -> None:
+        past = [*turn.past, Exchange(turn.id, turn.prompt, answer)]
+        kept = newest(past, self.max_messages, self.max_characters)
+        await self.store.put(MEMORY, turn.context.session_key, kept)
 
     async def _answer(self, turn: _Turn) -> Said:
         """Ask the model. A picture or a memory that it refuses would fail every later turn too."""
@@ -173,7 +190,7 @@ class LlmAgent:
         if pause is None:
             yield CLOSED
         elif pause.in_doubt:
-            yield IN_DOUBT.format(", ".join(f"`{name}`" for name in pause.in_doubt))
+            yield pause.report
         else:
             results = await turn.approvals.decide(pause)
             run = self._run(turn, message_history=pause.history, deferred_tool_results=results)

@@ -28,6 +28,7 @@ PREFIX = "approval:"
 MAX_OPEN = 20  # In one session.
 CLOSED = "That request is no longer open, so I have run nothing. Please ask again."
 IN_DOUBT = "I did not see {} finish, so it may or may not have taken effect. Please check."
+RAN = "I ran {}, but could not finish my answer."
 
 
 @dataclass
@@ -47,6 +48,12 @@ class Pause:
         """The tools that were started and are not known to have ended."""
         unfinished = (name for id, name in self.tools.items() if id not in self.returned)
         return list(unfinished) if self.has_started else []
+
+    @property
+    def report(self) -> str:
+        """What to tell a person who said yes, when the model cannot."""
+        names = ", ".join(f"`{name}`" for name in self.in_doubt or self.tools.values())
+        return (IN_DOUBT if self.in_doubt else RAN).format(names)
 
 
 PAUSES = Table("llm_pauses", dict[str, Pause], capacity=1000, keep_days=30)

@@ -1,6 +1,7 @@
 """What a bot says by itself, so that nobody is left without a word."""
 
 import asyncio
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pydantic import Field
@@ -51,6 +52,22 @@ async def post(channel: Channel, facts: Facts, text: str) -> Settlement | None:
         to = f"{facts.channel}:{facts.sender.id}"
         log.warning("notice to %s failed: %s", to, safe_error(error, result))
     return next(iter(result.deliveries), None)
+
+
+async def agents_own_notice(channel: Channel, result: Result) -> str | None:
+    """An agent with a `failure_notice` may know better what a failed turn has done."""
+    if not (context := result.context):
+        return None
+    agents = channel.inbound.agent
+    agent = agents.get(context.route.agent_id) if isinstance(agents, Mapping) else agents
+    if not (ask := getattr(agent, "failure_notice", None)):
+        return None
+    try:
+        notice: str | None = await call(ask, context)
+    except Exception as error:
+        result.warn("failure_notice", error)
+        return None
+    return notice
 
 
 @dataclass

@@ -9,7 +9,7 @@ from copy import copy
 
 from channels_demo.serve.job import SUSPECT_DEATHS, Job
 from channels_demo.serve.log import log, safe_error, scrub
-from channels_demo.serve.notices import Notices, WaitingNotices, post
+from channels_demo.serve.notices import Notices, WaitingNotices, agents_own_notice, post
 from channels_demo.serve.retries import OUTAGE_SECONDS, Retries, failure_of
 from channels_demo.serve.shares import ADMITTED, Slots, Usage
 from channels_demo.serve.status import is_status_command
@@ -182,9 +182,10 @@ class Turns(Scheduler):
         raise error
 
     async def _tell_of_failure(self, job: Job, result: Result, give_up: GiveUp) -> None:
+        notice = await agents_own_notice(job.channel, result) or self.notices.failed
         for _ in range(NOTICE_TRIES):
             try:
-                return await give_up(self.notices.failed)
+                return await give_up(notice)
             except Exception as error:
                 result.warn("the notice", error)
                 if outlook(error) != "outage" or job.outage_seconds > OUTAGE_SECONDS:

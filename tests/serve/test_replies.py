@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from channels_demo.llm import LlmAgent
 from channels_demo.platforms import PLATFORMS
 from channels_demo.rig import OPEN
 from channels_demo.serve import SimulatedTransport, operator, retries
@@ -17,6 +18,7 @@ from kernel import Hooks, Media, Payload, PermanentError, Preflight
 from kernel.delivery.outbox import UNKNOWN_SENDS
 from kernel.extras.durable import OUTBOX
 from tests.serve.support import FAILED, WAITING, FullDisk, Stuck, dm, next_result, parrot, said
+from tests.test_llm_tools import Ops
 
 
 class Model:
@@ -555,3 +557,28 @@ async def test_an_earlier_attempts_error_does_not_log_what_was_edited_out_since(
     chat.say("ada", "@bot hi")
     await bot.idle()
     assert said(chat) == ["fine"] and not re.search("4711|Bob|Ada", caplog.text)
+
+
+@pytest.mark.parametrize("trouble", ["model", "tool", "denied"])
+async def test_the_notice_of_a_failure_says_whether_an_approved_tool_ran(start, chat, trouble):
+    def refuse():
+        raise PermanentError("no such table")
+
+    ops = Ops()
+    bot = await start(agent=LlmAgent(ops.agent))
+    dm(chat, "drop")
+    await bot.idle()
+    ops.fails = 1000
+    if trouble == "tool":
+        ops.on_drop = refuse
+    chat.push(
+        *chat.sim.choose("ada", chat.sim.sent[-1], "Deny" if trouble == "denied" else "Approve")
+    )
+    await bot.idle()
+    words = {"model": "I ran drop", "tool": "may or may not", "denied": FAILED}[trouble]
+    assert words in said(chat)[-1] and len(said(chat)) == 3
+    assert len(ops.dropped) == (trouble != "denied")
+
+    dm(chat, "well?")
+    await bot.idle()
+    assert (words in str(ops.requests[-1]).replace("`", "")) == (trouble != "denied")
