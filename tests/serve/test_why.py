@@ -15,7 +15,7 @@ from channels_demo.serve.status import read_status
 from channels_demo.serve.tables import INBOX
 from channels_demo.telegram import TelegramAdapter
 from channels_demo.why import Explanation
-from kernel import ConfigError, Policy
+from kernel import ConfigError, Payload, PermanentError, Policy
 from tests.serve.support import command, dm
 from tests.stores.test_released_stores import old  # noqa: F401
 
@@ -276,3 +276,44 @@ async def test_an_adapters_complaint_about_an_event_keeps_none_of_its_words(star
     await bot.idle()
     [row] = stored_outcomes(bot.path)
     assert b"message.text is no number" in row and SECRET not in row.decode() + caplog.text
+
+
+async def test_advice_for_a_stored_outcome_names_nothing_that_it_lacks(start, chat):
+    class Broken(TelegramAdapter):
+        def resolve(self, event):
+            if event.raw_text == "break":
+                raise PermanentError("broken")
+            return super().resolve(event)
+
+    chat.adapter_class = Broken
+    bot = await start(policy=Policy(dm="open", debounce=1))
+    dm(chat, "one", "two", "break")
+    chat.push({"update_id": 1, "message": {"chat": 3}})
+    await bot.idle()
+    live = {each.admission.reason: Explanation(each).note for each in bot.results}
+    stored = {each.admission.reason: Explanation(each).note for each in await find_incidents(bot)}
+    for reason in ("malformed", "merged", "error"):
+        assert "result" in live[reason] and "result" not in stored[reason]
+
+
+async def test_a_strangers_press_is_explained_by_both_things_that_stop_it(start, chat):
+    policy = Policy(allow_from=[chat.sim.person("ada").id])
+    bot = await start(agent=lambda _: Payload(text="Go?", choices=["Yes"]), policy=policy)
+    chat.say("ada", "@bot ask")
+    await bot.idle()
+    chat.push(*chat.sim.choose("eve", chat.sim.sent[0], "Yes"))
+    await bot.idle()
+    [press] = await find_incidents(bot, sender="eve")
+    assert press.gate == "group_gate" and "offered to somebody else" in Explanation(press).note
+
+
+async def test_toml_that_makes_an_operator_says_what_that_permits(start, chat):
+    bot = await start(policy=Policy(allow_from=[chat.sim.person("ada").id]))
+    chat.say("eve", "@bot hi")
+    await bot.idle()
+    [refused] = await find_incidents(bot)
+    warned = []
+    for each in Explanation(refused).suggestions:
+        warned.append("approve tools" in each.toml)
+        assert warned[-1] == ("command_allow_from" in tomllib.loads(each.toml)["policy"])
+    assert set(warned) == {True, False}
