@@ -33,6 +33,9 @@ class Policy(Settings):
         SortedSet({"/new", "/reset", "/status", "/stop"}), description="The control commands."
     )
     command_allow_from: Senders | None = Field(None, description="Replaces the lists for commands.")
+    approvers: Senders | None = Field(
+        None, description="Who may make others' choices; by default, command_allow_from."
+    )
     allow_bots: bool = Field(False, description="Let other bots through, under the loop guard.")
     bot_loop_events: int = Field(20, ge=1, description="Events that one bot may send per window.")
     bot_loop_window: float = Field(60, gt=0, description="That window, in seconds.")
@@ -43,6 +46,12 @@ class Policy(Settings):
     history_limit: int = Field(50, ge=0, description="Pending messages kept per conversation.")
     history_media_limit: int = Field(4, ge=0, description="Local images kept per message.")
     debounce: float = Field(0, ge=0, le=60, description="Seconds to wait for more from a sender.")
+
+    @property
+    def choosers_for_others(self) -> SortedSet:
+        """Only those who are named: to be allowed to talk is no right to approve for others."""
+        named = self.command_allow_from if self.approvers is None else self.approvers
+        return named or SortedSet()
 
     def in_conversation(self, channel: str, where: Conversation) -> Self:
         """This policy with the conversation's override applied, if it has one."""

@@ -23,7 +23,7 @@ _BY_REASON = {
     "deleted": "The gates let it in, and then it was deleted. The agent is not asked about what "
     "somebody has taken back.",
     "not_asked": "The choice was offered to somebody else. Only they can make it, or an operator "
-    "who is named in command_allow_from.",
+    "who is named in approvers or, without that, in command_allow_from.",
     "already_chosen": "A choice counts once. The agent would have to offer it again.",
     "choice_expired": "The offer had run out. Payload(valid_for=...) says how long one stands.",
     "no_such_choice": "The button belongs to no offer that the bot made here, or a typed answer "

@@ -1,11 +1,12 @@
 """Small changes to a policy. Each builds on the policy that it is given, so they add up."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 from kernel import Conversation, Policy
 from kernel.extras.overrides import Override
 
-SENDER_LISTS = ("allow_from", "group_allow_from", "command_allow_from")
+SENDER_LISTS = ("allow_from", "group_allow_from", "command_allow_from", "approvers")
 
 
 def override(policy: Policy, room: str, **settings: Any) -> Policy:
@@ -28,13 +29,13 @@ def allow(
     if room is not None and _is_open(policy, room):  # A list would close it to everybody else.
         return policy
     if policy.command_allow_from is None and has_fixed_operators(policy):
-        policy = policy.replace(command_allow_from=policy.allow_from)
+        policy = _with_commands_for(policy, policy.allow_from)
     if room is not None:
         return override(policy, room, group_allow_from=[*_listed_in(policy, room), sender])
     if to == "groups":
         return policy.replace(group_allow_from=[*_listed_in(policy, None), sender])
     if to == "commands" and policy.command_allow_from is not None:
-        return policy.replace(command_allow_from=[*policy.command_allow_from, sender])
+        return _with_commands_for(policy, [*policy.command_allow_from, sender])
     return policy.replace(allow_from=[*policy.allow_from, sender])
 
 
@@ -64,6 +65,13 @@ def has_fixed_operators(policy: Policy) -> bool:
     in_rooms = (each.group_allow_from for each in policy.conversations.values())
     lists = [policy.group_allow_from, *in_rooms]
     return all(listed <= policy.allow_from for listed in lists if listed)
+
+
+def _with_commands_for(policy: Policy, senders: Collection[str]) -> Policy:
+    """By default that list also says who may choose for others, which must not change here."""
+    if policy.choosers_for_others.symmetric_difference(senders):
+        policy = policy.replace(approvers=policy.choosers_for_others)
+    return policy.replace(command_allow_from=senders)
 
 
 def _is_open(policy: Policy, room: str) -> bool:

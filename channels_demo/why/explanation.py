@@ -15,7 +15,6 @@ from kernel.extras.settings import format_toml
 MAX_SUGGESTIONS = 5
 MAX_VALUE = 200  # Characters of a value that a gate read.
 MAX_CHANGES = 4  # A bot that is not listed, in a closed room, without a mention.
-OPERATORS_NOTE = "# Those in command_allow_from can also choose, and approve tools, for others.\n"
 
 # What each gate's verdict rests on, as paths from a Result.
 READS = {
@@ -128,13 +127,12 @@ def _suggest(start: Case, changes: list[Change], on: str) -> Suggestion:
     for room, own in start.policy.conversations.items():  # Each room is a table of its own.
         if "conversations" in settings and end.policy.conversations[room] == own:
             del settings["conversations"][room]
-    promoted = set(end.policy.command_allow_from or ()) - set(start.policy.command_allow_from or ())
     return Suggestion(
         words=words[0].upper() + words[1:],
         reach=reach,
         scope=reach.words + "; one sender anywhere" * also_elsewhere,
         code="\n".join(_code(start, changes, on)),
-        toml=(OPERATORS_NOTE if promoted else "") + format_toml(settings, "policy"),
+        toml=format_toml(settings, "policy"),
         policy=end.policy,
         policy_is_enough=end == replace(start, policy=end.policy),
         needs_approval=end.prior.approved and not start.prior.approved,

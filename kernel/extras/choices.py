@@ -18,8 +18,8 @@ from kernel.context import Context
 from kernel.delivery.contract import DeliveryInfo, Payload, Settlement
 from kernel.extras.offer import MAX_DAYS, MAX_LABEL, Offer
 from kernel.facts import Excerpt, Facts, Message, Sender, Supplemental
-from kernel.gates import Prior, decide_access
 from kernel.keys import join_key
+from kernel.policy import is_listed
 from kernel.result import Result
 from kernel.store import Store, Table
 
@@ -156,7 +156,8 @@ class Choices:
     def _judge(self, offer: Offer, facts: Facts, result: Result) -> Admission:
         if facts.is_silent or not _label(offer, facts.message):
             return NO_SUCH_CHOICE
-        if facts.sender.id != offer.asked and not _is_operator(facts, result):
+        is_operator = is_listed(facts.channel, facts.sender, result.policy.choosers_for_others)
+        if facts.sender.id != offer.asked and not is_operator:
             return NOT_ASKED
         if offer.choice is not None:
             return CHOICE if offer.chosen_in == facts.message_id else ALREADY_CHOSEN
@@ -258,11 +259,3 @@ def _label(offer: Offer, message: Message) -> str | None:
     if label is None and message.mentioned:
         return offer.match(_MENTION.sub("", message.text.strip()))
     return label
-
-
-def _is_operator(facts: Facts, result: Result) -> bool:
-    """Only one who is named as such: to be allowed to talk is no right to approve for others."""
-    if result.policy.command_allow_from is None:
-        return False
-    commands = decide_access(facts, result.policy, Prior()).commands
-    return commands is not None and commands.authorized

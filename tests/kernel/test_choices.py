@@ -114,6 +114,8 @@ async def test_a_press_starts_a_turn_in_the_offers_session_and_thread_and_is_sho
         (Policy(allow_from=["ada"], command_allow_from=["bob"]), "sender_not_allowed"),
         (Policy(allow_from=["ada", "bob"]), "not_asked"),
         (OPEN.replace(command_allow_from=["bob"]), "choice"),
+        (OPEN.replace(approvers=["bob"]), "choice"),
+        (OPEN.replace(command_allow_from=["bob"], approvers=[]), "not_asked"),
     ],
 )
 async def test_only_the_person_asked_or_an_admitted_operator_can_choose(policy, reason):

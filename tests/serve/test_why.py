@@ -307,13 +307,13 @@ async def test_a_strangers_press_is_explained_by_both_things_that_stop_it(start,
     assert press.gate == "group_gate" and "offered to somebody else" in Explanation(press).note
 
 
-async def test_toml_that_makes_an_operator_says_what_that_permits(start, chat):
+async def test_no_suggestion_lets_anybody_approve_for_others(start, chat):
     bot = await start(policy=Policy(allow_from=[chat.sim.person("ada").id]))
     chat.say("eve", "@bot hi")
     await bot.idle()
     [refused] = await find_incidents(bot)
-    warned = []
-    for each in Explanation(refused).suggestions:
-        warned.append("approve tools" in each.toml)
-        assert warned[-1] == ("command_allow_from" in tomllib.loads(each.toml)["policy"])
-    assert set(warned) == {True, False}
+    suggestions = Explanation(refused).suggestions
+    assert any(each.policy.command_allow_from for each in suggestions)
+    for each in suggestions:
+        from_toml = bot.inbound.policy.replace(**tomllib.loads(each.toml)["policy"])
+        assert not each.policy.choosers_for_others and not from_toml.choosers_for_others
