@@ -165,6 +165,8 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
     if facts.admission and not facts.admission.runs_agent:  # G2
         return await _check_early_drop(run, facts, facts.admission)
     if chosen := await kernel.choices.read(facts, result):  # It answers an offer, or tries to.
+        if result.offer:
+            kernel.bursts.close_before(run.arrival)
         return chosen if isinstance(chosen, Admission) else await _add_route_and_access(run, chosen)
     if kernel.bursts.may_concern(early, result.policy):  # Quick messages may share a turn.
         prior = await kernel.recall(facts, result)

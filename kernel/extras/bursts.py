@@ -96,9 +96,7 @@ class Bursts:
         if _is_refused(facts, policy, prior):  # G13: a burst holds up the room for a moment.
             return None
         if facts.message.first_word in policy.commands:
-            for other in self.open.values():
-                if other.key[0] == arrival.key:
-                    other.closed.set()  # The command is behind it, and must not wait.
+            self.close_before(arrival)
             return None
         # An adapter's zero turns the policy's wait off. Otherwise the longer wait holds.
         wait = 0 if early.debounce == 0 else max(early.debounce or 0, policy.debounce)
@@ -122,6 +120,12 @@ class Bursts:
             burst.closed.set()
         burst = self.open[key] = Burst(key, [member], result, claims, wait, now)
         return burst
+
+    def close_before(self, arrival: Place) -> None:
+        """A command or a choice does not wait for a burst, and no later message may pass it in one."""
+        for burst in self.open.values():
+            if burst.key[0] == arrival.key:
+                burst.closed.set()
 
     async def gather(self, burst: Burst) -> list[Received]:
         """For the leader: all the messages, once the sender has paused."""

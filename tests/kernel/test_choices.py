@@ -128,6 +128,15 @@ async def test_only_the_person_asked_or_an_admitted_operator_can_choose(policy, 
     assert own.admission.reason == ("already_chosen" if reason == "choice" else "choice")
 
 
+async def test_a_later_message_does_not_pass_a_press_by_joining_a_burst():
+    chat = Buttons()
+    inbound = await offered(chat, policy=OPEN.replace(debounce=2))
+    await run_all(
+        inbound, chat, event("2", "@bot a"), chat.press("3", "Deny"), event("4", "@bot b")
+    )
+    assert chat.sent[1:] == ["Pardon?", "Chose Deny", "Pardon?"]
+
+
 async def test_of_simultaneous_answers_one_counts(store):
     chat = Buttons()
     inbound = await offered(chat, store=store)
