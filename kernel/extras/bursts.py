@@ -122,7 +122,7 @@ class Bursts:
         return burst
 
     def close_before(self, arrival: Place) -> None:
-        """A command or a choice does not wait for a burst, and no later message may pass it in one."""
+        """A command or a choice waits for no burst, and a later message must not pass it."""
         for burst in self.open.values():
             if burst.key[0] == arrival.key:
                 burst.closed.set()
