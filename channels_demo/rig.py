@@ -111,12 +111,23 @@ class Moment(NamedTuple):
 LANE: ContextVar[Lane] = ContextVar("lane")
 
 
+def _of_kernel(name: str) -> Any:
+    """An attribute that reads and sets the one on `inbound`."""
+    return property(
+        lambda rig: getattr(rig.inbound, name), lambda rig, new: setattr(rig.inbound, name, new)
+    )
+
+
 class Rig:
     """`platform` is a name, a `Platform` or a simulator class; `adapter` is a class to try on it.
 
     Everyone is allowed unless a `policy` says otherwise. Other options go to `Inbound`. With
     `raises=False`, a failed run is returned like any other, with its `error`.
     """
+
+    agent = _of_kernel("agent")
+    routing = _of_kernel("routing")
+    hooks = _of_kernel("hooks")
 
     def __init__(
         self,

@@ -1,13 +1,14 @@
 """The base of every fact and setting: frozen, strict about names, short when printed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from inspect import cleandoc
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from kernel.errors import ContractError
-from kernel.extras.safe_text import FIELDS
+from kernel.extras.safe_text import FIELDS, did_you_mean
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -39,7 +40,21 @@ class Model(BaseModel, metaclass=ShortHelp):
     def __new__(cls, /, *unnamed: Any, **fields: Any) -> Self:
         if unnamed:
             raise _needs_names(cls, len(unnamed))
+        if not fields.keys() <= cls.__pydantic_fields__.keys():
+            cls._refuse_unknown(fields)
         return object.__new__(cls)
+
+    @classmethod
+    def _refuse_unknown(cls, names: Iterable[str]) -> None:
+        """Raise the error that pydantic would, but with the name that was probably meant."""
+        problems: list[InitErrorDetails] = []
+        for name in names:
+            if name not in cls.model_fields:
+                hint = {"hint": did_you_mean(name, cls.model_fields)}
+                error = PydanticCustomError("extra_forbidden", "no such field{hint}", hint)
+                problems.append({"type": error, "loc": (name,), "input": None})
+        title = str(cls.model_config["title"])
+        raise ValidationError.from_exception_data(title, problems, hide_input=True)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:

@@ -162,6 +162,8 @@ class Channel:
 
     async def _connect(self) -> None:
         adapter = await self.transport.connect()
+        if adapter is None:
+            raise ContractError("connect() returned None; have it return the adapter")
         if self.adapter is None:
             self.cursor = await self.inbound.store.get(CURSORS, self.name)
             await self._restore_state(adapter)

@@ -17,7 +17,7 @@ from typing import Any, ClassVar, Literal, get_args
 
 from channels_demo.toolkit.clock import SimClock
 from channels_demo.toolkit.scene import Call, Effect, File, Json, Person, Post, Room
-from kernel import Clock, NotDispatchedError
+from kernel import Clock, ContractError, NotDispatchedError
 from kernel.extras.safe_text import did_you_mean
 
 Feature = Literal[
@@ -77,6 +77,9 @@ class Simulator(ABC):
         accept_any: bool = False,
     ) -> None:
         """With `accept_any`, rooms and messages that a call names are taken to exist."""
+        for feature in set(self.features) - set(get_args(Feature)):
+            if hint := did_you_mean(feature, get_args(Feature)):  # Its checks would not run.
+                raise ContractError(f"a simulator has no feature {feature!r}{hint}")
         self.clock = clock or SimClock()
         self.accept_any = accept_any
         self.serial = count(1)

@@ -21,6 +21,10 @@ AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(valu
 class Settings(Model):
     """A model whose errors name the file and the key."""
 
+    @classmethod
+    def _refuse_unknown(cls, names: Iterable[str]) -> None:
+        """Left to the validator below, which also sees what is read from a file."""
+
     @model_validator(mode="before")
     @classmethod
     def _name_unknown_keys(cls, data: Any) -> Any:

@@ -3,6 +3,8 @@
 import pytest
 
 from channels_demo.checks import check_adapter
+from channels_demo.slack import SlackAdapter
+from kernel import ContractError
 from tests.lab.helpers import TinyAdapter, TinySimulator
 
 
@@ -60,3 +62,20 @@ async def test_an_echo_loop_is_called_one():
     verdict = (await check_adapter(TinyAdapter, Echoing, only="basics"))["answers_a_direct_message"]
     assert "own post came back" in verdict.happened
     assert "is_self" in verdict.fix
+
+
+async def test_a_response_in_place_of_an_id_is_named():
+    class ReturnsTheResponse(SlackAdapter):
+        async def send(self, piece, info, key):
+            return {"ts": await super().send(piece, info, key)}
+
+    [cause] = (await check_adapter(ReturnsTheResponse, only="the_whole_text_arrives")).causes
+    assert cause.fix == "Return only the id in it."
+
+
+async def test_a_misspelt_feature_is_refused():
+    class Typo(TinySimulator):
+        features = frozenset({"echos"})
+
+    with pytest.raises(ContractError, match="did you mean 'echoes'"):
+        await check_adapter(TinyAdapter, Typo)

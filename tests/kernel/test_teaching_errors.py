@@ -164,6 +164,12 @@ async def test_the_hint_for_a_field_whose_start_was_left_out_names_that_field():
     )
 
 
+def test_a_wrong_field_name_gets_its_hint_outside_a_hook_too():
+    with pytest.raises(ValueError, match="did you mean 'message_thread_id'") as raised:
+        ReplyPlan(to="general", thread_id="SECRET")
+    assert "SECRET" not in str(raised.value)
+
+
 def test_help_fits_a_screen_and_describes_each_field():
     text = pydoc.render_doc(Sender, renderer=pydoc.plaintext)
     assert len(text.splitlines()) < 45 and "is_self: The agent's own account." in text

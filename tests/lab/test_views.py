@@ -296,3 +296,9 @@ async def test_side_by_side_shows_an_adapters_error_and_marks_admissions():
 def test_large_counts_are_drawn_whole():
     diagram = pipeline({("mention_gate", "drop"): 45_969, ("finalize", "dispatch"): 1_004_031})
     assert {"1,050,000", "✕ drop 45,969", "● dispatch 1,004,031"} <= set(drawn(diagram))
+
+
+async def test_a_labs_agent_can_be_replaced():
+    lab = Lab()
+    lab.agent = lambda context: "Rain."
+    assert (await lab.say("ada", "@bot weather?")).replies == ["Rain."]

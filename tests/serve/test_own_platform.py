@@ -9,7 +9,8 @@ import pytest
 
 from channels_demo.replay import open_recording, replay
 from channels_demo.rig import OPEN
-from channels_demo.serve import start_bot
+from channels_demo.serve import SimulatedTransport, start_bot
+from channels_demo.toolkit.transport import FatalError
 from tests.serve.support import Served, command, next_result
 
 PIGEON = """
@@ -177,3 +178,12 @@ async def test_python_takes_the_object_and_replays_on_the_events_own_clock(lette
     assert [row.reason for row in rows] == [*["direct_message"] * 3, "malformed"]
     assert [row.time.minute for row in rows[:3]] == [1, 2, 3]
     assert playing.summary.unreadable == ["upload:1"]
+
+
+async def test_a_connect_that_returns_nothing_is_named(tmp_path):
+    class Forgetful(SimulatedTransport):
+        async def connect(self):
+            await super().connect()
+
+    with pytest.raises(FatalError, match="have it return the adapter"):
+        await start_bot(Forgetful("slack"), store=tmp_path / "state.db")

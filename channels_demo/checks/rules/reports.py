@@ -61,6 +61,8 @@ def _misreported(
         fix = "Put only the text that the platform accepted in Delivered.content."
         return f"{clip(delivered.content or '')} was reported as sent, and not all of it was.", fix
     ids = delivered.message_ids
+    if any(id.startswith("{") for id in ids):
+        return "A whole response was reported as a message's id.", "Return only the id in it."
     standing = [
         post for post in arrived if not (post.deleted or is_stranded_draft(trial, said, post))
     ]
