@@ -4,7 +4,7 @@ import pytest
 
 from channels_demo.checks import check_adapter, hunt
 from channels_demo.checks.gallery import broken
-from channels_demo.checks.story import Answer, Choose, Fail, Restart, Say
+from channels_demo.checks.story import Answer, Choose, Edit, Fail, Restart, Say
 from channels_demo.lab import timeline
 from channels_demo.platforms import PLATFORMS
 from channels_demo.slack import SlackAdapter
@@ -109,3 +109,32 @@ async def test_an_offer_that_is_made_after_two_days_of_downtime_is_not_taken_for
     found = await hunt("telegram", story=[ask, Restart(172_800, after=13), Choose("ada", 1)])
     assert found, found
     assert found.trial.turns[-1].context.choice == "Yes"
+
+
+NO_FAULTS = {
+    "a look-up is throttled, and the turn then waits for its session": (
+        "feishu",
+        Fail("rate_limit", sends=False, times=2),
+        Say("ada", "@bot M1", thread="launch", answer=Answer("dripping")),
+        Say("ada", "@bot M2", thread="launch", after=0),
+    ),
+    "a quote is edited between a failure and its redelivery": (
+        "telegram",
+        Say("ada", "@bot M1"),
+        Fail("refused"),
+        Say("ada", "@bot M2", reply_to=1),
+        Edit(1, "@bot E4", after=0.25),
+    ),
+    "a mention follows a paste at once": (
+        "irc",
+        Say("ada", "M1", length=1.5),
+        Say("ada", "@bot M2", length=1.5, after=0),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", NO_FAULTS)
+async def test_no_rule_blames_an_adapter_when(case):
+    platform, *story = NO_FAULTS[case]
+    found = await hunt(platform, story=story)
+    assert found, found

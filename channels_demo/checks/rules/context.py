@@ -35,10 +35,12 @@ def true_context(trial: Trial) -> Iterator[Fault]:
 
 def _outdated(trial: Trial, asked: Said, turn: Turn, marked: Marked) -> Iterator[Fault]:
     """What the prompt holds that is from another room, deleted, or edited out."""
+    # A redelivery after a failure goes on with a turn that began earlier, and quotes the same.
+    began = next(each for each in asked.turns if each.lane.result or each is turn).time
 
     def is_settled(step: Step | None) -> bool:
         lanes = [lane for lane in trial.lanes if lane.step is step and not lane.is_echo]
-        is_early = step is not None and trial.done_at.get(step, turn.time) < turn.time - 1
+        is_early = step is not None and trial.done_at.get(step, began) < began - 1
         return is_early and not troubles([*lanes, turn.lane])
 
     for mark in message_marks(turn.context.prompt):

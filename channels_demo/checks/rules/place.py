@@ -58,7 +58,8 @@ def well_mannered(trial: Trial) -> Iterator[Fault]:
             fix = "Raise RateLimitedError with the platform's own wait, in seconds, under a Pacer."
             yield Fault(f"It tried {len(early)} times before the wait was over.", fix, lane.result)
         for call, again in pairwise(lane.calls):
-            if call.failure == "rate_limit" and again.time - call.time > 60:
+            is_held = call.failure == "rate_limit" and trial.sim.is_send(call.method)
+            if is_held and again.time - call.time > 60:
                 waited = f"Told to wait 3 seconds, it waited {again.time - call.time:,.0f}."
                 yield Fault(waited, "Give RateLimitedError the wait in seconds.", lane.result)
     is_calm = not (troubles(trial.lanes) or any(map(is_undermined, trial.messages)))

@@ -55,7 +55,7 @@ def one_turn(trial: Trial) -> Iterator[Fault]:
         is_held = result and result.retryable and "whole_events" not in trial.can
         if is_wanted and not (said.turns or said.deletion or is_held or _is_merged(trial, said)):
             yield Fault(f"{text} never reached the agent.", why_no_turn(result), result)
-        elif is_wanted is False and said.turns:
+        elif is_wanted is False and said.turns and not _leads_a_mention(trial, said):
             fix = _NOT_FOR_US
             yield Fault(f"{text} was not for the bot, and started a turn.", fix, result)
         elif _ran_twice(said):
@@ -125,6 +125,13 @@ def _is_merged(trial: Trial, said: Said) -> bool:
         and abs(other.post.time - post.time) < 5
         for turn in other.turns
     )
+
+
+def _leads_a_mention(trial: Trial, said: Said) -> bool:
+    """Was a message for the bot merged into this one, as the next part of a paste would be?"""
+    merged = set(message_marks(said.turns[0].context.text)) - said.marks
+    own = (other for other in trial.messages if other.post.author is said.post.author)
+    return any(other.marks & merged and _is_for_bot(trial, other) is not False for other in own)
 
 
 def _ran_twice(said: Said) -> bool:
