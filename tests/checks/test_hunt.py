@@ -112,6 +112,12 @@ async def test_an_offer_that_is_made_after_two_days_of_downtime_is_not_taken_for
 
 
 NO_FAULTS = {
+    "a paste that comes again after downtime is joined by a new one": (
+        "irc",
+        Say("ada", "M1", room="dm", length=1.5, answer=Answer("slowly")),
+        Restart(7200, after=3.05),
+        Say("ada", "M2", room="dm", length=1.5, after=0.55),
+    ),
     "a look-up is throttled, and the turn then waits for its session": (
         "feishu",
         Fail("rate_limit", sends=False, times=2),

@@ -117,6 +117,11 @@ def _is_for_bot(trial: Trial, said: Said) -> bool | None:
 def _is_merged(trial: Trial, said: Said) -> bool:
     """Did it share a turn with the same person's message from a moment before or after?"""
     post = said.post
+    # After downtime, a message that comes again may be joined by one that was sent much later.
+    own = (other for other in trial.messages if other.post.author is post.author)
+    again = [turn for other in own if "crash" in troubles(other.lanes) for turn in other.turns]
+    if any(said.marks & set(message_marks(turn.context.text)) for turn in again):
+        return True
     return any(
         not said.marks or said.marks & set(message_marks(turn.context.prompt))
         for other in trial.messages
