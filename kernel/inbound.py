@@ -144,7 +144,7 @@ async def preflight(run: Run, event: Event) -> Preflight | Admission:
         return early
     # Finalize needs facts to keep a dropped message, or to learn from an echo where the bot spoke.
     given = early.as_facts(event)
-    if verdict.notice or (verdict.record_history and not given):  # The policy must know who it is.
+    if verdict.notice or (verdict.record_history and not given):  # The gates need the sender.
         given = await ask(run.adapter, "resolve", event)
     if isinstance(given, Facts):
         return await _check_early_drop(run, _note_facts(run, event, early, given), verdict)
@@ -164,15 +164,15 @@ async def resolve(run: Run, event: Event, early: Preflight) -> Facts | Admission
         return limits.TOO_MANY_FILES
     if facts.admission and not facts.admission.runs_agent:  # G2
         return await _check_early_drop(run, facts, facts.admission)
-    if chosen := await kernel.choices.read(facts, result):  # It answers an offer, or tries to.
-        if result.offer:
+    if chosen := await kernel.choices.read(facts, result):  # A button press, or a typed choice.
+        if result.offer:  # G6: a later message must not pass the choice by joining a burst.
             kernel.bursts.close_before(run.arrival)
         return chosen if isinstance(chosen, Admission) else await _add_route_and_access(run, chosen)
     if kernel.bursts.may_concern(early, result.policy):  # Quick messages may share a turn.
         prior = await kernel.recall(facts, result)
         if burst := kernel.bursts.join(run.messages[0], prior, run.arrival, result, run.claims):
             if burst.leader is not result:
-                return await burst.follow(result)  # It has joined an earlier one, and ends here.
+                return await burst.follow(result)  # An earlier message's run answers this too.
             run.held.append(burst)
             run.messages = await kernel.bursts.gather(burst)
             facts = result.resolved = merge(run.messages, result).facts
@@ -213,9 +213,9 @@ async def assemble(run: Run, facts: Facts, turn: Turn) -> Context | Admission:
         facts = chosen
         early = NO_PREFLIGHT
 
-    if run.loan:  # An earlier attempt borrowed it, and history may have changed since.
+    if run.loan:  # An earlier attempt borrowed the history, which may have changed since.
         run.loan.leave()
-    if not (facts.is_command or result.offer):  # These must not use up the room's context.
+    if not (facts.is_command or result.offer):  # Commands and choices leave history pending.
         run.loan = await kernel.history.borrow(history_key(facts, early.history.key))  # G8
         run.held.append(run.loan)
     if early.thread and (facts.is_command or await kernel.threads.has_read(facts)):
@@ -288,7 +288,7 @@ async def _check_early_drop(run: Run, facts: Facts, verdict: Admission) -> Admis
 async def _add_route_and_access(run: Run, facts: Facts) -> Facts:
     kernel = run.kernel
     result = run.result
-    await kernel.scheduler.wait_for_gates(run.arrival)  # G6: earlier events may change the answer.
+    await kernel.scheduler.wait_for_gates(run.arrival)  # G6: earlier events can change the verdict.
     prior = await kernel.recall(facts, result)
     result.prior = kernel.loop_guard.count(facts, result.policy, prior)
     result.facts = facts.copy_with(

@@ -127,9 +127,8 @@ class Element(Wire, extra="allow"):
     pc_url: Maybe[str] = None
     link: "Maybe[Element]" = at("multi_url", "card_link")
     behaviors: "Maybe[tuple[Spare[Element], ...]]" = None
-    variables: "Maybe[dict[str, Spare[Element]]]" = at(
-        "href"
-    )  # For links written as [label]($name).
+    # These hold the addresses of links that are written as [label]($name).
+    variables: "Maybe[dict[str, Spare[Element]]]" = at("href")
     checked: Maybe[bool] = None
     user_id: Maybe[str] = None
     user_name: Maybe[str] = None

@@ -1,13 +1,15 @@
 """Slack's quirks."""
 
 import re
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from channels_demo.checks.scenario import Scenario, expect
 from channels_demo.checks.texts import LINK
-from channels_demo.slack import SlackSimulator
 from channels_demo.toolkit.scene import Json, Post
 from channels_demo.toolkit.simulator import Simulator
+
+if TYPE_CHECKING:  # Checking another platform need not load Slack.
+    from channels_demo.slack import SlackSimulator
 
 
 def also_in_the_channel(raw: Json) -> None:
@@ -102,8 +104,8 @@ async def slash_command(t: Scenario) -> None:
 async def mention_without_files(t: Scenario) -> None:
     """An app_mention may come first and lack the message's files, which must then be fetched."""
     t.needs("files")
+    _slack(t).mentions_lack_files = True
     message, mention = t.sim.say("ada", "@bot look", attach="radar.png").events
-    del mention["event"]["files"]
     await t.feed(mention, message)
     expect([len(turn.media) for turn in t.turns] == [1], "The agent did not get the one file.")
 
@@ -126,8 +128,8 @@ async def links_are_not_fetched(t: Scenario) -> None:
     expect(is_wanted or not _slack(t).unfurled, "Slack fetched the agent's link.")
 
 
-def _slack(t: Scenario) -> SlackSimulator:
-    return cast(SlackSimulator, t.sim)
+def _slack(t: Scenario) -> "SlackSimulator":
+    return cast("SlackSimulator", t.sim)
 
 
 WORDINGS = (also_in_the_channel, with_me)

@@ -125,9 +125,8 @@ def read_talk(line: Line, after_colon: bool) -> Talk | None:
         return Talk(_nick(found), found["text"], channel, "NOTICE")
     if found := _ACTION.match(rest):
         text = found["text"] or ""
-        if rest.startswith(_WEECHAT_ACTION) or not _REMARK.match(
-            f"{found['nick']} {text}".rstrip()
-        ):
+        sentence = f"{found['nick']} {text}".rstrip()
+        if rest.startswith(_WEECHAT_ACTION) or not _REMARK.match(sentence):
             return Talk(_nick(found), f"\x01ACTION {text}\x01", channel)
     return None
 
